@@ -1,0 +1,14 @@
+"""A benchmark and reproducibility suite for neural-network training.
+
+results = trainlab.run(trainlab.Study(dataset="mnist1d", norm=["none", "batch"]), out="runs/a")
+results = trainlab.load("runs/a")  # needs no PyTorch
+results.cells                      # a pandas DataFrame
+"""
+
+from trainlab.analysis.results import Results, load
+from trainlab.api import bench, report, run
+from trainlab.errors import TrainlabError
+from trainlab.study import Study
+from trainlab.version import VERSION as __version__
+
+__all__ = ["Results", "Study", "TrainlabError", "__version__", "bench", "load", "report", "run"]

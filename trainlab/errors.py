@@ -1,0 +1,34 @@
+"""Failures that a user can mend, which the command line prints without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+
+class TrainlabError(Exception):
+    """Bad usage, bad input or an unusable machine. The message says what to change."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """Say that `name` is not one of `known`, and offer the nearest."""
+    choices = list(known)
+    if nearest := difflib.get_close_matches(name.lower(), choices, n=1):
+        return f"unknown {kind} '{name}'; did you mean '{nearest[0]}'?"
+    return f"unknown {kind} '{name}'; " + (
+        f"choose from {', '.join(choices)}" if choices else "there are none"
+    )
+
+
+def explain(error: ValidationError, kind: str, known: Iterable[str]) -> str:
+    """Pydantic's first complaint as one line. A misspelt key comes first: it causes others."""
+    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    message = problem["msg"].removeprefix("Value error, ")
+    if not problem["loc"]:
+        return message
+    field = str(problem["loc"][0])
+    if problem["type"] == "extra_forbidden":
+        return unknown(kind, field, known)
+    if problem["type"] == "missing":
+        return f"{field} is required"
+    return f"{field} = {problem['input']!r}: {message[0].lower()}{message[1:]}"

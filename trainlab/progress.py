@@ -1,0 +1,67 @@
+"""Progress on standard error: a bar in a terminal, and a line now and then in a log."""
+
+import sys
+import time
+from datetime import timedelta
+from typing import Self
+
+import rich.console
+import rich.progress
+
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+
+class Progress:
+    def __init__(self, title: str, total: int, unit: str, *, shown: bool) -> None:
+        self._title, self._total, self._unit = title, total, unit
+        self._done = 0
+        self._started = self._logged = time.monotonic()
+        console = rich.console.Console(file=sys.stderr)
+        interactive = console.is_interactive or console.is_jupyter
+        self._logs = shown and not interactive and total > 0
+        self._bar = rich.progress.Progress(
+            rich.progress.TextColumn("{task.description}", markup=False),
+            rich.progress.BarColumn(),
+            rich.progress.TextColumn("{task.fields[state]}"),
+            console=console,
+            disable=not (shown and interactive and total > 0),
+            # A drawing thread would take the interpreter from the step that is being timed.
+            auto_refresh=False,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._task = self._bar.add_task(title, total=total, state=self._state())
+
+    def __enter__(self) -> Self:
+        if not self._bar.disable:
+            self._bar.start()
+        self._log()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+        self._log()
+
+    def advance(self, done: int, total: int | None = None) -> None:
+        """Count finished work. The total moves when a learning-rate search widens."""
+        self._done += done
+        self._total = self._total if total is None else total
+        self._bar.update(
+            self._task, completed=self._done, total=self._total, state=self._state(), refresh=True
+        )
+        if time.monotonic() - self._logged > _SECONDS_BETWEEN_LOG_LINES:
+            self._log()
+
+    def _state(self) -> str:
+        elapsed = time.monotonic() - self._started
+        state = f"{self._done:,}/{self._total:,} {self._unit}, {timedelta(seconds=int(elapsed))}"
+        if 0 < self._done < self._total:
+            left = elapsed * (self._total - self._done) / self._done
+            state += f", about {timedelta(seconds=round(left))} left"
+        return state
+
+    def _log(self) -> None:
+        if self._logs:
+            print(f"{self._title}: {self._state()}", file=sys.stderr, flush=True)
+        self._logged = time.monotonic()

@@ -1,0 +1,140 @@
+"""What training hands to analysis. These classes are the stored format.
+
+A change to them must leave every folder of an earlier format readable: see docs/results.md.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+FORMAT_VERSION = 1
+
+Phase = Literal["tune", "final"]
+Status = Literal["ok", "diverged", "error"]
+Engine = Literal["fused", "reference"]
+Moment = Literal["initial", "trained"]
+Settings = dict[str, str | int | float | None]
+Weights = Mapping[str, NDArray[np.floating[Any]]]
+
+
+def digest(value: object) -> str:
+    """A short, stable name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Keyed(Record):
+    cell: str  # a digest of the settings, which pairs a combination across runs
+    provenance: str  # a digest of everything else that decides its bits, and so its reuse
+
+
+class EpochRecord(Record):
+    epoch: int
+    step: int
+    train_loss: float
+    train_accuracy: float
+    val_loss: float
+    val_accuracy: float
+    nfe_forward: float | None = None
+    nfe_backward: float | None = None
+
+
+class LayerRecord(Record):
+    moment: Moment
+    layer: int
+    name: str
+    input_mean: float
+    input_std: float
+    output_mean: float
+    output_std: float
+    gradient_mean_abs: float
+    gradient_std: float
+
+
+class TrialRecord(Keyed):
+    phase: Phase
+    seed: int
+    lr: float
+    status: Status
+    engine: Engine
+    train_loss: float | None = None
+    train_accuracy: float | None = None
+    val_loss: float | None = None
+    val_accuracy: float | None = None
+    test_loss: float | None = None
+    test_accuracy: float | None = None
+    nfe_forward: float | None = None
+    nfe_backward: float | None = None
+    diverged_step: int | None = None
+    fingerprint: str | None = None
+    message: str | None = None
+    history: tuple[EpochRecord, ...] = ()
+    layers: tuple[LayerRecord, ...] = ()
+
+
+class TimingRecord(Keyed):
+    weights: Moment
+    seed: int
+    status: Status
+    timed_at: str
+    step_ms: float | None = None
+    step_ms_min: float | None = None
+    step_ms_q1: float | None = None
+    step_ms_q3: float | None = None
+    rounds: int | None = None
+    inference_ms: float | None = None
+    examples_per_second: float | None = None
+    peak_bytes: int | None = None
+    step_nfe_forward: int | None = None
+    step_nfe_backward: int | None = None
+    device_load: float | None = None
+    overhead_bound: bool | None = None
+    threads: int | None = None
+    deterministic: bool | None = None
+    tf32: bool | None = None
+    flush_denormal: bool | None = None
+    message: str | None = None
+
+
+class CellRecord(Keyed):
+    settings: Settings
+    engine: Engine
+    stack_size: int | None  # recorded where it is fixed, which is on CUDA
+    parameters: int
+    updates: int
+    classes: int
+
+
+class StudyRecord(Record):
+    name: str
+    description: str
+    seeds: list[int]
+    axes: list[str]
+    levels: dict[str, dict[str, dict[str, Any]]]  # setting → label → every option's value
+    cells: list[CellRecord]
+
+
+class Manifest(Record):
+    """One run: which combinations it wants, and under which provenance."""
+
+    started: datetime
+    environment: dict[str, Any]
+    studies: list[StudyRecord]
+
+    @property
+    def id(self) -> str:
+        return digest(
+            [
+                [study.name, study.seeds, [[cell.cell, cell.provenance] for cell in study.cells]]
+                for study in self.studies
+            ]
+        )[:8]

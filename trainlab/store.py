@@ -1,0 +1,156 @@
+"""A results folder. Records are only ever added, a whole file at a time.
+
+trainlab.json       the format version, and the runs from oldest to newest
+manifests/*.json    a run's studies, combinations and environment
+trials/*.parquet    the trials of one finished pack, with their history and layers
+timings/*.parquet   a few seconds' worth of timings
+weights/*.npz       final weights, where they are kept
+"""
+
+import json
+import time
+import types
+import typing
+import uuid
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import filelock
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from trainlab.errors import TrainlabError, unknown
+from trainlab.files import atomic_write
+from trainlab.records import FORMAT_VERSION, Manifest, Record, TimingRecord, TrialRecord, Weights
+
+Stored = type[TrialRecord] | type[TimingRecord]
+
+_FOLDERS: dict[Stored, str] = {TrialRecord: "trials", TimingRecord: "timings"}
+_SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+
+
+@cache
+def schema(record: type[Record]) -> pa.Schema:
+    fields = record.model_fields.items()
+    return pa.schema([(name, _arrow_type(field.annotation)) for name, field in fields])
+
+
+def _arrow_type(annotation: Any) -> pa.DataType:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Literal:
+        return pa.string()
+    if origin is tuple:
+        return pa.list_(pa.struct(schema(arguments[0])))
+    if origin in (types.UnionType, typing.Union):
+        return _arrow_type(arguments[0])
+    return _SCALARS[annotation]
+
+
+class Store:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).expanduser()
+        self._index = self.folder / "trainlab.json"
+
+    @contextmanager
+    def recording(self, manifest: Manifest) -> Iterator[None]:
+        """Hold the folder against other runs, and make `manifest` its newest run."""
+        lock = filelock.FileLock(self.folder / ".lock", timeout=0)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise TrainlabError(
+                f"another run is writing to {self.folder}; wait for it, or choose another folder"
+            ) from None
+        except OSError as error:
+            raise TrainlabError(f"cannot keep results in {self.folder}: {error.strerror}") from None
+        try:
+            earlier = self.runs() if self._index.exists() else []
+            with atomic_write(self._manifest_path(manifest.id)) as file:
+                file.write(manifest.model_dump_json().encode())
+            runs = [*(run for run in earlier if run != manifest.id), manifest.id]
+            with atomic_write(self._index) as file:
+                file.write(json.dumps({"format": FORMAT_VERSION, "runs": runs}).encode())
+            yield
+        finally:
+            lock.release()
+
+    def runs(self) -> list[str]:
+        """The ids of the folder's runs, from oldest to newest."""
+        if not self._index.is_file():
+            raise TrainlabError(f"{self.folder} holds no results: it has no {self._index.name}")
+        with _reading(self._index, "restore it, or delete it and run the study again"):
+            index = json.loads(self._index.read_bytes())
+            if index["format"] != FORMAT_VERSION:
+                raise TrainlabError(
+                    f"{self.folder} has format version {index['format']}, and this trainlab "
+                    f"reads version {FORMAT_VERSION}; upgrade trainlab"
+                )
+            return list(index["runs"])
+
+    def manifest(self, run: str | None = None) -> Manifest:
+        runs = self.runs()
+        if run is not None and run not in runs:
+            raise TrainlabError(unknown("run", run, runs))
+        path = self._manifest_path(run or runs[-1])
+        with _reading(path, "run the study again to rewrite it"):
+            return Manifest.model_validate_json(path.read_bytes())
+
+    def add(self, records: Sequence[TrialRecord] | Sequence[TimingRecord]) -> None:
+        kind = type(records[0])
+        table = pa.Table.from_pylist([record.model_dump() for record in records], schema(kind))
+        name = f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}.parquet"
+        with atomic_write(self.folder / _FOLDERS[kind] / name) as file:
+            pq.write_table(table, file, compression="zstd", write_page_checksum=True)
+
+    def parts(self, kind: Stored) -> list[Path]:
+        """The files that hold one kind of record, oldest first."""
+        return sorted((self.folder / _FOLDERS[kind]).glob("[0-9]*.parquet"))
+
+    def read(
+        self, kind: Stored, columns: Sequence[str], parts: Sequence[Path] | None = None
+    ) -> pa.Table:
+        """These columns of the records of every run, oldest first."""
+        tables = [schema(kind).empty_table().select(columns)]
+        for path in self.parts(kind) if parts is None else parts:
+            with (
+                _reading(path, "delete it and run the study again to replace what it held"),
+                pq.ParquetFile(path, page_checksum_verification=True) as file,
+            ):
+                tables.append(file.read(columns, use_threads=False).cast(tables[0].schema))
+        return pa.concat_tables(tables)
+
+    def add_weights(self, trial: TrialRecord, weights: Weights) -> None:
+        with atomic_write(self._weights_path(trial.cell, trial.provenance, trial.seed)) as file:
+            np.savez(file, **typing.cast(dict[str, Any], weights))
+
+    def has_weights(self, cell: str, provenance: str, seed: int) -> bool:
+        return self._weights_path(cell, provenance, seed).is_file()
+
+    def weights(self, cell: str, provenance: str, seed: int) -> Weights:
+        path = self._weights_path(cell, provenance, seed)
+        with (
+            _reading(path, "delete it and run the study again to replace it"),
+            np.load(path, allow_pickle=False) as arrays,
+        ):
+            return dict(arrays)
+
+    def _manifest_path(self, run: str) -> Path:
+        return self.folder / "manifests" / f"{run}.json"
+
+    def _weights_path(self, cell: str, provenance: str, seed: int) -> Path:
+        return self.folder / "weights" / f"{cell}-{provenance}-{seed}.npz"
+
+
+@contextmanager
+def _reading(path: Path, remedy: str) -> Iterator[None]:
+    damage = (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile)
+    try:
+        yield
+    except (*damage, pa.ArrowException) as error:
+        raise TrainlabError(f"{path} is damaged or missing; {remedy}") from error

@@ -1,0 +1,191 @@
+"""A study as its user wrote it. A setting given as a list is an axis.
+
+This module checks the form of a study. What its names mean is for `training.plan` to say, so
+that a study can be written and read without PyTorch.
+"""
+
+import math
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    model_validator,
+)
+
+from trainlab.errors import TrainlabError, explain, unknown
+
+BUILT_IN_FOLDER = Path(__file__).parent / "studies"
+MAX_TRIALS = 1_000_000
+
+T = TypeVar("T")
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | Mapping | BaseModel)
+
+
+def _listed(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if _is_list(value) else (value,)
+
+
+def _already_listed(value: Any) -> tuple[Any, ...]:
+    if not _is_list(value):  # `seeds = 3` could mean three seeds, or the seed 3
+        raise ValueError("write a list, such as [0, 1, 2]")
+    return tuple(value)
+
+
+def _distinct(values: tuple[T, ...]) -> tuple[T, ...]:
+    if not values:
+        raise ValueError("the list is empty")
+    if len(set(map(repr, values))) < len(values):
+        raise ValueError("the list repeats a value")
+    return values
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+def _lowered(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _rates(value: object) -> object:
+    """No list of rates means that the rate is tuned."""
+    rates = [_lowered(rate) for rate in _listed(value)]
+    if value is None or rates == ["tune"]:
+        return None
+    if "tune" in rates:
+        raise ValueError('give "tune" or numbers, not both')
+    return value
+
+
+Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Axis = Annotated[tuple[T, ...], BeforeValidator(_listed), AfterValidator(_distinct)]
+Seeds = Annotated[
+    tuple[Annotated[Whole, Field(lt=2**63)], ...],
+    BeforeValidator(_already_listed),
+    AfterValidator(_distinct),
+]
+
+
+class LevelSpec(BaseModel):
+    """A level's name, with whatever options were written beside it."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    name: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name_or_table(cls, value: object) -> object:
+        table = {"name": value} if isinstance(value, str) else value
+        if not isinstance(table, Mapping) or not isinstance(table.get("name"), str):
+            raise ValueError('a level is a name, or a table such as { name = "mlp", depth = 3 }')
+        name = table["name"].strip()
+        return {**table, "name": name if ":" in name else name.lower()}
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class Study(BaseModel):
+    """What to train: the product of the axes. A setting left out takes the model's default."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str = Field("study", min_length=1)
+    description: str = ""
+
+    dataset: Axis[LevelSpec]
+    model: Axis[LevelSpec] = (LevelSpec(name="mlp"),)
+    init: Axis[LevelSpec] | None = None
+    activation: Axis[LevelSpec] | None = None
+    norm: Axis[LevelSpec] | None = None
+    optimizer: Axis[LevelSpec] | None = None
+    batch_size: Axis[Count] | None = None
+    lr: Annotated[Axis[Positive] | None, BeforeValidator(_rates)] = None
+    epochs: Axis[Count] = (5,)
+    schedule: Axis[LevelSpec] = (LevelSpec(name="constant"),)
+    l1: Axis[NonNegative] = (0.0,)
+    l2: Axis[NonNegative] = (0.0,)
+    temperature: Axis[Positive] = (1.0,)
+    scaling: Axis[LevelSpec] | None = None
+    augment: Axis[LevelSpec] = (LevelSpec(name="none"),)
+    dtype: Axis[Annotated[Literal["float32", "float64"], BeforeValidator(_lowered)]] = ("float32",)
+
+    seeds: Seeds = (0, 1, 2)
+    tune_on: Annotated[Literal["loss", "accuracy"] | None, BeforeValidator(_lowered)] = None
+    keep_weights: bool = False
+
+    _folder: Path | None = PrivateAttr(None)
+
+    def __init__(self, /, **settings: Any) -> None:
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise TrainlabError(explain(error, "setting", Study.model_fields)) from None
+
+    @model_validator(mode="after")
+    def _check_as_a_whole(self) -> Self:
+        if self.lr and self.tune_on:
+            raise ValueError('tune_on has no effect unless lr = "tune"')
+        trials = math.prod(map(len, self.given.values())) * len(self.seeds)
+        if trials > MAX_TRIALS:
+            raise ValueError(f"the study has {trials:,} trials; the limit is {MAX_TRIALS:,}")
+        return self
+
+    @property
+    def given(self) -> dict[str, tuple[Any, ...]]:
+        """The levels of each setting that is not left to the model or the data set."""
+        return {key: value for key, value in self if isinstance(value, tuple) and key != "seeds"}
+
+    @property
+    def axes(self) -> list[str]:
+        return [setting for setting, levels in self.given.items() if len(levels) > 1]
+
+    @property
+    def folder(self) -> Path | None:
+        """Where the study file lies, and with it the user's own modules."""
+        return self._folder
+
+    @classmethod
+    def read(cls, source: str | Path) -> Self:
+        """Read the built-in study of this name, or the TOML file at this path."""
+        built_in = built_in_studies()
+        path = built_in.get(source.lower()) if isinstance(source, str) else None
+        path = path or Path(source).expanduser()
+        if not path.is_file():
+            if path.suffix or len(path.parts) > 1:
+                raise TrainlabError(f"there is no study file at {path}")
+            raise TrainlabError(unknown("study", str(source), built_in))
+        try:
+            settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            study = cls(**{"name": path.stem, **settings})
+        except UnicodeDecodeError:
+            raise TrainlabError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        except tomllib.TOMLDecodeError as error:
+            raise TrainlabError(f"{path} is not valid TOML: {error}") from None
+        except (OSError, TrainlabError) as error:
+            raise TrainlabError(f"{path}: {error}") from None
+        study._folder = path.resolve().parent
+        return study
+
+
+def built_in_studies() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(BUILT_IN_FOLDER.glob("*.toml"))}
