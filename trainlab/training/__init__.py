@@ -1,0 +1,1 @@
+"""Everything that needs PyTorch. It meets `analysis` only in the stored tables."""

@@ -1,0 +1,117 @@
+"""Activations: PyTorch's module, and the derivative that lets the fused engine use it."""
+
+import torch
+from torch import Tensor, nn
+
+from trainlab.training.components.catalog import Catalog, Level, UserLevel
+
+aten = torch.ops.aten
+
+
+class Activation(Level):
+    def build(self) -> nn.Module:
+        raise NotImplementedError
+
+
+class StackableActivation(Activation):
+    def backward(self, gradient: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        """The gradient at the input `x`, from the gradient at the output `y`."""
+        raise NotImplementedError
+
+
+class UserActivation(UserLevel, Activation):
+    def build(self) -> nn.Module:
+        return self()
+
+
+ACTIVATIONS = Catalog[Activation]("activation", UserActivation)
+
+
+@ACTIVATIONS.add("identity")
+class Identity(StackableActivation):
+    """x, which makes the network linear."""
+
+    def build(self) -> nn.Module:
+        return nn.Identity()
+
+    def backward(self, gradient: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return gradient
+
+
+@ACTIVATIONS.add("sigmoid")
+class Sigmoid(StackableActivation):
+    """1 / (1 + exp(−x))."""
+
+    def build(self) -> nn.Module:
+        return nn.Sigmoid()
+
+    def backward(self, gradient: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return aten.sigmoid_backward(gradient, y)
+
+
+@ACTIVATIONS.add("tanh")
+class Tanh(StackableActivation):
+    """tanh(x)."""
+
+    def build(self) -> nn.Module:
+        return nn.Tanh()
+
+    def backward(self, gradient: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return aten.tanh_backward(gradient, y)
+
+
+@ACTIVATIONS.add("relu")
+class ReLU(StackableActivation):
+    """max(x, 0)."""
+
+    def build(self) -> nn.Module:
+        return nn.ReLU()
+
+    def backward(self, gradient: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return aten.threshold_backward(gradient, y, 0)
+
+
+@ACTIVATIONS.add("softplus")
+class Softplus(StackableActivation):
+    """log(1 + exp(x))."""
+
+    def build(self) -> nn.Module:
+        return nn.Softplus(beta=1, threshold=20)
+
+    def backward(self, gradient: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return aten.softplus_backward(gradient, x, beta=1, threshold=20)
+
+
+@ACTIVATIONS.add("gelu")
+class GELU(StackableActivation):
+    """x Φ(x), without the tanh approximation."""
+
+    def build(self) -> nn.Module:
+        return nn.GELU()
+
+    def backward(self, gradient: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return aten.gelu_backward(gradient, x)
+
+
+@ACTIVATIONS.add("silu")
+class SiLU(StackableActivation):
+    """x sigmoid(x)."""
+
+    def build(self) -> nn.Module:
+        return nn.SiLU()
+
+    def backward(self, gradient: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return aten.silu_backward(gradient, x)
+
+
+@ACTIVATIONS.add("elu")
+class ELU(StackableActivation):
+    """x above zero, and exp(x) − 1 below."""
+
+    def build(self) -> nn.Module:
+        return nn.ELU()
+
+    def backward(self, gradient: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return aten.elu_backward(
+            gradient, alpha=1, scale=1, input_scale=1, is_result=False, self_or_result=x
+        )

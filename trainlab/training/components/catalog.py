@@ -1,0 +1,111 @@
+"""A level is data that checks itself; a catalog finds the levels of one setting by name."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from trainlab.errors import TrainlabError, explain, unknown
+from trainlab.study import LevelSpec
+from trainlab.training.components import user_code
+
+
+class Level(BaseModel):
+    """Its fields are the options that a study file may set."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: ClassVar[str]
+
+    @cached_property
+    def label(self) -> str:
+        """The name, with the options that differ from their defaults."""
+        return _label(self.name, self.model_dump(mode="json", exclude_defaults=True))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+
+class UserLevel(Level):
+    """A level named as "module:attribute", whose options are keyword arguments."""
+
+    target: str
+    folder: Path | None
+    arguments: dict[str, Any]
+
+    @cached_property
+    def label(self) -> str:
+        return _label(self.target, dict(sorted(self.arguments.items())))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.arguments
+
+    def load(self) -> Any:
+        return user_code.load(self.target, self.folder)
+
+    def __call__(self, *positional: Any, **keywords: Any) -> Any:
+        return self.load()(*positional, **keywords, **self.arguments)
+
+    @cached_property
+    def code(self) -> str:
+        return user_code.source_digest(self.target, self.folder)
+
+
+def _label(name: str, options: dict[str, Any]) -> str:
+    def spell(value: object) -> str:
+        return value if isinstance(value, str) else json.dumps(value)
+
+    written = ", ".join(f"{option}={spell(value)}" for option, value in options.items())
+    return f"{name}({written})" if written else name
+
+
+L = TypeVar("L", bound=Level)
+C = TypeVar("C", bound=type[Level])
+
+
+class Catalog(Generic[L]):
+    def __init__(self, setting: str, user_level: type[L] | None = None) -> None:
+        self.setting = setting
+        self._user_level = user_level
+        self._levels: dict[str, Any] = {}
+
+    def add(self, name: str) -> Callable[[C], C]:
+        def register(level: C) -> C:
+            level.name = name
+            self._levels[name] = level
+            return level
+
+        return register
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._levels)
+
+    def __getitem__(self, name: str) -> type[L]:
+        if name not in self._levels:
+            raise TrainlabError(unknown(self.setting, name, self))
+        level: type[L] = self._levels[name]
+        return level
+
+    def resolve(self, spec: LevelSpec, folder: Path | None = None) -> L:
+        if ":" in spec.name and self._user_level:
+            user_code.load(spec.name, folder)
+            try:
+                json.dumps(spec.options)
+            except TypeError as error:
+                raise TrainlabError(
+                    f"the options of {spec.name} cannot be stored: {error}"
+                ) from None
+            return self._user_level.model_validate(
+                {"target": spec.name, "folder": folder, "arguments": spec.options}
+            )
+        level = self[spec.name]
+        try:
+            return level.model_validate(spec.options)
+        except ValidationError as error:
+            problem = explain(error, "option", level.model_fields)
+            raise TrainlabError(f"{self.setting} {spec.name}: {problem}") from None

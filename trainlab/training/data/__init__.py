@@ -1,0 +1,1 @@
+"""Data sets: fetching them, splitting them, and feeding them to an engine."""

@@ -1,0 +1,101 @@
+"""Choosing the device, and holding still the switches that change bits and times."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import torch
+import torch.utils.deterministic
+
+from trainlab.errors import TrainlabError, unknown
+
+# PyTorch divides a tensor among threads by its size, so more would let a stack's size move bits.
+THREADS = 1
+
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
+_NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
+
+
+def choose_device(request: str) -> torch.device:
+    if request not in (choices := ("auto", "cpu", "cuda")):
+        raise TrainlabError(unknown("device", request, choices))
+    if request == "cpu":
+        return torch.device("cpu")
+    if torch.cuda.is_available():
+        # Older PyTorch refuses deterministic matrix products without it.
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        return torch.device("cuda")
+    cause = "finds no usable GPU" if torch.version.cuda else "was built without CUDA"
+    if request == "cuda":
+        raise TrainlabError(f"CUDA was asked for, but PyTorch {torch.__version__} {cause}")
+    if _has_nvidia_card():
+        raise TrainlabError(
+            f"this machine has an NVIDIA card, but PyTorch {torch.__version__} {cause}; check "
+            "the driver and CUDA_VISIBLE_DEVICES, or ask for the device 'cpu'"
+        )
+    return torch.device("cpu")
+
+
+def _has_nvidia_card() -> bool:
+    on_bus = any(
+        (slot / "vendor").read_text().startswith(_NVIDIA_VENDOR)
+        and (slot / "class").read_text().startswith(_DISPLAY_CLASS)
+        for slot in _PCI_DEVICES.glob("*")
+    )
+    return on_bus or nvidia_driver() is not None
+
+
+def nvidia_driver() -> str | None:
+    if not shutil.which("nvidia-smi"):
+        return None
+    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    answer = subprocess.run(query, capture_output=True, text=True, check=False)
+    versions = answer.stdout.split()
+    return versions[0] if answer.returncode == 0 and versions else None
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def flushes_denormals() -> bool:
+    """PyTorch has no getter for this, but Python's own floats obey the same processor flag."""
+    return sys.float_info.min / 2 == 0
+
+
+@contextmanager
+def pinned() -> Iterator[None]:
+    """One thread, deterministic kernels, full float32; afterwards, the caller's own switches."""
+    with ExitStack() as undo:
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(THREADS)
+
+        # Vanishing gradients are denormal, and would time the processor's slow path.
+        undo.callback(torch.set_flush_denormal, flushes_denormals())
+        torch.set_flush_denormal(True)
+
+        undo.callback(
+            torch.use_deterministic_algorithms,
+            torch.are_deterministic_algorithms_enabled(),
+            warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+        )
+        torch.use_deterministic_algorithms(True)
+
+        undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("highest")
+
+        for owner, switch in [
+            (torch.backends.cudnn, "allow_tf32"),
+            (torch.backends.cudnn, "benchmark"),
+            (torch.utils.deterministic, "fill_uninitialized_memory"),
+        ]:
+            undo.callback(setattr, owner, switch, getattr(owner, switch))
+            setattr(owner, switch, False)
+
+        undo.enter_context(torch.enable_grad())
+        yield

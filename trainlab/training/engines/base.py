@@ -1,0 +1,86 @@
+"""What an engine is asked to train, and what the loop needs from it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from trainlab.records import Engine, Phase
+from trainlab.training.data.feed import Batch
+from trainlab.training.data.splits import Source
+from trainlab.training.recipe import Recipe
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """A combination, with the data and the engine that it will train on."""
+
+    recipe: Recipe
+    source: Source
+    engine: Engine
+    stack_size: int  # how many trials may share a pack
+    parameters: int
+    provenance: str
+
+    @cached_property
+    def key(self) -> tuple[str, str]:
+        return self.recipe.key, self.provenance
+
+
+class Trial(NamedTuple):
+    cell: Cell
+    phase: Phase
+    seed: int
+    lr: float
+
+
+@dataclass(frozen=True)
+class Pack:
+    """Trials that train in step: they differ at most in init, optimizer and learning rate."""
+
+    trials: tuple[Trial, ...]
+    device: torch.device
+    keep_weights: bool = False
+
+    @property
+    def cell(self) -> Cell:
+        return self.trials[0].cell
+
+    @property
+    def seed(self) -> int:
+        return self.trials[0].seed
+
+
+class Score(NamedTuple):
+    """Sums over a batch's examples, with one entry for each trial."""
+
+    loss: Tensor
+    correct: Tensor
+
+
+class Learner(Protocol):
+    """A pack's models with their optimizers. No method of it waits for the device."""
+
+    def step(self, batch: Batch, lr_factor: float) -> Score:
+        """Make one update, and score the batch as the models saw it before."""
+
+    def evaluate(self, batch: Batch) -> Score:
+        """Score a batch. An output that is not finite makes the loss NaN."""
+
+    def finite(self) -> Tensor:
+        """Whether each trial's weights and running statistics are all finite."""
+
+    def state(self, index: int) -> dict[str, Tensor]:
+        """One trial's weights and running statistics, named as in its `nn.Module`."""
+
+    def solver_evaluations(self) -> tuple[int, int] | None:
+        """What the last step cost an ODE solver, forward and backward."""
+
+
+def float_state(network: torch.nn.Module) -> dict[str, Tensor]:
+    """A network's state, less batch norm's count of batches, which nothing reads."""
+    return {
+        name: value for name, value in network.state_dict().items() if value.is_floating_point()
+    }

@@ -1,0 +1,47 @@
+"""Which trials can be stacked, with which others, and how many at a time."""
+
+import math
+from collections.abc import Hashable
+
+import torch
+
+from trainlab.training.components.activations import StackableActivation
+from trainlab.training.components.catalog import UserLevel
+from trainlab.training.components.optimizers import StackableOptimizer
+from trainlab.training.data.splits import Source
+from trainlab.training.engines.fused.buffers import padded
+from trainlab.training.models.mlp import MLP
+from trainlab.training.recipe import Recipe
+
+_VARY_WITHIN_A_STACK = ("init", "optimizer", "lr", "tune_on")
+_MOST_MODELS = 128
+# On the CPU a stack should stay in the cache; on a GPU, well inside its memory.
+_BUDGET_BYTES = {"cpu": 24 * 2**20, "cuda": 2**30}
+
+
+def obstacle(recipe: Recipe) -> str | None:
+    """What keeps this combination off the fused engine, if anything."""
+    stackable = {
+        "model": isinstance(recipe.model, MLP),
+        "activation": isinstance(recipe.activation, StackableActivation),
+        "norm": not isinstance(recipe.norm, UserLevel),
+        "optimizer": isinstance(recipe.optimizer, StackableOptimizer),
+    }
+    obstacles = (f"{name} {recipe.settings[name]}" for name, ok in stackable.items() if not ok)
+    return next(obstacles, None)
+
+
+def signature(recipe: Recipe) -> Hashable:
+    """Trials of one seed can share a stack if their signatures are equal."""
+    return tuple(item for item in recipe.settings.items() if item[0] not in _VARY_WITHIN_A_STACK)
+
+
+def stack_size(recipe: Recipe, source: Source, device: torch.device) -> int:
+    """An even number that depends on the shape and the device alone."""
+    assert isinstance(recipe.model, MLP)
+    depth, width = recipe.model.depth, padded(recipe.model.width)
+    weights = width * (math.prod(source.shape) + depth * width)
+    signals = depth * width * min(recipe.batch_size, source.train_size)
+    # Beside the weights lie their gradients and optimizer state; beside a signal, its norm.
+    bytes_per_model = (4 * weights + 2 * signals) * recipe.torch_dtype.itemsize
+    return max(2, min(_MOST_MODELS, _BUDGET_BYTES[device.type] // bytes_per_model // 2 * 2))

@@ -1,0 +1,67 @@
+"""The reference engine: `nn.Module` and `torch.optim`, one model at a time. It defines right."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from trainlab.training.components.inits import weight_layers
+from trainlab.training.data.feed import Batch
+from trainlab.training.engines.base import Pack, Score, float_state
+from trainlab.training.models.odenet import ODEBlock
+
+
+class ReferenceLearner:
+    def __init__(self, pack: Pack) -> None:
+        (trial,) = pack.trials
+        self.recipe = trial.cell.recipe
+        self.network = self.recipe.network(trial.cell.source, trial.seed).to(pack.device)
+        self.optimizer = self.recipe.optimizer.build(self.network.parameters(), trial.lr)
+        self._rates = [group["lr"] for group in self.optimizer.param_groups]
+        self._penalised = [layer.weight for layer in weight_layers(self.network).values()]
+        self._ode = next((m for m in self.network.modules() if isinstance(m, ODEBlock)), None)
+
+    def update(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The plain training step, which is also what `step_ms` times."""
+        self.optimizer.zero_grad()
+        logits = self.network(batch.x)
+        objective = loss = cross_entropy(self._tempered(logits), batch.y)
+        if l1 := self.recipe.l1:
+            objective = objective + l1 * sum(w.abs().sum() for w in self._penalised)
+        if l2 := self.recipe.l2:
+            objective = objective + l2 / 2 * sum(w.square().sum() for w in self._penalised)
+        objective.backward()
+        self.optimizer.step()
+        return loss.detach(), logits.detach()
+
+    def step(self, batch: Batch, lr_factor: float) -> Score:
+        if not self.network.training:
+            self.network.train()
+        for group, lr in zip(self.optimizer.param_groups, self._rates, strict=True):
+            group["lr"] = lr * lr_factor
+        loss, logits = self.update(batch)
+        return Score(loss.double().mul(len(batch.y))[None], _correct(logits, batch))
+
+    @torch.no_grad()
+    def evaluate(self, batch: Batch) -> Score:
+        logits = self.network.eval()(batch.x)
+        loss = cross_entropy(self._tempered(logits), batch.y, reduction="none").double().sum()
+        return Score(loss.where(logits.isfinite().all(), torch.nan)[None], _correct(logits, batch))
+
+    @torch.no_grad()
+    def finite(self) -> Tensor:
+        tensors = [*self.network.parameters(), *self.network.buffers()]
+        values = torch.cat([tensor.flatten() for tensor in tensors if tensor.is_floating_point()])
+        return values.isfinite().all()[None]
+
+    def state(self, index: int) -> dict[str, Tensor]:
+        return float_state(self.network)
+
+    def solver_evaluations(self) -> tuple[int, int] | None:
+        return self._ode.evaluations if self._ode else None
+
+    def _tempered(self, logits: Tensor) -> Tensor:
+        return logits if self.recipe.temperature == 1 else logits / self.recipe.temperature
+
+
+def _correct(logits: Tensor, batch: Batch) -> Tensor:
+    return (logits.argmax(1) == batch.y).sum()[None]

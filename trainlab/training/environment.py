@@ -1,0 +1,93 @@
+"""What a result depends on besides its settings."""
+
+import hashlib
+import os
+import platform
+import shutil
+import subprocess
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trainlab.records import digest
+from trainlab.training.device import THREADS, nvidia_driver
+from trainlab.version import VERSION
+
+# Each of these makes a maths library choose other kernels.
+_KERNEL_VARIABLES = (
+    "CUBLAS_WORKSPACE_CONFIG",
+    "MKL_CBWR",
+    "MKL_ENABLE_INSTRUCTIONS",
+    "NVIDIA_TF32_OVERRIDE",
+    "ONEDNN_DEFAULT_FPMATH_MODE",
+    "ONEDNN_MAX_CPU_ISA",
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
+)
+
+
+def deciding_environment(device: torch.device) -> dict[str, Any]:
+    """Whatever can change a trial's bits or its times. If it changes, results are not reused."""
+    cpu = _cpu_name()
+    environment = {
+        "device": device.type,
+        "device_name": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu,
+        "cpu": cpu,
+        "cpu_instructions": torch.backends.cpu.get_cpu_capability(),
+        "threads": THREADS,
+        "system": f"{platform.system()} {platform.machine()}",
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "torchdiffeq": version("torchdiffeq"),
+        "training_code": code_digest(Path(__file__).parent),
+        **{name: os.environ[name] for name in _KERNEL_VARIABLES if name in os.environ},
+    }
+    if device.type == "cuda":
+        environment |= {
+            "cuda": torch.version.cuda,
+            "cudnn": torch.backends.cudnn.version(),
+            "driver": nvidia_driver(),
+        }
+    return environment
+
+
+def incidental_environment() -> dict[str, Any]:
+    """What is worth recording, but invalidates nothing."""
+    commit = _git("rev-parse", "HEAD")
+    return {
+        "trainlab": VERSION,
+        "numpy": version("numpy"),
+        "git_commit": commit,
+        "git_dirty": bool(_git("status", "--porcelain", "--untracked-files=no"))
+        if commit
+        else None,
+    }
+
+
+@cache  # the code that runs is the code that was imported, even if the files change later
+def code_digest(folder: Path) -> str:
+    return digest(
+        {
+            path.relative_to(folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
+            for path in folder.rglob("*.py")
+        }
+    )
+
+
+def _cpu_name() -> str:
+    listing = Path("/proc/cpuinfo")
+    lines = listing.read_text().splitlines() if listing.exists() else []
+    facts = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
+    if not {"model name", "cpu family", "model"} <= facts.keys():
+        return platform.processor() or platform.machine()
+    # Virtual machines give many generations of processor the same name.
+    return f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"
+
+
+def _git(*arguments: str) -> str | None:
+    if not shutil.which("git"):
+        return None
+    answer = subprocess.run(["git", *arguments], capture_output=True, text=True, check=False)
+    return answer.stdout.strip() if answer.returncode == 0 else None

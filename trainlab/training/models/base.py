@@ -1,0 +1,67 @@
+"""What a model is given, and what it must provide."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import ClassVar, TypedDict
+
+from torch import nn
+
+from trainlab.training.components.activations import Activation
+from trainlab.training.components.catalog import Catalog, Level
+from trainlab.training.components.norms import Norm
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    shape: tuple[int, ...]  # of one example: channels, then length or height and width
+    classes: int
+    activation: Activation
+    norm: Norm
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.shape) - 1
+
+    @property
+    def conv(self) -> type[nn.Conv1d] | type[nn.Conv2d]:
+        return nn.Conv1d if self.dimensions == 1 else nn.Conv2d
+
+    @property
+    def bias_before_norm(self) -> bool:
+        return not self.norm.uses_batch
+
+    def activate(self, tag: object, channels: int, dimensions: int) -> dict[str, nn.Module]:
+        """The norm and then the activation, as named layers."""
+        return {
+            f"norm{tag}": self.norm.build(channels, dimensions),
+            f"activation{tag}": self.activation.build(),
+        }
+
+
+def chain(layers: dict[str, nn.Module]) -> nn.Sequential:
+    """Named layers in a row, less those that do nothing: calling them would cost step time."""
+    return nn.Sequential(
+        OrderedDict(item for item in layers.items() if not isinstance(item[1], nn.Identity))
+    )
+
+
+class Defaults(TypedDict):
+    init: str
+    activation: str
+    norm: str
+    optimizer: str
+    batch_size: int
+
+
+class Model(Level):
+    # Its step costs more or less as it trains, so it is timed on trained weights too.
+    timed_when_trained: ClassVar[bool] = False
+
+    def defaults(self) -> Defaults:
+        raise NotImplementedError
+
+    def build(self, blueprint: Blueprint) -> nn.Module:
+        raise NotImplementedError
+
+
+MODELS = Catalog[Model]("model")

@@ -1,0 +1,117 @@
+"""One combination of settings, with every name and default resolved."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import nn
+
+from trainlab.errors import TrainlabError
+from trainlab.records import Settings, digest
+from trainlab.study import LevelSpec, Study
+from trainlab.training.components.activations import ACTIVATIONS, Activation
+from trainlab.training.components.catalog import Catalog, Level
+from trainlab.training.components.inits import INITS, Init
+from trainlab.training.components.norms import NORMS, Norm
+from trainlab.training.components.optimizers import OPTIMIZERS, Optimizer
+from trainlab.training.components.schedules import SCHEDULES, Schedule
+from trainlab.training.data.datasets import DATASETS, Dataset
+from trainlab.training.data.feed import Feed, batch_sizes
+from trainlab.training.data.splits import Source, load_splits
+from trainlab.training.data.transforms import AUGMENTS, SCALINGS, Augment, Scaling
+from trainlab.training.models import MODELS, Blueprint, Model
+from trainlab.training.seeding import seeded
+
+_ALL = DATASETS, MODELS, INITS, ACTIVATIONS, NORMS, OPTIMIZERS, SCHEDULES, SCALINGS, AUGMENTS
+CATALOGS: dict[str, Catalog[Any]] = {catalog.setting: catalog for catalog in _ALL}
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    dataset: Dataset
+    model: Model
+    init: Init
+    activation: Activation
+    norm: Norm
+    optimizer: Optimizer
+    batch_size: int
+    lr: float | None  # None where it is tuned
+    tune_on: Literal["loss", "accuracy"] | None
+    epochs: int
+    schedule: Schedule
+    l1: float
+    l2: float
+    temperature: float
+    scaling: Scaling
+    augment: Augment
+    dtype: Literal["float32", "float64"]
+
+    @cached_property
+    def levels(self) -> dict[str, Level]:
+        return {setting: getattr(self, setting) for setting in CATALOGS}
+
+    @cached_property
+    def settings(self) -> Settings:
+        """The combination as it appears in the tables."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return values | {setting: level.label for setting, level in self.levels.items()}
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.settings)
+
+    @property
+    def torch_dtype(self) -> torch.dtype:
+        return torch.float32 if self.dtype == "float32" else torch.float64
+
+    def steps_per_epoch(self, source: Source) -> int:
+        return len(batch_sizes(source.train_size, self.batch_size))
+
+    def feed(self, source: Source, device: torch.device) -> Feed:
+        splits = load_splits(source, device)
+        return Feed(splits, self.scaling, self.augment, self.batch_size, self.torch_dtype)
+
+    def architecture(self, source: Source) -> nn.Module:
+        """The model's layers, with weights that mean nothing yet."""
+        return self.model.build(Blueprint(source.shape, source.classes, self.activation, self.norm))
+
+    def network(self, source: Source, seed: int) -> nn.Module:
+        """The model before training. Drawn in float64 on the CPU, so it is the same anywhere."""
+        with seeded(seed, "build"):
+            network = self.architecture(source).double()
+        self.init.apply(network, seed)
+        return network.to(self.torch_dtype)
+
+
+def recipes(study: Study) -> Iterator[Recipe]:
+    """The product of the study's axes."""
+    axes = {
+        setting: _resolve(setting, values, study.folder) if setting in CATALOGS else values
+        for setting, values in study.given.items()
+    }
+    tune_on = None if study.lr else study.tune_on or "loss"
+    for values in itertools.product(*axes.values()):
+        chosen = dict(zip(axes, values, strict=True))
+        yield Recipe(**{"lr": None, "tune_on": tune_on, **_defaults(chosen), **chosen})
+
+
+def _resolve(setting: str, specs: tuple[LevelSpec, ...], folder: Path | None) -> list[Level]:
+    levels: dict[str, Level] = {}
+    for spec in specs:
+        level = CATALOGS[setting].resolve(spec, folder)
+        if levels.setdefault(level.label, level) is not level:
+            raise TrainlabError(f"{setting} lists {level.label} twice")
+    return list(levels.values())
+
+
+def _defaults(chosen: Mapping[str, Any]) -> dict[str, Any]:
+    defaults = {**chosen["model"].defaults(), "scaling": chosen["dataset"].default_scaling}
+    return {
+        setting: CATALOGS[setting][value]() if setting in CATALOGS else value
+        for setting, value in defaults.items()
+        if setting not in chosen
+    }

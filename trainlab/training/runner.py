@@ -1,0 +1,166 @@
+"""Training whatever a study still lacks, and storing each pack as it finishes."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from trainlab.progress import Progress
+from trainlab.records import TrialRecord
+from trainlab.store import Store
+from trainlab.training import tuning
+from trainlab.training.engines import fused
+from trainlab.training.engines.base import Cell, Pack, Trial
+from trainlab.training.engines.execute import Outcome, execute
+from trainlab.training.plan import PlannedStudy
+from trainlab.training.seeding import generator
+from trainlab.training.workers import default_workers, executor_for
+
+_COLUMNS = ("cell", "provenance", "phase", "seed", "lr", "status", "val_loss", "val_accuracy")
+
+
+class Ledger:
+    """The trials that need no more training: stored earlier, or finished in this run."""
+
+    def __init__(self, store: Store) -> None:
+        self._rows: dict[Hashable, dict[Hashable, Mapping[str, Any]]] = defaultdict(dict)
+        for row in store.read(TrialRecord, _COLUMNS).to_pylist():
+            if row["status"] != "error":  # an earlier run's error gets another try
+                self.add(row)
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        which = row["lr"] if row["phase"] == "tune" else row["seed"]
+        self._rows[row["cell"], row["provenance"], row["phase"]][which] = row
+
+    def finals(self, cell: Cell) -> dict[int, str]:
+        """Each finished seed's status."""
+        return {row["seed"]: row["status"] for row in self._rows[*cell.key, "final"].values()}
+
+    def search(self, cell: Cell) -> tuning.Search:
+        recipe = cell.recipe
+        if recipe.lr is not None:
+            return tuning.Search(chosen=recipe.lr)
+        costs = {}
+        for row in self._rows[*cell.key, "tune"].values():
+            if row["status"] == "error":  # a choice without this rate might not be the best
+                return tuning.Search()
+            if row["status"] == "diverged":
+                costs[row["lr"]] = math.inf
+            else:
+                on_loss = recipe.tune_on == "loss"
+                costs[row["lr"]] = row["val_loss"] if on_loss else 1 - row["val_accuracy"]
+        return tuning.search(recipe.optimizer.usual_lr(), costs)
+
+
+@dataclass(eq=False)
+class _Family:
+    """Combinations that can share a stack. They tune in rounds, which keeps their stacks full."""
+
+    cells: list[Cell]
+    packs_out: int = 0
+    trials_ahead: int = 0  # as far as can be told before the search ends
+
+
+class Runner:
+    def __init__(self, planned: PlannedStudy, device: torch.device, store: Store) -> None:
+        self._study, self._device, self._store = planned.study, device, store
+        self._ledger = Ledger(store)
+        self._families = _families(planned.cells)
+        self._queue: deque[tuple[_Family, Pack]] = deque()
+
+    def run(self, workers: int | None = None, progress: bool = False) -> None:
+        for family in self._families:
+            self._start_round(family)
+        if not self._queue:
+            return
+        workers = min(workers or default_workers(self._device), self._trials_ahead())
+        running: dict[Future[list[Outcome]], _Family] = {}
+        done = 0
+        with (
+            Progress(self._study.name, self._trials_ahead(), "trials", shown=progress) as bar,
+            executor_for(workers) as executor,
+        ):
+            while self._queue or running:
+                while self._queue and len(running) < 2 * workers - 1:
+                    family, pack = self._queue.popleft()
+                    running[executor.submit(execute, pack)] = family
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    outcomes = future.result()
+                    self._finish(running.pop(future), outcomes)
+                    done += len(outcomes)
+                    bar.advance(len(outcomes), total=done + self._trials_ahead())
+
+    def _trials_ahead(self) -> int:
+        return sum(family.trials_ahead for family in self._families)
+
+    def _finish(self, family: _Family, outcomes: Sequence[Outcome]) -> None:
+        for record, weights in outcomes:
+            if weights:  # first, so that a stored trial always has them
+                self._store.add_weights(record, weights)
+            self._ledger.add({column: getattr(record, column) for column in _COLUMNS})
+        self._store.add([outcome.record for outcome in outcomes])
+        family.packs_out -= 1
+        family.trials_ahead -= len(outcomes)
+        if not family.packs_out:
+            self._start_round(family)
+
+    def _start_round(self, family: _Family) -> None:
+        searches = {cell: self._ledger.search(cell) for cell in family.cells}
+        tuning_trials = [
+            Trial(cell, "tune", tuning.TUNING_SEED, lr)
+            for cell, search in searches.items()
+            for lr in search.pending
+        ]
+        final_trials = [
+            Trial(cell, "final", seed, search.chosen)
+            for cell, search in searches.items()
+            if search.chosen
+            for seed in self._missing_seeds(cell)
+        ]
+        undecided = sum(bool(search.pending) for search in searches.values())
+        family.trials_ahead = (
+            len(tuning_trials) + len(final_trials) + undecided * len(self._study.seeds)
+        )
+        packs = list(self._packs(tuning_trials or final_trials))
+        family.packs_out = len(packs)
+        # To the front: finishing a family first leaves whole results behind an interruption.
+        self._queue.extendleft((family, pack) for pack in reversed(packs))
+
+    def _missing_seeds(self, cell: Cell) -> Iterator[int]:
+        statuses = self._ledger.finals(cell)
+        for seed in self._study.seeds:
+            if seed not in statuses or (
+                statuses[seed] == "ok"
+                and self._keeps_weights(cell)
+                and not self._store.has_weights(*cell.key, seed)
+            ):
+                yield seed
+
+    def _keeps_weights(self, cell: Cell) -> bool:
+        return self._study.keep_weights or cell.recipe.model.timed_when_trained
+
+    def _packs(self, trials: Iterable[Trial]) -> Iterator[Pack]:
+        by_seed = defaultdict(list)
+        # Neighbours with the same optimizer are updated together.
+        for trial in sorted(trials, key=lambda trial: trial.cell.recipe.optimizer.label):
+            by_seed[trial.seed].append(trial)
+        for alike in by_seed.values():
+            first = alike[0]
+            keep_weights = first.phase == "final" and self._keeps_weights(first.cell)
+            size = math.ceil(len(alike) / math.ceil(len(alike) / first.cell.stack_size))
+            for start in range(0, len(alike), size):
+                yield Pack(tuple(alike[start : start + size]), self._device, keep_weights)
+
+
+def _families(cells: Iterable[Cell]) -> list[_Family]:
+    """In a mixed order, so that the work done so far is a fair sample of what is left."""
+    groups: dict[Hashable, list[Cell]] = defaultdict(list)
+    for cell in cells:
+        groups[fused.signature(cell.recipe) if cell.engine == "fused" else cell].append(cell)
+    families = [_Family(group) for group in groups.values()]
+    order = torch.randperm(len(families), generator=generator("families"))
+    return [families[index] for index in order.tolist()]

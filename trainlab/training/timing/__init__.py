@@ -1,0 +1,1 @@
+"""Timing one combination at a time, as pytest-benchmark cases."""

@@ -1,0 +1,127 @@
+"""A plan's combinations as benchmark cases, whose timings go into a results folder."""
+
+import random
+import re
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import pytest
+from pytest_benchmark.fixture import BenchmarkFixture
+
+from trainlab.records import Moment, Status, TimingRecord, Weights
+from trainlab.store import Store
+from trainlab.study import Study
+from trainlab.training.engines.base import Cell
+from trainlab.training.plan import Plan, PlannedStudy
+from trainlab.training.runner import Ledger, Runner
+from trainlab.training.timing.routine import measure
+
+TIMING_SEED = 0
+_SECONDS_BETWEEN_WRITES = 3
+_PREFIXES = {"batch_size": "bs"}
+
+
+@dataclass(frozen=True)
+class Case:
+    study: Study
+    cell: Cell
+    weights: Moment
+
+    @property
+    def id(self) -> str:
+        """Such as mlp-kaiming-relu-batch-adam-bs32, in characters that `pytest -k` accepts."""
+        settings = self.cell.recipe.settings
+        words = [
+            f"{value}" if isinstance(value, str) else f"{_PREFIXES.get(name, name + '_')}{value}"
+            for name in dict.fromkeys(["model", *self.study.axes])
+            for value in [settings[name]]
+        ]
+        words += ["trained"] if self.weights == "trained" else []
+        return "-".join(re.sub(r"[^\w.+-]+", "_", word).strip("_") for word in words)
+
+    def __repr__(self) -> str:  # pytest-benchmark writes each parameter into its JSON
+        return self.id
+
+
+def cases(plan: Plan) -> list[Case]:
+    """Shuffled, so that a machine's drift over the minutes cannot pass for a level's effect."""
+    found: dict[tuple[object, ...], Case] = {}
+    for planned in plan.studies:
+        for cell in planned.cells:
+            moments: list[Moment] = ["initial"]
+            if cell.recipe.model.timed_when_trained:
+                moments.append("trained")
+            for weights in moments:
+                found.setdefault((*cell.key, weights), Case(planned.study, cell, weights))
+    return random.Random(0).sample(list(found.values()), len(found))
+
+
+class Timer:
+    def __init__(self, plan: Plan, store: Store) -> None:
+        self._device, self._store = plan.device, store
+        self._unwritten: list[TimingRecord] = []
+        self._written_at = time.monotonic()
+
+    def time(self, benchmark: BenchmarkFixture, case: Case) -> None:
+        """The body of a benchmark case. A case that raises is recorded too, and fails."""
+        benchmark.group = case.study.name
+        benchmark.extra_info.update(case.cell.recipe.settings, device=self._device.type)
+        seed, weights = self._trained(case) if case.weights == "trained" else (TIMING_SEED, None)
+        try:
+            figures = measure(benchmark, case.cell, seed, weights, self._device)
+        except ArithmeticError as error:
+            self._add(case, seed, "diverged", message=str(error))
+            pytest.skip(f"diverged: {error}")
+        except Exception:
+            self._add(case, seed, "error", message=traceback.format_exc())
+            raise
+        if figures:
+            self._add(case, seed, "ok", **figures)
+
+    def _trained(self, case: Case) -> tuple[int, Weights]:
+        """The first seed that survives training, trained here and now if the folder lacks it."""
+        for seed in case.study.seeds:
+            if not self._store.has_weights(*case.cell.key, seed):
+                alone = PlannedStudy(case.study.model_copy(update={"seeds": (seed,)}), [case.cell])
+                Runner(alone, self._device, self._store).run(workers=1)
+            if self._store.has_weights(*case.cell.key, seed):
+                return seed, self._store.weights(*case.cell.key, seed)
+        if set(case.study.seeds) - Ledger(self._store).finals(case.cell).keys():
+            pytest.fail("training raised an error, which the trials table holds")
+        pytest.skip("every seed diverged, so there are no trained weights")
+
+    def _add(self, case: Case, seed: int, status: Status, **figures: Any) -> None:
+        cell, provenance = case.cell.key
+        self._unwritten.append(
+            TimingRecord(
+                cell=cell,
+                provenance=provenance,
+                weights=case.weights,
+                seed=seed,
+                status=status,
+                timed_at=datetime.now(UTC).isoformat(timespec="seconds"),
+                **figures,
+            )
+        )
+        if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
+            self.write()
+
+    def write(self) -> None:
+        if self._unwritten:
+            self._store.add(self._unwritten)
+        self._unwritten, self._written_at = [], time.monotonic()
+
+
+@contextmanager
+def timing(plan: Plan, store: Store) -> Iterator[Timer]:
+    """A timer for a folder that is being recorded into."""
+    timer = Timer(plan, store)
+    try:
+        yield timer
+    finally:
+        timer.write()

@@ -1,0 +1,54 @@
+"""Choosing a combination's learning rate, on a ladder of half decades around the usual one.
+
+The search is a pure function of the scores so far, so an interrupted run replays it exactly.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+TUNING_SEED = -1  # a study's own seeds are never negative, so none of them has a say
+
+FIRST_RUNGS = range(-2, 3)  # a tenth of the usual rate to ten times it
+LOWEST_RUNG, HIGHEST_RUNG = -16, 8
+_RUNGS_WHILE_ALL_DIVERGE = 4
+_CLEAR_MARGIN = 0.002  # the share of its neighbour's cost by which an edge must beat it
+
+
+@dataclass(frozen=True)
+class Search:
+    """Either the rates to try next, or the chosen one."""
+
+    pending: tuple[float, ...] = ()
+    chosen: float | None = None
+
+
+def rate(usual: float, rung: int) -> float:
+    return float(f"{usual * 10 ** (rung / 2):.3g}")
+
+
+def search(usual: float, costs: Mapping[float, float]) -> Search:
+    """`costs` maps the rates tried to validation loss or error rate; to infinity if diverged."""
+    low, high = FIRST_RUNGS[0], FIRST_RUNGS[-1]
+    while True:
+        rates = {rung: rate(usual, rung) for rung in range(low, high + 1)}
+        if pending := tuple(lr for lr in rates.values() if lr not in costs):
+            return Search(pending=pending)
+        cost = {rung: costs[lr] for rung, lr in rates.items()}
+        best = min(cost, key=lambda rung: (cost[rung], abs(rung)))
+
+        if cost[best] == math.inf:
+            if low == LOWEST_RUNG:
+                # The study's seeds still train, so that their divergence is measured.
+                return Search(chosen=rates[low])
+            low = max(LOWEST_RUNG, low - _RUNGS_WHILE_ALL_DIVERGE)
+        elif best == low > LOWEST_RUNG and _clearly_below(cost[low], cost[low + 1]):
+            low -= 1
+        elif best == high < HIGHEST_RUNG and _clearly_below(cost[high], cost[high - 1]):
+            high += 1
+        else:
+            return Search(chosen=rates[best])
+
+
+def _clearly_below(edge: float, neighbour: float) -> bool:
+    return edge < neighbour * (1 - _CLEAR_MARGIN)
