@@ -1,0 +1,59 @@
+"""Makes a case of each combination of the chosen studies, and stores the timings."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+
+from trainlab import Study, TrainlabError
+from trainlab.store import Store
+from trainlab.training.plan import Plan, make_plan
+from trainlab.training.timing.cases import Timer, cases, timing
+
+PLAN = pytest.StashKey[Plan]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("trainlab")
+    group.addoption(
+        "--trainlab-study",
+        action="append",
+        help="a built-in name or a TOML file; may be repeated (default: grid, resnet-vs-odenet)",
+    )
+    group.addoption("--trainlab-device", default="auto", help="auto, cpu or cuda")
+    group.addoption("--trainlab-out", default="runs/bench", help="the results folder")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    names = config.getoption("trainlab_study") or ["grid", "resnet-vs-odenet"]
+    try:
+        studies = [Study.read(name) for name in names]
+        config.stash[PLAN] = make_plan(studies, config.getoption("trainlab_device"))
+    except TrainlabError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "case" in metafunc.fixturenames:
+        metafunc.parametrize("case", cases(metafunc.config.stash[PLAN]), ids=repr)
+
+
+def pytest_report_header(config: pytest.Config) -> str:
+    environment = config.stash[PLAN].manifest.environment
+    return "trainlab: device {device}: {device_name}".format_map(environment)
+
+
+def pytest_benchmark_update_machine_info(config: pytest.Config, machine_info: Any) -> None:
+    # pytest-benchmark's own description of the machine has no GPU.
+    environment = config.stash[PLAN].manifest.environment
+    machine_info["trainlab"] = {key: environment[key] for key in ("device", "device_name", "torch")}
+
+
+@pytest.fixture(scope="session")
+def timer(pytestconfig: pytest.Config) -> Iterator[Timer]:
+    plan, store = pytestconfig.stash[PLAN], Store(pytestconfig.getoption("trainlab_out"))
+    try:
+        with store.recording(plan.manifest), timing(plan, store) as timer:
+            yield timer
+    except TrainlabError as error:
+        pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)

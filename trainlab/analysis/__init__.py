@@ -1,0 +1,1 @@
+"""Everything that reads stored results. None of it needs PyTorch."""

@@ -1,0 +1,63 @@
+"""The `effects` table: what each level, and each pair of levels, does to test accuracy.
+
+An effect is worked out within each seed and then averaged, so that what a seed does to all
+combinations at once cancels, and the interval comes from how the seeds disagree.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from trainlab.analysis.stats import mean_interval
+from trainlab.records import StudyRecord
+
+COLUMNS = (
+    *("study", "factor", "level", "factor_2", "level_2", "test_accuracy"),
+    *("effect", "effect_low", "effect_high", "survivors_effect", "seeds", "diverged"),
+)
+
+
+def scored(study: StudyRecord, trials: pd.DataFrame) -> pd.DataFrame:
+    """The final trials of the seeds that every combination has finished, with a `score`.
+
+    A diverged trial scores chance: leaving it out would reward the levels that diverge.
+    """
+    final = trials[(trials.phase == "final") & (trials.status != "error")]
+    final = final[final.groupby("seed").cell.transform("size") == len(study.cells)]
+    chance = final.cell.map({cell.cell: 1 / cell.classes for cell in study.cells})
+    return final.assign(
+        score=final.test_accuracy.where(final.status == "ok", chance).astype(float),
+        **{axis: final[axis].map(str) for axis in study.axes},
+    )
+
+
+def effects(study: StudyRecord, trials: pd.DataFrame) -> Iterator[dict[str, object]]:
+    final = scored(study, trials)
+    if final.empty:
+        return
+    for size in (1, 2):
+        for factors in map(list, itertools.combinations(study.axes, size)):
+            groups = final.assign(diverged=final.status == "diverged").groupby(factors, sort=False)
+            table = groups.agg(test_accuracy=("score", "mean"), diverged=("diverged", "sum"))
+            interval = mean_interval(_contrasts(final, factors, "score"))
+            table["effect"] = interval["mean"]
+            table["effect_low"], table["effect_high"] = interval["low"], interval["high"]
+            table["survivors_effect"] = _contrasts(final, factors, "test_accuracy").mean(axis=1)
+            for row in table.reset_index().to_dict("records"):
+                names = [name for factor in factors for name in (factor, row.pop(factor))]
+                labels = dict(zip(COLUMNS[1:5], names, strict=False))
+                yield {"study": study.name, **labels, **row, "seeds": final.seed.nunique()}
+
+
+def _contrasts(final: pd.DataFrame, factors: Sequence[str], metric: str) -> pd.DataFrame:
+    """A row for each level or pair, and a column for each seed."""
+
+    def mean_within(*columns: str) -> pd.Series:
+        return final.groupby(["seed", *columns])[metric].transform("mean")
+
+    contrast = mean_within(*factors) - mean_within()
+    if len(factors) == 2:  # what the pair does beyond the sum of its two levels
+        for factor in factors:
+            contrast -= mean_within(factor) - mean_within()
+    return final.assign(contrast=contrast).groupby([*factors, "seed"]).contrast.first().unstack()

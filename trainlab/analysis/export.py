@@ -1,0 +1,48 @@
+"""A table as text: for a terminal, a spreadsheet or a program."""
+
+import json
+import math
+
+import pandas as pd
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """A spreadsheet would run text that starts like a formula, so such text gains a quote."""
+
+    def inert(value: object) -> object:
+        return (
+            f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+        )
+
+    text = {name: table[name].map(inert) for name in table.select_dtypes(exclude="number")}
+    return str(table.assign(**text).to_csv(index=False, lineterminator="\n"))
+
+
+def as_json(table: pd.DataFrame) -> str:
+    """Not `DataFrame.to_json`, which rounds. JSON has no NaN or infinity, so they become null."""
+
+    def valid(value: object) -> object:
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    rows = [{name: valid(value) for name, value in row.items()} for row in table.to_dict("records")]
+    return json.dumps(rows) + "\n"
+
+
+def as_text(table: pd.DataFrame) -> str:
+    """What every row shares is said once, above the rest."""
+    if table.empty:
+        return "The table is empty.\n"
+    table = table.dropna(axis="columns", how="all").drop(
+        columns=["cell", "provenance"], errors="ignore"
+    )
+    for name in table.filter(like="message"):  # a traceback's last line says what went wrong
+        table[name] = table[name].str.strip().str.rpartition("\n")[2]
+    shared = [name for name in table if table[name].nunique(dropna=False) == 1]
+    heading = ", ".join(f"{name} = {table[name].iloc[0]}" for name in shared)
+    rest = table.drop(columns=shared)
+    body = (
+        "" if rest.empty else rest.to_string(index=False, na_rep="", float_format="{:.4g}".format)
+    )
+    return "\n\n".join(filter(None, [heading, body])) + "\n"

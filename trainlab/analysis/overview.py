@@ -1,0 +1,147 @@
+"""One study in words and rounded numbers, as both the terminal and the report show it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from trainlab.analysis.cells import leaderboard
+from trainlab.analysis.results import Results, of_study
+from trainlab.records import StudyRecord
+
+MISSING = "–"
+_MOST_SHOWN_WHOLE = 8
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def combination_name(cell: pd.Series, axes: list[str]) -> str:
+    """The levels that set one combination apart from the others of its study."""
+    words = [
+        value if isinstance(value, str) else f"{axis.replace('batch_size', 'bs')}={value:g}"
+        for axis in axes or ["model"]
+        for value in [cell[axis]]
+    ]
+    return " ".join(words)
+
+
+@dataclass(frozen=True)
+class Overview:
+    results: Results
+    study: StudyRecord
+
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        cells = of_study(self.results.cells, self.study)
+        return cells.assign(name=cells.apply(combination_name, axis=1, axes=self.study.axes))
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        return of_study(self.results.trials, self.study)
+
+    @cached_property
+    def timings(self) -> pd.DataFrame:
+        return of_study(self.results.timings, self.study)
+
+    @cached_property
+    def main_effects(self) -> pd.DataFrame:
+        effects = of_study(self.results.effects, self.study)
+        return effects[effects.factor_2.isna()]
+
+    @property
+    def is_small(self) -> bool:
+        """Small enough to show each combination, rather than averages and the best few."""
+        return len(self.cells) <= _MOST_SHOWN_WHOLE
+
+    @property
+    def size(self) -> str:
+        seeds = plural(len(self.study.seeds), "seed")
+        return f"{plural(len(self.cells), 'combination')} × {seeds}"
+
+    @property
+    def outcome(self) -> str:
+        statuses = self.cells.status.value_counts()
+        counts = {
+            "trained on every seed": statuses.get("ok", 0),
+            "with diverged seeds": statuses.get("diverged", 0),
+            "with errors": statuses.get("error", 0),
+            "unfinished": statuses.get("unfinished", 0),
+            "timed": self.cells.step_ms.count(),
+        }
+        return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+
+    def rows(self, best: int) -> pd.DataFrame:
+        """Every combination of a small study, or else the best few on validation, as text."""
+        cells = self.cells if self.is_small else leaderboard(self.cells).head(best)
+        columns = {
+            "combination": cells["name"],
+            "lr": cells.lr.map(_or_missing("{:g}".format)),
+            "val %": cells.val_accuracy.map(_or_missing(_percent)),
+            "test % (95%)": [_accuracy(cell) for cell in cells.itertuples()],
+            "step ms": _before_and_after(cells.step_ms, cells.trained_step_ms),
+        }
+        if "model" in self.study.axes:
+            columns["params"] = cells.parameters.map("{:,}".format)
+            columns["MB"] = _before_and_after(
+                cells.peak_bytes / 1e6, cells.trained_peak_bytes / 1e6
+            )
+        if cells.nfe_forward.notna().any():
+            columns["evals"] = [
+                MISSING if pd.isna(forward) else f"{forward:.0f}+{backward:.0f}"
+                for forward, backward in zip(cells.nfe_forward, cells.nfe_backward, strict=True)
+            ]
+        if cells.step_ms.isna().all():
+            columns.pop("step ms")
+            columns.pop("MB", None)
+        return pd.DataFrame(columns, index=cells.index)
+
+    def notes(self) -> list[str]:
+        """What a reader needs to know about `rows`."""
+        notes = []
+        if self.cells.trained_step_ms.notna().any():
+            notes.append("a→b: on initial, then trained weights.")
+        if self.cells.nfe_forward.notna().any():
+            notes.append("evals: solver evaluations forward+backward, per step of the last epoch.")
+        if bound := self.timings.overhead_bound.sum():
+            total = self.timings.step_ms.count()
+            notes.append(
+                f"{bound:,} of {total:,} step times are bound by overhead, not arithmetic."
+            )
+        return notes
+
+
+def _or_missing(spell: Callable[[float], str]) -> Callable[[float], str]:
+    return lambda value: MISSING if pd.isna(value) else spell(value)
+
+
+def _percent(fraction: float) -> str:
+    return f"{100 * fraction:.1f}"
+
+
+@_or_missing
+def three_digits(value: float) -> str:
+    return f"{value:#.3g}".rstrip(".") if value < 100 else f"{value:.0f}"
+
+
+def _accuracy(cell: Any) -> str:
+    parts = []
+    if pd.notna(cell.test_accuracy):
+        parts.append(_percent(cell.test_accuracy))
+    if pd.notna(cell.test_accuracy_low):
+        parts.append(f"({_percent(cell.test_accuracy_low)}–{_percent(cell.test_accuracy_high)})")
+    if cell.diverged:
+        parts.append(f"{cell.diverged} of {cell.seeds} diverged")
+    if cell.status in ("error", "unfinished"):
+        parts.append(cell.status)
+    return " ".join(parts)
+
+
+def _before_and_after(initial: pd.Series, trained: pd.Series) -> list[str]:
+    return [
+        three_digits(before) + ("" if pd.isna(after) else f"→{three_digits(after)}")
+        for before, after in zip(initial, trained, strict=True)
+    ]

@@ -1,0 +1,53 @@
+"""A run on one screen."""
+
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from trainlab.analysis.overview import Overview, plural
+from trainlab.analysis.results import Results
+
+_BEST_SHOWN = 3
+
+
+def summary(results: Results) -> RenderableType:
+    environment = results.environment
+    parts: list[RenderableType] = [Text(f"Device {results.device}, PyTorch {environment['torch']}")]
+    for study in results.studies:
+        parts += [Text(), *_study(Overview(results, study))]
+    if others := [run for run in results.runs if run != results.run]:
+        newest = ", ".join(reversed(others[-3:]))
+        parts += [Text(), Text(f"Kept apart: {plural(len(others), 'other run')} (--run {newest})")]
+    return Group(*parts)
+
+
+def _study(overview: Overview) -> Iterator[RenderableType]:
+    yield Text.assemble((overview.study.name, "bold"), f": {overview.size}")
+    yield Text(overview.outcome)
+
+    rows = overview.rows(_BEST_SHOWN)
+    if not overview.is_small:
+        rows = rows.rename(columns={"combination": "best on validation"})
+    elif "params" in rows:
+        rows = rows.drop(columns="val %")  # to fit 80 columns
+    if not rows.empty:
+        table = Table(box=None, padding=(0, 0, 0, 1), header_style="dim")
+        table.add_column(rows.columns[0], overflow="fold")
+        for column in rows.columns[1:]:
+            table.add_column(column, justify="right", no_wrap=True)
+        for row in rows.itertuples(index=False):
+            table.add_row(*map(Text, row))
+        yield table
+
+    if not overview.is_small and not overview.main_effects.empty:
+        yield Text(" mean test % by level, counting a diverged seed as chance", "dim")
+        levels = Table.grid(padding=(0, 0, 0, 1), pad_edge=True)
+        for factor, effects in overview.main_effects.groupby("factor", sort=False):
+            ranked = effects.sort_values("test_accuracy", ascending=False, kind="stable")
+            means = (f"{row.level}: {100 * row.test_accuracy:.0f}" for row in ranked.itertuples())
+            levels.add_row(factor, Text(", ".join(means)))
+        yield levels
+    if notes := overview.notes():
+        yield Text("\n".join(f" {note}" for note in notes), "dim")

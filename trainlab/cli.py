@@ -1,0 +1,145 @@
+"""The command line. Results go to standard output, and progress to standard error."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from trainlab import api
+from trainlab.analysis import export
+from trainlab.analysis.overview import plural
+from trainlab.analysis.results import TABLES, Results, load
+from trainlab.analysis.summary import summary
+from trainlab.errors import TrainlabError
+from trainlab.study import Study, built_in_studies
+
+app = typer.Typer(
+    help="Benchmark neural-network training, with numbers that can be reproduced.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+_WRITERS = {Format.table: export.as_text, Format.csv: export.as_csv, Format.json: export.as_json}
+_STUDY_HELP = "A built-in name (see `trainlab list`), or a TOML file."
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The results folder. Runs resume in it.")]
+Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="auto takes CUDA if present.")]
+Engine = Annotated[
+    str, typer.Option(metavar="auto|fused|reference", help="auto stacks whatever it can.")
+]
+Workers = Annotated[
+    int | None, typer.Option(metavar="N", help="By default one a core, or one on CUDA.")
+]
+Run = Annotated[str | None, typer.Option(metavar="ID", help="An earlier run, not the newest.")]
+
+
+@app.command()
+def run(
+    study: Annotated[str, typer.Argument(metavar="STUDY", help=_STUDY_HELP)],
+    out: Out,
+    device: Device = "auto",
+    engine: Engine = "auto",
+    workers: Workers = None,
+) -> None:
+    """Train a study."""
+    results = api.run(study, out, device=device, engine=engine, workers=workers)
+    Console().print(summary(results))
+    _exit_on_errors(results)
+
+
+@app.command()
+def bench(
+    studies: Annotated[list[str], typer.Argument(metavar="STUDY...", help=_STUDY_HELP)],
+    out: Out,
+    device: Device = "auto",
+    engine: Engine = "auto",
+    workers: Workers = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default, report/ in the results folder.")
+    ] = None,
+    retime: Annotated[
+        bool, typer.Option("--retime", help="Time again what the folder has timings for.")
+    ] = False,
+) -> None:
+    """Train, time each combination with pytest-benchmark, and write a report."""
+    results = api.bench(
+        *studies, out=out, device=device, engine=engine, workers=workers, retime=retime
+    )
+    Console().print(summary(results))
+    print(f"\nTables: {out}  Report: {api.report(results, report or out / 'report')}")
+    _exit_on_errors(results)
+
+
+@app.command()
+def show(
+    folder: Folder,
+    table: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(TABLES)}.")
+    ] = None,
+    format: Annotated[Format, typer.Option(help="csv and json default to cells.")] = Format.table,
+    run: Run = None,
+) -> None:
+    """Print a summary of stored results, or one table whole."""
+    results = load(folder, run)
+    if table is None and format is Format.table:
+        Console().print(summary(results))
+    else:
+        sys.stdout.write(_WRITERS[format](results.table(table or "cells")))
+
+
+@app.command()
+def report(
+    folder: Folder,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where index.html goes.")],
+    run: Run = None,
+) -> None:
+    """Write the report from stored tables, without training."""
+    print(api.report(load(folder, run), out))
+
+
+@app.command("list")
+def list_built_ins() -> None:
+    """List the built-in studies, data sets, models and levels."""
+    from trainlab.training.recipe import CATALOGS
+
+    table = Table.grid(padding=(0, 2))
+    table.add_row(Text("study", "bold"))
+    for name in built_in_studies():
+        table.add_row(f"  {name}", Study.read(name).description)
+    for setting, catalog in CATALOGS.items():
+        table.add_row()
+        table.add_row(Text(setting, "bold"))
+        for name in catalog:
+            level = catalog[name]
+            options = f"\nOptions: {', '.join(level.model_fields)}" if level.model_fields else ""
+            table.add_row(f"  {name}", Text.assemble(level.__doc__ or "", (options, "dim")))
+    Console().print(table)
+
+
+def _exit_on_errors(results: Results) -> None:
+    if errors := results.errors:
+        count = plural(len(errors), "error")
+        print(f"\n{count}; the next run tries again. The first:\n{errors[0]}", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+def main() -> None:
+    try:
+        app(prog_name="trainlab")
+    except TrainlabError as error:
+        print(f"trainlab: {error}", file=sys.stderr)
+        sys.exit(2)
