@@ -1,0 +1,50 @@
+STUDY  ?= grid resnet-vs-odenet
+DEVICE ?= auto
+OUT    ?= runs/bench
+REPORT ?= reports/latest
+VENV   ?= .venv
+PYTHON ?= python3
+ARGS   ?=
+
+# Make leaves a ~ alone, and so does the shell inside quotes.
+home      = $(patsubst ~/%,$(HOME)/%,$(1))
+ENV      := $(call home,$(VENV))
+PY       := $(ENV)/bin/python
+INSTALLED := $(ENV)/.trainlab-installed
+PINNED   := $(ENV)/.trainlab-pinned
+
+.DEFAULT_GOAL := help
+.PHONY: help install bench report test lint pins
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
+	@echo
+	@echo 'STUDY="$(STUDY)" DEVICE=$(DEVICE) OUT=$(OUT) REPORT=$(REPORT) VENV=$(VENV)'
+	@echo 'ARGS= passes further options to trainlab or pytest.'
+
+install: $(INSTALLED) ## Install trainlab and its pinned dependencies into VENV
+
+bench: install ## Train and time STUDY on DEVICE, keep the tables in OUT, and write the report
+	@$(PY) -m trainlab bench $(STUDY) --device $(DEVICE) --out "$(OUT)" --report "$(REPORT)" $(ARGS)
+
+report: install ## Write the report again from the tables in OUT, without training
+	@$(PY) -m trainlab report "$(OUT)" --out "$(REPORT)" $(ARGS)
+
+test: install ## Run the tests, which need no GPU and download nothing
+	$(PY) -m pytest $(ARGS)
+
+lint: install ## Run ruff, mypy and import-linter
+	$(PY) -m tox run -q -e ruff,mypy,imports
+
+pins: install ## Write what VENV holds to constraints.txt
+	$(PY) -m pip freeze --exclude-editable > constraints.txt
+
+# An environment made here gets the pinned versions. One that existed keeps its own PyTorch.
+$(INSTALLED): pyproject.toml constraints.txt
+	@test -x $(PY) || { $(PYTHON) -m venv $(ENV) && touch $(PINNED); }
+	@$(PY) -m pip --version > /dev/null 2>&1 || $(PY) -m ensurepip
+	@echo "Installing into $(ENV). With PyTorch, that can take a few minutes." >&2
+	@if test -e $(PINNED); then cat constraints.txt; \
+	else $(PY) -m pip list --format=freeze | sed -n '/^torch==/p'; fi > $@.constraints
+	$(PY) -m pip install --quiet --constraint $@.constraints --editable '.[dev]'
+	@mv $@.constraints $@
