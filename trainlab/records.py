@@ -83,6 +83,7 @@ class TrialRecord(Keyed):
 
 class TimingRecord(Keyed):
     weights: Moment
+    pass_number: int  # a 1 starts a new series, which replaces the last
     seed: int
     status: Status
     timed_at: str

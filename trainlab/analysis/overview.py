@@ -66,11 +66,12 @@ class Overview:
     def outcome(self) -> str:
         statuses = self.cells.status.value_counts()
         counts = {
-            "trained on every seed": statuses.get("ok", 0),
+            "ok": statuses.get("ok", 0),
             "with diverged seeds": statuses.get("diverged", 0),
             "with errors": statuses.get("error", 0),
             "unfinished": statuses.get("unfinished", 0),
             "timed": self.cells.step_ms.count(),
+            "bound by overhead": self.timings.overhead_bound.sum(),
         }
         return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
 
@@ -99,19 +100,14 @@ class Overview:
             columns.pop("MB", None)
         return pd.DataFrame(columns, index=cells.index)
 
-    def notes(self) -> list[str]:
+    @property
+    def legend(self) -> str:
         """What a reader needs to know about `rows`."""
-        notes = []
-        if self.cells.trained_step_ms.notna().any():
-            notes.append("a→b: on initial, then trained weights.")
-        if self.cells.nfe_forward.notna().any():
-            notes.append("evals: solver evaluations forward+backward, per step of the last epoch.")
-        if bound := self.timings.overhead_bound.sum():
-            total = self.timings.step_ms.count()
-            notes.append(
-                f"{bound:,} of {total:,} step times are bound by overhead, not arithmetic."
-            )
-        return notes
+        notes = {
+            "a→b: initial→trained weights.": self.cells.trained_step_ms,
+            "evals: solver calls a step, forward+backward.": self.cells.nfe_forward,
+        }
+        return " ".join(note for note, column in notes.items() if column.notna().any())
 
 
 def _or_missing(spell: Callable[[float], str]) -> Callable[[float], str]:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from trainlab.analysis import effects
 from trainlab.analysis.cells import summarise
+from trainlab.analysis.timings import by_combination
 from trainlab.errors import TrainlabError, unknown
 from trainlab.records import StudyRecord, TimingRecord, TrialRecord, Weights
 from trainlab.store import Store
@@ -20,10 +21,6 @@ TABLES = ("cells", "trials", "history", "layers", "timings", "effects")
 _CELL = ["cell", "provenance"]
 _TRIAL = [*_CELL, "phase", "seed", "lr"]
 _NESTED = ("history", "layers")
-_TIMED_TWICE = (
-    *("status", "seed", "step_ms", "step_ms_min", "step_ms_q1", "step_ms_q3", "inference_ms"),
-    *("examples_per_second", "peak_bytes", "step_nfe_forward", "step_nfe_backward", "message"),
-)
 # Without these, pandas would turn whole numbers into floats wherever one is missing.
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 
@@ -78,13 +75,8 @@ class Results:
         """A row for each timed combination."""
         columns = list(TimingRecord.model_fields)
         stored = self._store.read(TimingRecord, columns, self._timing_parts)
-        newest = stored.to_pandas(types_mapper=_NULLABLE.get).drop_duplicates(
-            [*_CELL, "weights"], keep="last"
-        )
-        initial = newest[newest.weights == "initial"].drop(columns="weights")
-        trained = newest[newest.weights == "trained"].set_index(_CELL)[list(_TIMED_TWICE)]
-        both = initial.merge(trained.add_prefix("trained_").reset_index(), "outer", on=_CELL)
-        return _identifiers_last(self._settings.merge(both, on=_CELL))
+        timed = by_combination(stored.to_pandas(types_mapper=_NULLABLE.get))
+        return _identifiers_last(self._settings.merge(timed, on=_CELL))
 
     @cached_property
     def cells(self) -> pd.DataFrame:

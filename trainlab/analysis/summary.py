@@ -27,11 +27,9 @@ def _study(overview: Overview) -> Iterator[RenderableType]:
     yield Text.assemble((overview.study.name, "bold"), f": {overview.size}")
     yield Text(overview.outcome)
 
-    rows = overview.rows(_BEST_SHOWN)
+    rows = overview.rows(_BEST_SHOWN).drop(columns="val %")  # to fit 80 columns
     if not overview.is_small:
         rows = rows.rename(columns={"combination": "best on validation"})
-    elif "params" in rows:
-        rows = rows.drop(columns="val %")  # to fit 80 columns
     if not rows.empty:
         table = Table(box=None, padding=(0, 0, 0, 1), header_style="dim")
         table.add_column(rows.columns[0], overflow="fold")
@@ -40,14 +38,14 @@ def _study(overview: Overview) -> Iterator[RenderableType]:
         for row in rows.itertuples(index=False):
             table.add_row(*map(Text, row))
         yield table
+        if overview.legend:
+            yield Text(f" {overview.legend}", "dim")
 
     if not overview.is_small and not overview.main_effects.empty:
-        yield Text(" mean test % by level, counting a diverged seed as chance", "dim")
+        yield Text(" mean test accuracy by level, counting a diverged seed as chance", "dim")
         levels = Table.grid(padding=(0, 0, 0, 1), pad_edge=True)
         for factor, effects in overview.main_effects.groupby("factor", sort=False):
             ranked = effects.sort_values("test_accuracy", ascending=False, kind="stable")
-            means = (f"{row.level}: {100 * row.test_accuracy:.0f}" for row in ranked.itertuples())
-            levels.add_row(factor, Text(", ".join(means)))
+            means = (f"{row.level} {row.test_accuracy:.0%}" for row in ranked.itertuples())
+            levels.add_row(factor, Text("  ".join(means)))
         yield levels
-    if notes := overview.notes():
-        yield Text("\n".join(f" {note}" for note in notes), "dim")

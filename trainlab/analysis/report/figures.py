@@ -135,15 +135,17 @@ def _step_times(overview: Overview) -> Iterator[Picture]:
     figure, panels = _axis_panels(overview)
     for axis, panel in panels.items():
         levels = overview.cells[axis].drop_duplicates().map(str)
-        sns.boxplot(
+        sns.pointplot(
             x=timed.step_ms,
             y=timed[axis].map(str),
             order=list(levels),
             orient="y",
             color=_BLUE,
-            fill=False,
-            fliersize=2,
-            width=0.6,
+            estimator="median",
+            errorbar=("pi", 50),
+            linestyle="none",
+            markersize=5,
+            err_kws={"linewidth": 1.5},
             ax=panel,
         )
         _label_rows(panel, levels, axis)

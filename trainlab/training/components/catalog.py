@@ -85,8 +85,14 @@ class Catalog(Generic[L]):
     def __iter__(self) -> Iterator[str]:
         return iter(self._levels)
 
+    def __len__(self) -> int:
+        return len(self._levels)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._levels
+
     def __getitem__(self, name: str) -> type[L]:
-        if name not in self._levels:
+        if name not in self:
             raise TrainlabError(unknown(self.setting, name, self))
         level: type[L] = self._levels[name]
         return level

@@ -31,6 +31,11 @@ class Case:
     study: Study
     cell: Cell
     weights: Moment
+    pass_number: int = 1
+
+    @property
+    def key(self) -> tuple[str, str, Moment]:
+        return *self.cell.key, self.weights
 
     @property
     def id(self) -> str:
@@ -44,7 +49,7 @@ class Case:
         words += ["trained"] if self.weights == "trained" else []
         return "-".join(re.sub(r"[^\w.+-]+", "_", word).strip("_") for word in words)
 
-    def __repr__(self) -> str:  # pytest-benchmark writes each parameter into its JSON
+    def __repr__(self) -> str:
         return self.id
 
 
@@ -57,7 +62,8 @@ def cases(plan: Plan) -> list[Case]:
             if cell.recipe.model.timed_when_trained:
                 moments.append("trained")
             for weights in moments:
-                found.setdefault((*cell.key, weights), Case(planned.study, cell, weights))
+                case = Case(planned.study, cell, weights)
+                found.setdefault(case.key, case)
     return random.Random(0).sample(list(found.values()), len(found))
 
 
@@ -70,7 +76,8 @@ class Timer:
     def time(self, benchmark: BenchmarkFixture, case: Case) -> None:
         """The body of a benchmark case. A case that raises is recorded too, and fails."""
         benchmark.group = case.study.name
-        benchmark.extra_info.update(case.cell.recipe.settings, device=self._device.type)
+        # Plain values, which JSON can hold and --benchmark-group-by=param:NAME can use.
+        benchmark.params = {**case.cell.recipe.settings, "weights": case.weights}
         seed, weights = self._trained(case) if case.weights == "trained" else (TIMING_SEED, None)
         try:
             figures = measure(benchmark, case.cell, seed, weights, self._device)
@@ -102,6 +109,7 @@ class Timer:
                 cell=cell,
                 provenance=provenance,
                 weights=case.weights,
+                pass_number=case.pass_number,
                 seed=seed,
                 status=status,
                 timed_at=datetime.now(UTC).isoformat(timespec="seconds"),

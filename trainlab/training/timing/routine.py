@@ -15,10 +15,10 @@ from trainlab.training.models.odenet import solver_failures
 from trainlab.training.seeding import seeded
 from trainlab.training.timing.footprint import Footprint, clock
 
-ROUNDS = 30
-WARMUP_ROUNDS = 5
-INFERENCE_ROUNDS = 15
-OVERHEAD_BOUND_BELOW = 0.25  # of device load
+ROUNDS = 15
+WARMUP_ROUNDS = 3
+INFERENCE_ROUNDS = 7
+OVERHEAD_BOUND_BELOW = 0.1  # of device load
 
 
 class Step:

@@ -3,8 +3,10 @@
 import io
 import os
 import tempfile
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Hashable
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -18,25 +20,34 @@ from trainlab.store import Store
 from trainlab.training.plan import Plan
 from trainlab.training.timing.cases import Case, cases, timing
 
+# A shared machine runs at half speed for seconds on end, far longer than one case takes. So
+# every case is timed once, and then every case again.
+PASSES = 3
+
 _TEST_FILE = "def test_step(benchmark, case, time_case):\n    time_case(benchmark, case)\n"
 
 
 def time_plan(plan: Plan, store: Store, *, retime: bool, progress: bool) -> None:
-    """Time each case that the folder has no timing for; with `retime`, every case."""
-    stored = store.read(TimingRecord, ["cell", "provenance", "weights", "status"]).to_pylist()
-    status = {(row["cell"], row["provenance"], row["weights"]): row["status"] for row in stored}
-    wanted = [
-        case
-        for case in cases(plan)
-        if retime or status.get((*case.cell.key, case.weights), "error") == "error"
-    ]
-    if not wanted:
-        return
-    with (
-        timing(plan, store) as timer,
-        Progress("timing", len(wanted), "cases", shown=progress) as bar,
-    ):
-        _run_pytest(_Plugin(wanted, timer.time, bar))
+    """Make the passes that the folder lacks; with `retime`, all of them."""
+    everything = cases(plan)
+    made = Counter[Hashable]() if retime else _passes_made(store)
+    total = sum(PASSES - made[case.key] for case in everything)
+    with timing(plan, store) as timer, Progress("timing", total, "passes", shown=progress) as bar:
+        for number in range(1, PASSES + 1):
+            due = [case for case in everything if made[case.key] == number - 1]
+            if due:
+                _run_pytest(_Plugin([replace(c, pass_number=number) for c in due], timer.time, bar))
+                timer.write()
+                made = _passes_made(store)
+
+
+def _passes_made(store: Store) -> Counter[Hashable]:
+    made = Counter[Hashable]()
+    columns = ["cell", "provenance", "weights", "status", "pass_number"]
+    for row in store.read(TimingRecord, columns).to_pylist():
+        passes = {"ok": row["pass_number"], "diverged": PASSES, "error": 0}[row["status"]]
+        made[row["cell"], row["provenance"], row["weights"]] = passes
+    return made
 
 
 class _Plugin:

@@ -1,0 +1,41 @@
+import pytest
+from hypothesis import settings
+
+import trainlab
+from trainlab.training.device import pinned
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def data_folder(tmp_path_factory):
+    """MNIST-1D is generated here once, and the user's own cache is left alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        folder = tmp_path_factory.mktemp("data")
+        patch.setenv("TRAINLAB_DATA", str(folder))
+        yield folder
+
+
+@pytest.fixture
+def pinned_switches():
+    with pinned():
+        yield
+
+
+@pytest.fixture(scope="session")
+def benched(tmp_path_factory):
+    """A real run of 12 combinations, of which a wide init with no norm makes some diverge."""
+    study = trainlab.Study(
+        name="small",
+        dataset="mnist1d",
+        model={"name": "mlp", "depth": 4},
+        init=["kaiming", "wide_normal"],
+        activation=["identity", "tanh", "relu"],
+        optimizer=["sgd", "adam"],
+        batch_size=256,
+        lr=0.03,
+        epochs=2,
+    )
+    out = tmp_path_factory.mktemp("benched")
+    return trainlab.bench(study, out=out, device="cpu", workers=1, progress=False)

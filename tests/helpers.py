@@ -1,0 +1,52 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+import trainlab
+from trainlab.training.engines.base import Pack, Trial
+from trainlab.training.plan import make_plan
+
+ROOT = Path(__file__).parent.parent
+CPU = torch.device("cpu")
+
+SMALL = {
+    "dataset": "mnist1d",
+    "model": {"name": "mlp", "depth": 3},
+    "batch_size": 256,
+    "lr": 0.01,
+    "epochs": 1,
+    "seeds": [0],
+}
+
+
+def study(**settings):
+    """A study that trains in milliseconds, but for the settings given."""
+    return trainlab.Study(**SMALL | settings)
+
+
+def run(out, engine="auto", workers=1, **settings):
+    return trainlab.run(
+        study(**settings), out, device="cpu", engine=engine, workers=workers, progress=False
+    )
+
+
+def bench(out, retime=False, **settings):
+    return trainlab.bench(
+        study(**settings), out=out, device="cpu", workers=1, progress=False, retime=retime
+    )
+
+
+def cells(engine="auto", **settings):
+    return make_plan([study(**settings)], "cpu", engine).studies[0].cells
+
+
+def pack(members, seed=0, device=CPU, phase="final"):
+    trials = tuple(Trial(cell, phase, seed, cell.recipe.lr) for cell in members)
+    return Pack(trials, device, keep_weights=True)
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=ROOT, check=False, **options)

@@ -1,0 +1,116 @@
+import csv
+import io
+import json
+import sys
+
+import pandas as pd
+import pytest
+import torch
+from helpers import python, run
+
+from trainlab.analysis.results import TABLES
+from trainlab.cli import main
+from trainlab.training.recipe import CATALOGS
+
+STUDY = 'dataset = "mnist1d"\nlr = 0.01\nepochs = 1\nbatch_size = 512\nseeds = [0, 1]\n'
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["trainlab", *map(str, arguments)])
+        monkeypatch.setenv("COLUMNS", "80")
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+def test_bench_takes_several_studies_and_writes_a_report(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTEST_ADDOPTS", "--benchmark-skip")  # the project's, not ours
+    one, two, out = tmp_path / "one.toml", tmp_path / "two.toml", tmp_path / "out"
+    one.write_text(STUDY)
+    two.write_text(STUDY + 'norm = ["none", "batch"]')
+    code, stdout, stderr = cli("bench", one, two, "--out", out, "--device", "cpu", "--workers", 1)
+    assert code == 0
+    assert stdout.startswith("Device cpu")
+    assert "two: 2 combinations × 2 seeds\n2 ok, 2 timed" in stdout
+    assert "two: 2/2 trials" in stderr  # the two studies share a combination
+    assert "timing: 6/6 passes" in stderr
+    assert (out / "report" / "index.html").exists()
+
+
+def test_an_error_in_a_trial_exits_1_after_the_rest(cli, tmp_path):
+    (tmp_path / "study.toml").write_text(STUDY + 'init = ["torch.nn.init:dirac_", "xavier"]')
+    arguments = "--out", tmp_path / "out", "--device", "cpu", "--workers", 1
+    code, stdout, stderr = cli("run", tmp_path / "study.toml", *arguments)
+    assert code == 1
+    assert "1 ok, 1 with errors" in stdout
+    assert "in dirac_" in stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run gird --out {}/out", "did you mean 'grid'"),
+        ("run missing.toml --out {}/out", "no study file at missing.toml"),
+        ("run quick --out {}/out --device cuda", "CUDA was asked for"),
+        ("run quick --out {}/out --device gpu", "unknown device 'gpu'"),
+        ("run quick --out {}/out --engine fast", "unknown engine 'fast'"),
+        ("run quick --out {}/out --workers 0", "at least 1"),
+        ("run quick --out pyproject.toml --device cpu", "cannot keep results in pyproject.toml"),
+        ("bench quick quick --out {}/out", "two studies are named 'quick'"),
+        ("show {}", "holds no results"),
+        ("report {} --out {}/out", "holds no results"),
+    ],
+)
+def test_bad_input_exits_2_with_one_line(cli, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    code, stdout, stderr = cli(*arguments.replace("{}", str(tmp_path)).split())
+    assert (code, stdout, stderr.count("\n")) == (2, "", 1)
+    assert message in stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_summary_fits_one_screen(cli, benched):
+    lines = cli("show", benched.folder)[1].splitlines()
+    assert len(lines) <= 24
+    best = benched.cells.loc[benched.cells.query("diverged == 0").val_accuracy.idxmax()]
+    assert lines[5].split()[:3] == [best.init, best.activation, best.optimizer]
+    assert f"{100 * best.test_accuracy:.1f} ({100 * best.test_accuracy_low:.1f}–" in lines[5]
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_show_prints_each_table_without_rounding_its_data(cli, benched, table):
+    def show(form):
+        return cli("show", benched.folder, "--table", table, "--format", form)[1]
+
+    expected = benched.table(table).select_dtypes(float)
+    from_csv = pd.DataFrame(csv.DictReader(io.StringIO(show("csv")))).replace("", None)
+    from_json = pd.DataFrame(json.loads(show("json"), parse_constant=pytest.fail))
+    for found in (from_csv, from_json):
+        pd.testing.assert_frame_equal(
+            found[list(expected)].astype(float), expected, check_exact=True
+        )
+    assert show("table").count("\n") == len(expected) + 3
+
+
+def test_a_name_stays_text(cli, tmp_path):
+    run(tmp_path, name="=1+1 [/bold]")
+    assert "=1+1 [/bold]: 1 combination" in cli("show", tmp_path)[1]
+    assert cli("show", tmp_path, "--format", "csv")[1].splitlines()[1].startswith("'=1+1")
+
+
+def test_list_names_every_level(cli):
+    names = {line.split()[0] for line in cli("list")[1].splitlines() if line.strip()}
+    assert names >= {"grid", "quick", *(name for levels in CATALOGS.values() for name in levels)}
+
+
+def test_reading_results_never_imports_torch(benched, tmp_path):
+    for arguments in (["show", benched.folder], ["report", benched.folder, "--out", tmp_path]):
+        finished = python("-X", "importtime", "-m", "trainlab", *arguments)
+        imported = {line.split("|")[-1].strip() for line in finished.stderr.splitlines()}
+        assert finished.returncode == 0
+        assert "pandas" in imported
+        assert "torch" not in imported

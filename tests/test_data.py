@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+import torch
+from helpers import CPU, cells
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trainlab.training.data.datasets import Mnist1D
+from trainlab.training.data.feed import batch_sizes
+from trainlab.training.data.splits import Split, Splits
+from trainlab.training.data.transforms import SCALINGS, Crop
+
+
+def feed(**settings):
+    (cell,) = cells(**settings)
+    return cell.recipe.feed(cell.source, CPU)
+
+
+def epoch_of(feed, seed=0, epoch=1):
+    return torch.cat([batch.x for batch in feed.training(seed, epoch)])
+
+
+def test_mnist1d_is_the_published_set(data_folder):
+    arrays = Mnist1D().read(data_folder)
+    assert (arrays.train_x.shape, arrays.test_x.shape) == ((4000, 1, 40), (1000, 1, 40))
+    assert arrays.train_y[:10].tolist() == [2, 6, 4, 5, 6, 6, 6, 0, 3, 1]
+
+
+def test_a_truncated_cache_is_generated_again_and_a_whole_one_is_not(tmp_path, data_folder):
+    expected = Mnist1D().read(data_folder)
+    cache = tmp_path / "MNIST1D" / "mnist1d.npz"
+    cache.parent.mkdir()
+    cache.write_bytes((data_folder / "MNIST1D" / "mnist1d.npz").read_bytes()[:100_000])
+    assert np.array_equal(Mnist1D().read(tmp_path).train_x, expected.train_x)
+    written = cache.stat().st_mtime_ns
+    assert np.array_equal(Mnist1D().read(tmp_path).test_x, expected.test_x)
+    assert cache.stat().st_mtime_ns == written
+
+
+def test_the_splits_share_no_row_and_keep_their_labels(data_folder):
+    def rows(x, y):
+        return {(row.tobytes(), int(label)) for row, label in zip(x, y, strict=True)}
+
+    arrays, splits = Mnist1D().read(data_folder), feed().splits
+    train, validation, test = (
+        rows(x.numpy(), y) for x, y in (splits.train, splits.validation, splits.test)
+    )
+    assert (len(train), len(validation)) == (3600, 400)
+    assert train | validation == rows(arrays.train_x, arrays.train_y)
+    assert test == rows(arrays.test_x, arrays.test_y)
+
+
+@pytest.mark.parametrize("augment", ["none", "crop"])
+def test_example_order_depends_on_the_seed_and_epoch_alone(augment):
+    one, other = feed(augment=augment), feed(augment=augment, batch_size=37, optimizer="sgd")
+    assert torch.equal(epoch_of(one), epoch_of(other))
+    assert not torch.equal(epoch_of(one), epoch_of(one, seed=1))
+    assert not torch.equal(epoch_of(one), epoch_of(one, epoch=2))
+
+
+def test_an_epoch_shows_each_example_once():
+    assert torch.equal(epoch_of(feed()).unique(dim=0), feed().splits.train.x.unique(dim=0))
+    assert len(epoch_of(feed(batch_size=3599))) == 3600
+
+
+@given(st.integers(2, 300), st.integers(2, 40))
+def test_no_batch_holds_a_single_example(examples, batch_size):
+    sizes = batch_sizes(examples, batch_size)
+    assert sum(sizes) == examples
+    assert set(sizes[:-1]) <= {batch_size}
+    assert 2 <= sizes[-1] <= batch_size + 1
+
+
+@pytest.mark.parametrize("shape", [(5, 1, 9), (5, 3, 6, 8)])
+def test_a_crop_is_a_window_of_the_padded_example(shape):
+    x = torch.arange(1, 1 + np.prod(shape)).view(shape)
+    draws = Crop(padding=2).draw(5, x.ndim - 2, torch.Generator().manual_seed(0))
+    padded = np.pad(x, [(0, 0)] * 2 + [(2, 2)] * (x.ndim - 2))
+    for example, window, offsets in zip(
+        padded, Crop(padding=2).apply(x, draws), draws, strict=True
+    ):
+        cuts = [slice(start, start + side) for start, side in zip(offsets, shape[2:], strict=True)]
+        assert np.array_equal(window, example[:, *cuts])
+
+
+def test_scalings():
+    pixels = torch.randint(256, (3000, 3, 4, 4), generator=torch.Generator().manual_seed(0))
+    pixels[:, 1] //= 4
+    elsewhere = Split(torch.zeros(9, 3, 4, 4), None)
+    splits = Splits(Split(pixels.to(torch.uint8), None), elsewhere, elsewhere)
+    scaled = {name: SCALINGS[name]().apply(pixels.double(), splits) for name in SCALINGS}
+    for name, limits in {"none": (0, 255), "unit": (0, 1), "symmetric": (-1, 1)}.items():
+        assert (scaled[name].min(), scaled[name].max()) == limits
+    assert scaled["standard"].mean((0, 2, 3)).tolist() == pytest.approx([0] * 3, abs=1e-9)
+    assert scaled["standard"].std((0, 2, 3), correction=0).tolist() == pytest.approx([1] * 3)

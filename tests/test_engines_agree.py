@@ -1,0 +1,186 @@
+"""The fused engine against the reference engine, in float64. Levels come from the catalogs."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import cells, pack
+
+from trainlab.training.components.activations import ACTIVATIONS
+from trainlab.training.components.inits import INITS
+from trainlab.training.components.norms import NORMS
+from trainlab.training.components.optimizers import OPTIMIZERS
+from trainlab.training.engines.execute import execute
+from trainlab.training.engines.fused.learner import FusedLearner, OptimizerRows
+from trainlab.training.engines.reference import ReferenceLearner
+
+pytestmark = pytest.mark.usefixtures("pinned_switches")
+
+TOLERANCE = 1e-9
+
+
+def assert_agree(actual, expected, what=""):
+    """To 1e-9, relative to the tensor's largest entry where that is above 1."""
+    actual, expected = (torch.as_tensor(x, dtype=torch.float64) for x in (actual, expected))
+    assert actual.shape == expected.shape, what
+    assert actual.isfinite().all(), what
+    assert expected.isfinite().all(), what
+    assert (actual - expected).abs().max() <= TOLERANCE * max(1, expected.abs().max()), what
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected"),
+    [(torch.nan, torch.nan), (torch.inf, torch.inf), (0, torch.nan), (1, 1 + 3e-9)],
+)
+def test_what_does_not_count_as_agreement(actual, expected):
+    with pytest.raises(AssertionError):
+        assert_agree(actual, expected)
+
+
+def assert_steps_agree(members, steps=3):
+    """Before each step the stack takes the reference's state, so that chaos cannot build up."""
+    fused = FusedLearner(pack(members))
+    references = [ReferenceLearner(pack([cell])) for cell in members]
+    batches = members[0].recipe.feed(members[0].source, torch.device("cpu")).training(0, 1)
+    for index, reference in enumerate(references):
+        for name, value in reference.state(0).items():
+            assert torch.equal(fused.state(index)[name], value)
+
+    for _, batch in zip(range(steps), batches, strict=False):
+        for index, reference in enumerate(references):
+            for name, value in reference.state(0).items():
+                fused.state(index)[name].copy_(value)
+        predictions = fused.stack.forward(batch.x, training=False).clone()
+        evaluation = fused.evaluate(batch)
+        statistics = fused.stack.statistics.flat.clone()
+        outputs = fused.stack.forward(batch.x, training=True).clone()
+        fused.stack.statistics.flat.copy_(statistics)
+        score = fused.step(batch, 1.0)
+
+        for index, reference in enumerate(references):
+            assert_agree(evaluation.loss[index], reference.evaluate(batch).loss[0])
+            assert_agree(predictions[index].T, reference.network(batch.x), "predictions")
+            reference.network.train()
+            loss, logits = reference.update(batch)
+            assert_agree(outputs[index].T, logits, "outputs")
+            assert_agree(score.loss[index] / len(batch.y), loss, "loss")
+            assert score.correct[index] == (logits.argmax(1) == batch.y).sum()
+            for name, weight in reference.network.named_parameters():
+                gradient = fused.stack.gradients.unpadded(name, weight.shape)[index]
+                assert_agree(gradient, weight.grad, name)
+            for name, value in reference.state(0).items():
+                if "running" in name:
+                    assert_agree(fused.state(index)[name], value, name)
+
+
+@pytest.mark.parametrize(("width", "batch_size"), [(16, 32), (7, 37), (20, 5)])
+@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_outputs_gradients_and_running_statistics(activation, norm, width, batch_size):
+    assert_steps_agree(
+        cells(
+            model={"name": "mlp", "depth": 3, "width": width},
+            init=list(INITS),
+            activation=activation,
+            norm=norm,
+            optimizer="adam",  # moves scales, shifts and biases away from their trivial start
+            batch_size=batch_size,
+            dtype="float64",
+        )
+    )
+
+
+@pytest.mark.parametrize("norm", NORMS)
+def test_the_grids_own_depth(norm):
+    assert_steps_agree(cells(model="mlp", init=list(INITS), norm=norm, dtype="float64"))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"l1": 0.01},
+        {"l2": 0.1, "norm": "batch"},
+        {"temperature": 2.5},
+        {"model": {"name": "mlp", "depth": 1}},
+        {"norm": {"name": "group", "groups": 2}},
+        {"batch_size": 1, "norm": "layer"},
+    ],
+    ids=str,
+)
+def test_further_settings(settings):
+    assert_steps_agree(cells(init=["torch", "xavier"], dtype="float64", **settings))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((name, {}) for name in OPTIMIZERS),
+        ("momentum", {"momentum": 1.0}),
+        ("adagrad", {"eps": 0.1}),
+        ("rmsprop", {"alpha": 0.5, "eps": 0.1}),
+        ("adam", {"betas": (0.3, 0.8), "eps": 0.1}),
+        ("adamw", {"weight_decay": 0.5}),
+    ],
+)
+def test_optimizers_on_identical_gradients(name, options):
+    level, rates = OPTIMIZERS[name](**options), [1e-3, 0.05, 1.0]
+    generator = torch.Generator().manual_seed(0)
+    weights = torch.randn(3, 64, dtype=torch.float64, generator=generator)
+    gradients = torch.zeros_like(weights)
+    rows = OptimizerRows(level, rates, weights, gradients)
+    plain = [torch.nn.Parameter(row.clone()) for row in weights]
+    optimizers = [level.build([row], lr) for row, lr in zip(plain, rates, strict=True)]
+    sizes = torch.logspace(-12, 2, 64)  # the small ones show where eps is added
+    for _ in range(50):
+        gradients.normal_(generator=generator).mul_(sizes)
+        gradients[:, 0] = 0
+        for row, gradient, optimizer in zip(plain, gradients, optimizers, strict=True):
+            row.grad = gradient.clone()
+            optimizer.step()
+        rows.update(1.0)
+        for index, row in enumerate(plain):
+            assert_agree(weights[index], row.detach())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"norm": norm} for norm in NORMS),
+        *({"activation": activation, "optimizer": "momentum"} for activation in ACTIVATIONS),
+        {"init": list(INITS), "optimizer": "sgd"},
+        {"model": {"name": "mlp", "depth": 3, "width": 7}, "batch_size": 37, "norm": "batch"},
+        {"schedule": "cosine", "l2": 0.01, "temperature": 2, "augment": "crop"},
+    ],
+    ids=str,
+)
+def test_whole_runs_where_training_is_well_conditioned(settings):
+    shared = {"init": "xavier", "activation": "tanh", "optimizer": list(OPTIMIZERS), "lr": 0.003}
+    settings = shared | {"epochs": 2, "dtype": "float64"} | settings
+    stacked = execute(pack(cells("fused", **settings)))
+    for outcome, cell in zip(stacked, cells("reference", **settings), strict=True):
+        (expected,) = execute(pack([cell]))
+        assert (outcome.record.engine, expected.record.engine) == ("fused", "reference")
+        assert outcome.record.status == expected.record.status == "ok"
+        assert outcome.weights.keys() == expected.weights.keys()
+        for name, value in expected.weights.items():
+            assert_agree(outcome.weights[name], value, name)
+        for metric in ("train_loss", "train_accuracy", "val_loss", "test_loss", "test_accuracy"):
+            assert_agree(getattr(outcome.record, metric), getattr(expected.record, metric), metric)
+        assert not np.allclose(expected.weights["output.bias"], 0)
+
+
+def test_both_engines_diverge_at_the_same_step():
+    settings = {"model": "mlp", "init": "wide_normal", "activation": "identity", "optimizer": "sgd"}
+    fused, reference = (execute(pack(cells(e, **settings)))[0] for e in ("fused", "reference"))
+    assert fused.record.diverged_step == reference.record.diverged_step == 2
+
+
+@pytest.mark.parametrize("engine", [FusedLearner, ReferenceLearner])
+@pytest.mark.parametrize("norm", NORMS)
+def test_a_step_stays_on_its_device_and_never_waits_for_it(engine, norm):
+    """The meta device raises on a stray CPU tensor and on any read by the host."""
+    members = cells(norm=norm, optimizer=list(OPTIMIZERS), l1=0.1, l2=0.1, augment="crop")
+    meta = torch.device("meta")
+    learner = engine(pack(members if engine is FusedLearner else members[:1], device=meta))
+    batch = next(members[0].recipe.feed(members[0].source, meta).training(0, 1))
+    tensors = [*learner.step(batch, 0.5), *learner.evaluate(batch), learner.finite()]
+    assert {tensor.device for tensor in tensors} == {meta}

@@ -1,0 +1,95 @@
+import pytest
+import torch
+from helpers import CPU, cells, pack, run
+from torch import nn
+
+from trainlab.training.components.activations import ACTIVATIONS
+from trainlab.training.components.norms import NORMS
+from trainlab.training.engines.execute import execute
+from trainlab.training.models import MODELS, Blueprint
+
+SEQUENCE, DIGIT, PHOTO = (1, 40), (1, 28, 28), (3, 32, 32)
+
+
+def build(name, shape, norm=None, **options):
+    model = MODELS[name](**options)
+    norm = NORMS[norm or model.defaults()["norm"]]()
+    return model.build(Blueprint(shape, 10, ACTIVATIONS[model.defaults()["activation"]](), norm))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "shape", "published"),
+    [
+        ("resnet", {}, DIGIT, 576_778),
+        ("resnet", {"blocks": 1}, DIGIT, 206_858),
+        ("resnet", {"blocks": 0}, DIGIT, 132_874),
+        ("odenet", {}, DIGIT, 208_266),
+        ("odenet", {"solver": "rk4"}, DIGIT, 208_266),
+        ("mlp", {"depth": 1}, SEQUENCE, 410),
+        ("mlp", {}, PHOTO, 3073 * 16 + 8 * 17 * 16 + 17 * 10),
+        ("resmlp", {}, SEQUENCE, 41 * 100 + 5 * 101 * 100 + 101 * 10),
+        ("cnn", {}, DIGIT, 26 * 128 + 3201 * 224 + 3585 * 64 + 65 * 32 + 33 * 10),
+    ],
+)
+def test_parameter_counts(name, options, shape, published):
+    assert sum(p.numel() for p in build(name, shape, **options).parameters()) == published
+
+
+@pytest.mark.parametrize("shape", [SEQUENCE, DIGIT, PHOTO])
+@pytest.mark.parametrize(
+    ("name", "norm"),
+    [(m, n) for m in MODELS for n in NORMS if not (m == "odenet" and NORMS[n].uses_batch)],
+)
+def test_every_parameter_learns_on_sequences_and_images(name, norm, shape):
+    """Above all, no bias sits in front of a batch norm, where its gradient is rounding noise."""
+    torch.manual_seed(0)
+    narrow = {"cnn": {"channels": (8, 8)}, "resnet": {"channels": 8}, "odenet": {"channels": 8}}
+    network = build(name, shape, norm, **narrow.get(name, {})).double()
+    logits = network(torch.randn(6, *shape, dtype=torch.float64))
+    assert logits.shape == (6, 10)
+    nn.functional.cross_entropy(logits, torch.arange(6)).backward()
+    idle = [name for name, p in network.named_parameters() if p.grad.abs().max() < 1e-12]
+    assert idle == []
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_model_trains_on_mnist1d_with_its_own_defaults(tmp_path, name):
+    small = {"cnn": {"channels": [16, 16], "dropout": False}, "resnet": {"blocks": 1}}
+    model = {
+        "name": name,
+        **small.get(name, {}),
+        **({"solver": "euler"} if name == "odenet" else {}),
+    }
+    results = run(tmp_path, model=model, batch_size=None, epochs=3)
+    assert results.cells.test_accuracy[0] > 0.2
+
+
+@pytest.mark.parametrize(
+    ("norm", "published"),
+    [
+        ("none", [1.98, 3.36, 5.76, 10.2, 18.3, 33.4]),
+        ("batch", [1.98, 2.68, 3.36, 4.05, 4.75, 5.44]),
+    ],
+)
+def test_variance_along_residual_blocks(norm, published):
+    (cell,) = cells(model="resmlp", norm=norm, batch_size=None)
+    variances = torch.zeros(50, 6)
+    for seed in range(50):
+        h = next(cell.recipe.feed(cell.source, CPU).training(seed, 1)).x[:, 0]
+        for index, layer in enumerate(list(cell.recipe.network(cell.source, seed))[1:-1]):
+            h = layer(h).detach()
+            variances[seed, index] = h.var(0).mean()
+    assert variances.mean(0).tolist() == pytest.approx(published, rel=0.06)
+
+
+def test_resnet_and_odenet_start_from_the_same_stem_and_head():
+    resnet, odenet = (c.recipe.network(c.source, 0) for c in cells(model=["resnet", "odenet"]))
+    assert torch.equal(resnet.stem.conv3.weight, odenet.stem.conv3.weight)
+    assert torch.equal(resnet.head.output.weight, odenet.head.output.weight)
+    assert not torch.equal(resnet.block1.branch.conv1.weight, resnet.block2.branch.conv1.weight)
+
+
+def test_logistic_regression_reaches_mnist1ds_published_accuracy():
+    model = {"name": "mlp", "depth": 1}
+    members = cells(model=model, init="torch", batch_size=100, epochs=30, schedule="cosine")
+    assert execute(pack(members))[0].record.test_accuracy == pytest.approx(0.32, abs=0.02)

@@ -1,0 +1,77 @@
+"""A trial's fingerprint depends on its settings and seed, not on its company."""
+
+import pytest
+from helpers import cells, pack, run
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trainlab.training.components.activations import ACTIVATIONS
+from trainlab.training.components.norms import NORMS
+from trainlab.training.components.optimizers import OPTIMIZERS
+from trainlab.training.engines.execute import execute
+
+SHAPES = [(16, 256), (7, 37)]
+
+
+def records(members):
+    return [outcome.record for outcome in execute(pack(members, phase="tune"))]
+
+
+@pytest.mark.parametrize(("width", "batch_size"), SHAPES)
+@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_alone_among_others_and_beside_a_diverging_trial(activation, norm, width, batch_size):
+    shape = {"model": {"name": "mlp", "depth": 3, "width": width}, "batch_size": batch_size}
+    shape |= {"activation": activation, "norm": norm}
+    (trial,) = cells(**shape, optimizer="adam")
+    others = cells(**shape, optimizer=["adam", "momentum"], init=["xavier", "torch"])
+    # Weight decay at this rate multiplies the weights by −10¹⁸ a step, whatever the gradient.
+    (doomed,) = cells(**shape, optimizer="adamw", lr=1e20)
+
+    (alone,) = records([trial])
+    crowd = records([*others[:3], trial, doomed, trial, others[3], doomed, trial])
+
+    assert alone.status == "ok"
+    assert crowd[4].status == crowd[7].status == "diverged"
+    assert crowd[3] == crowd[5] == crowd[8] == alone  # the fingerprint, and every number too
+    assert len({record.fingerprint for record in crowd}) == 6
+
+
+@given(
+    width=st.integers(2, 40),
+    batch_size=st.integers(100, 3700),
+    activation=st.sampled_from(list(ACTIVATIONS)),
+    norm=st.sampled_from(list(NORMS)),
+    dtype=st.sampled_from(["float32", "float64"]),
+    places=st.lists(st.integers(0, len(list(OPTIMIZERS)) - 1), min_size=2, max_size=12),
+)
+def test_any_shape_in_any_place(width, places, **settings):
+    model = {"name": "mlp", "depth": 3, "width": width}
+    members = cells(model=model, optimizer=list(OPTIMIZERS), **settings)
+    together = records([members[place] for place in places])
+    for position in (0, -1):
+        assert together[position].status == "ok"
+        assert records([members[places[position]]]) == [together[position]]
+
+
+@pytest.mark.parametrize("batch_size", [1, 3598])
+def test_batches_of_one_and_two(batch_size):
+    members = cells(
+        activation="softplus", norm="group", batch_size=batch_size, lr=[1e-4, 2e-4, 3e-4]
+    )
+    assert records(members)[2:] == records(members[2:])
+
+
+@pytest.mark.parametrize(("width", "batch_size"), SHAPES)
+def test_one_worker_or_two_and_a_larger_study(tmp_path, width, batch_size):
+    mlp = {"name": "mlp", "depth": 3, "width": width}
+    cnn = {"name": "cnn", "channels": [4, 4], "hidden": [8, 8]}  # its dropout draws at random
+    shared = {"model": [mlp, cnn], "batch_size": batch_size, "activation": "sigmoid", "lr": "tune"}
+    one = run(tmp_path / "one", workers=1, optimizer="adam", **shared).trials
+    two = run(tmp_path / "two", workers=2, optimizer=["sgd", "adam"], seeds=[3, 0], **shared).trials
+
+    both = one.merge(two, on=["cell", "seed", "lr"])
+    assert len(both) == len(one)
+    assert set(one.engine) == {"fused", "reference"}
+    assert both.fingerprint_x.nunique() == len(both)
+    assert list(both.fingerprint_x) == list(both.fingerprint_y)

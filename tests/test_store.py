@@ -1,0 +1,177 @@
+"""Nothing is lost or mixed."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pandas as pd
+import pytest
+from helpers import ROOT, run, study
+
+import trainlab
+from trainlab import TrainlabError
+from trainlab.records import TrialRecord
+from trainlab.store import Store
+from trainlab.training import environment
+from trainlab.training.engines import execute
+from trainlab.training.plan import make_plan
+
+
+def trainings(folder):
+    return len(Store(folder).read(TrialRecord, ["seed"]))
+
+
+def assert_same_tables(one, other):
+    for table in ("trials", "cells", "history", "layers", "effects"):
+        pd.testing.assert_frame_equal(one.table(table), other.table(table), check_exact=True)
+
+
+def test_a_second_run_trains_nothing(tmp_path):
+    first = run(tmp_path, lr="tune")
+    second = run(tmp_path, lr="tune")
+    assert trainings(tmp_path) == len(first.trials)
+    assert second.runs == [first.run]
+    assert_same_tables(first, second)
+
+
+def test_a_new_level_or_seed_trains_only_what_is_new(tmp_path):
+    run(tmp_path / "grown", lr="tune")
+    larger = {"lr": "tune", "optimizer": ["sgd", "adam"], "seeds": [0, 1]}
+    grown = run(tmp_path / "grown", **larger)
+    assert trainings(tmp_path / "grown") == len(grown.trials)
+    assert_same_tables(grown, run(tmp_path / "fresh", **larger))
+
+
+def test_a_smaller_study_shows_only_its_own_trials(tmp_path):
+    run(tmp_path, optimizer=["sgd", "adam"], seeds=[0, 1])
+    smaller = run(tmp_path, optimizer="sgd", seeds=[1])
+    assert smaller.trials[["optimizer", "seed"]].to_numpy().tolist() == [["sgd", 1]]
+    assert set(smaller.history.seed) == set(smaller.layers.seed) == {1}
+
+
+@pytest.mark.parametrize("change", ["code", "engine"])
+def test_new_provenance_trains_afresh_and_keeps_the_old_apart(tmp_path, monkeypatch, change):
+    old = run(tmp_path)
+    if change == "code":
+        monkeypatch.setattr(environment, "code_digest", lambda folder: "edited")
+    run(tmp_path, engine="reference" if change == "engine" else "auto")
+
+    new = trainlab.load(tmp_path)
+    assert (trainings(tmp_path), len(new.trials)) == (2, 1)
+    assert new.trials.cell[0] == old.trials.cell[0]
+    assert new.trials.provenance[0] != old.trials.provenance[0]
+    assert_same_tables(trainlab.load(tmp_path, run=old.run), old)
+
+
+def test_only_training_code_is_provenance(tmp_path):
+    def digest_after_editing(file):
+        copy = shutil.copytree(ROOT / "trainlab", tmp_path / file.replace("/", "-"))
+        with (copy / file).open("a") as source:
+            source.write("EDITED = True\n")
+        return environment.code_digest(copy / "training")
+
+    current = make_plan([study()], "cpu").manifest.environment["training_code"]
+    assert digest_after_editing("analysis/report/figures.py") == current
+    assert digest_after_editing("training/components/optimizers.py") != current
+
+
+def test_an_error_spares_its_neighbours_and_is_tried_again(tmp_path, monkeypatch):
+    def broken(self, weight):
+        raise RuntimeError("no such luck")
+
+    settings = {"init": ["xavier", "kaiming"], "lr": "tune"}
+    with monkeypatch.context() as patch:
+        patch.setattr("trainlab.training.components.inits.Xavier.fill", broken)
+        failed = run(tmp_path / "retried", **settings)
+    assert list(failed.cells.status) == ["error", "ok"]
+    assert "RuntimeError: no such luck" in failed.errors[0]
+    assert failed.cells.test_accuracy.isna().tolist() == [True, False]
+
+    retried = run(tmp_path / "retried", **settings)
+    assert retried.errors == []
+    assert_same_tables(retried, run(tmp_path / "fresh", **settings))
+
+
+def test_kept_weights_are_those_of_the_fingerprint(tmp_path):
+    without = run(tmp_path, norm="batch")
+    with pytest.raises(TrainlabError, match="keep_weights"):
+        without.weights(without.cells.cell[0], 0)
+    kept = run(tmp_path, norm="batch", keep_weights=True)
+    assert execute.fingerprint(kept.weights(kept.cells.cell[0], 0)) == without.trials.fingerprint[0]
+    assert_same_tables(kept, without)
+
+
+def group_is_alive(group):
+    listing = subprocess.run(["ps", "-eo", "pgid=,stat="], capture_output=True, text=True)
+    processes = (line.split() for line in listing.stdout.splitlines())
+    return any(int(pgid) == group and not state.startswith("Z") for pgid, state in processes)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+def test_a_stopped_run_leaves_no_worker_and_resumes_to_the_same_tables(tmp_path, stop, code):
+    file, out = tmp_path / "stopped.toml", tmp_path / "out"
+    file.write_text(
+        'dataset = "mnist1d"\nactivation = ["relu", "tanh", "elu"]\nnorm = ["none", "batch"]\n'
+        'model = { name = "mlp", depth = 3 }\nepochs = 2\n'
+    )
+    unbroken = trainlab.run(file, tmp_path / "unbroken", device="cpu", workers=1, progress=False)
+    arguments = ["run", file, "--out", out, "--device", "cpu", "--workers", "2"]
+    process = subprocess.Popen(
+        [sys.executable, "-m", "trainlab", *arguments],
+        cwd=ROOT,
+        start_new_session=True,
+        stderr=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    )
+    wait_until(lambda: len(Store(out).parts(TrialRecord)) >= 2)
+    os.kill(process.pid, stop)
+    assert process.wait() == code
+    wait_until(lambda: not group_is_alive(process.pid))
+
+    assert "unfinished" in set(trainlab.load(out).cells.status)
+    resumed = trainlab.run(file, out, device="cpu", workers=1, progress=False)
+    assert_same_tables(resumed, unbroken)
+    assert trainings(out) == len(unbroken.trials)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[: len(b) // 2], lambda b: b""], ids=["truncated", "empty"]
+)
+def test_a_damaged_file_is_named_and_never_shortens_a_table(tmp_path, damage):
+    whole = run(tmp_path / "whole", seeds=[0, 1])
+    out = shutil.copytree(whole.folder, tmp_path / "damaged")
+    part = Store(out).parts(TrialRecord)[0]
+    part.write_bytes(damage(part.read_bytes()))
+    with pytest.raises(TrainlabError, match=f"{part} is damaged"):
+        trainlab.load(out).table("cells")
+    part.unlink()
+    assert list(trainlab.load(out).cells.status) == ["unfinished"]
+    assert_same_tables(run(out, seeds=[0, 1]), whole)
+
+
+def test_two_runs_cannot_share_a_folder(tmp_path):
+    with (
+        Store(tmp_path).recording(make_plan([study()], "cpu").manifest),
+        pytest.raises(TrainlabError, match="another run is writing"),
+    ):
+        run(tmp_path)
+
+
+def test_a_newer_format_is_refused_and_left_alone(tmp_path):
+    index = json.dumps({"format": 2})
+    (tmp_path / "trainlab.json").write_text(index)
+    for use in (trainlab.load, run):
+        with pytest.raises(TrainlabError, match="format version 2"):
+            use(tmp_path)
+    assert (tmp_path / "trainlab.json").read_text() == index

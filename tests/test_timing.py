@@ -1,0 +1,177 @@
+import json
+import re
+
+import pytest
+import torch
+from helpers import CPU, bench, cells, python
+
+import trainlab
+from trainlab.records import TimingRecord
+from trainlab.store import Store
+from trainlab.training.engines.reference import ReferenceLearner
+from trainlab.training.timing import routine
+from trainlab.training.timing.footprint import Footprint
+from trainlab.training.timing.routine import Step
+
+SMALL_ODENET = {"name": "odenet", "channels": 4, "rtol": 0.1, "atol": 0.1}
+
+
+def test_every_combination_is_timed_even_if_its_training_diverges(benched):
+    timings = benched.timings
+    assert benched.cells.diverged.any()
+    assert list(benched.cells.step_ms) == list(timings.step_ms)
+    assert (timings.step_ms_q1 <= timings.step_ms).all()
+    assert (timings.step_ms <= timings.step_ms_q3).all()
+    assert list(timings.examples_per_second) == pytest.approx(list(256_000 / timings.step_ms))
+    switches = timings[["rounds", "threads", "deterministic", "tf32"]].drop_duplicates()
+    assert switches.to_numpy().tolist() == [[routine.ROUNDS, 1, True, False]]
+
+
+def test_step_ms_is_one_update_and_leaves_out_restoring(tmp_path, monkeypatch):
+    """On a made-up clock, where an update takes 4 ms and restoring the state takes 100."""
+    now = [0.0]
+
+    def taking(seconds, method):
+        def slowed(*arguments):
+            now[0] += seconds
+            return method(*arguments)
+
+        return slowed
+
+    monkeypatch.setattr("pytest_benchmark.session.load_timer", lambda _: _Clock(now))
+    monkeypatch.setattr(ReferenceLearner, "update", taking(0.004, ReferenceLearner.update))
+    monkeypatch.setattr(Step, "restore", taking(0.1, Step.restore))
+    assert bench(tmp_path).timings.step_ms[0] == pytest.approx(4)
+
+
+class _Clock:
+    def __init__(self, now):
+        self.target = lambda: now[0]
+
+
+def test_every_round_starts_from_the_same_state():
+    (cell,) = cells(norm="batch", optimizer="adam", lr=1.0)
+    step, ends = Step(cell, 0, None, CPU), []
+    for _ in range(3):
+        step.restore()
+        assert torch.equal(
+            step.learner.network.linear1.weight, cell.recipe.network(cell.source, 0).linear1.weight
+        )
+        step()
+        ends.append(torch.cat([value.flatten() for value in step.learner.state(0).values()]))
+    assert torch.equal(ends[0], ends[2])
+
+
+def test_a_step_that_is_not_finite_gets_no_time(tmp_path):
+    settings = {"model": {"name": "mlp", "depth": 40}, "init": "wide_normal"}
+    results = bench(tmp_path, **settings)
+    assert list(results.timings.status) == ["diverged"]
+    assert results.cells.step_ms.isna().all()
+    assert results.errors == []
+
+
+def test_an_error_while_timing_is_kept_and_tried_again(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Step, "footprint", lambda self: {}["broken"])
+        assert "KeyError: 'broken'" in bench(tmp_path).errors[0]
+    assert list(bench(tmp_path).timings.status) == ["ok"]
+
+
+def test_the_fastest_of_three_passes_counts_until_it_is_retimed(tmp_path):
+    for retime, stored in [(False, 3), (False, 3), (True, 6)]:
+        (row,) = bench(tmp_path, retime=retime).timings.itertuples()
+        passes = Store(tmp_path).read(TimingRecord, ["step_ms"])["step_ms"].to_pylist()
+        assert len(passes) == stored
+        assert (row.passes, row.step_ms, row.step_ms_slowest) == (
+            3,
+            min(passes[-3:]),
+            max(passes[-3:]),
+        )
+
+
+def test_interrupted_timing_resumes_where_it_stopped(tmp_path, monkeypatch):
+    seconds = iter([1.0, 1.0, 1.0, None])
+
+    def interrupt_the_fourth(step):
+        if answer := next(seconds):
+            return answer
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Step, "inference_seconds", interrupt_the_fourth)
+        with pytest.raises(KeyboardInterrupt):
+            bench(tmp_path, norm=["none", "batch"])
+    assert sorted(trainlab.load(tmp_path).timings.passes) == [1, 2]
+    assert list(bench(tmp_path, norm=["none", "batch"]).timings.passes) == [3, 3]
+    assert len(Store(tmp_path).read(TimingRecord, ["step_ms"])) == 6
+
+
+def test_an_odenet_is_timed_on_its_trained_weights_too(tmp_path, monkeypatch):
+    timed = []
+    monkeypatch.setattr(Step, "inference_seconds", lambda step: timed.append(step) or 1.0)
+    results = bench(tmp_path, model=SMALL_ODENET, batch_size=None, seeds=[5])
+    (row,) = results.timings.itertuples()
+    assert min(row.step_ms, row.trained_step_ms, row.trained_step_nfe_forward) > 0
+    trained = torch.tensor(results.weights(row.cell, 5)["ode.dynamics.conv1.weight"])
+    for step in timed:
+        step.restore()
+    weights = [step.learner.network.ode.dynamics.conv1.weight for step in timed]
+    assert sorted(torch.equal(weight, trained) for weight in weights) == [False] * 3 + [True] * 3
+
+
+def test_the_footprint_of_a_known_computation():
+    a = torch.ones(100, 100)
+    with Footprint(CPU, resident=[a, a.T]) as footprint:
+        b = a @ a
+        c = b[:50] + 1  # a view is free, so a, b and half of that again are alive
+        del b, c
+        a.mul(2).add_(1)
+    assert footprint.peak_bytes == 40_000 + 40_000 + 20_000
+    assert footprint.flops == 2 * 100**3
+
+
+@pytest.mark.parametrize(("optimizer", "copies"), [("sgd", 2), ("momentum", 3)])
+def test_peak_bytes_of_a_wide_model_are_its_weights_gradients_and_state(optimizer, copies):
+    model = {"name": "mlp", "depth": 4, "width": 512}
+    (cell,) = cells(model=model, batch_size=2, optimizer=optimizer)
+    peak = Step(cell, 0, None, CPU).footprint().peak_bytes
+    assert peak == pytest.approx(copies * 4 * cell.parameters, rel=0.01)
+
+
+def test_adjoint_memory_stays_flat_while_direct_memory_grows():
+    def peak(steps, adjoint):
+        (cell,) = cells(
+            model={"name": "odenet", "solver": "rk4", "steps": steps, "adjoint": adjoint}
+        )
+        return Step(cell, 0, None, CPU).footprint().peak_bytes
+
+    assert peak(8, adjoint=False) > 3 * peak(2, adjoint=False)
+    assert peak(8, adjoint=True) == pytest.approx(peak(2, adjoint=True), rel=0.05)
+
+
+def benchmarks(*arguments):
+    return python("-m", "pytest", "benchmarks", "-q", "-p", "no:cacheprovider", *arguments)
+
+
+def test_there_is_a_case_for_each_combination():
+    listing = benchmarks("--collect-only", "--trainlab-device=cpu").stdout
+    ids = re.findall(r"::test_step\[(.*)\]", listing)
+    assert len(ids) == len(set(ids)) == 1500 + 6 + 3
+    assert {"mlp-kaiming-relu-batch-adam-bs32", "odenet_adjoint_true-trained"} <= set(ids)
+    assert sum("relu" in case and "adam" in case for case in ids) == 5 * 4 * 3
+
+
+def test_cases_chosen_with_k_reach_both_the_json_and_the_tables(tmp_path):
+    finished = benchmarks(
+        *("-k", "relu and adam and xavier and bs64", "--trainlab-device=cpu"),
+        *(f"--trainlab-out={tmp_path}", f"--benchmark-storage={tmp_path}/saved"),
+        f"--benchmark-json={tmp_path}/cases.json",
+    )
+    assert finished.returncode == 0, finished.stdout
+    saved = json.loads((tmp_path / "cases.json").read_text())
+    assert saved["machine_info"]["trainlab"]["device"] == "cpu"
+    assert "UNSERIALIZABLE" not in str(saved)
+    medians = {b["params"]["norm"]: 1000 * b["stats"]["median"] for b in saved["benchmarks"]}
+    timings = trainlab.load(tmp_path).timings
+    assert len(medians) == 4
+    assert dict(zip(timings.norm, timings.step_ms, strict=True)) == medians

@@ -1,0 +1,73 @@
+import math
+
+import pytest
+from helpers import run
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trainlab.training import tuning
+
+
+def tune(cost, usual=0.01):
+    costs = {}
+    while (search := tuning.search(usual, costs)).pending:
+        costs |= {lr: cost(lr) for lr in search.pending}
+    return search.chosen, sorted(costs)
+
+
+def test_the_first_ladder_spans_a_hundredfold_around_the_usual_rate():
+    assert tuning.search(0.01, {}).pending == (0.001, 0.00316, 0.01, 0.0316, 0.1)
+
+
+@given(st.integers(tuning.LOWEST_RUNG + 1, tuning.HIGHEST_RUNG - 1))
+def test_it_finds_the_bottom_of_a_bowl_and_stops_one_rung_past_it(rung):
+    best = 0.01 * 10 ** (rung / 2)
+    chosen, tried = tune(lambda lr: 1 + math.log10(lr / best) ** 2)
+    assert chosen == pytest.approx(best, rel=0.01)
+    assert tried[0] < chosen < tried[-1]
+    assert len(tried) == max(5, abs(rung) + 4)
+
+
+@pytest.mark.parametrize(("cost", "bound"), [(lambda lr: lr, 1e-10), (lambda lr: 1 / lr, 100)])
+def test_it_stops_at_the_stated_bounds(cost, bound):
+    assert tune(cost)[0] == bound
+
+
+def test_an_edge_that_barely_wins_does_not_widen():
+    chosen, tried = tune(lambda lr: 2.3 - lr / 1000)
+    assert (chosen, len(tried)) == (0.1, 5)
+
+
+def test_a_tie_goes_to_the_usual_rate():
+    assert tune(lambda lr: 2.3)[0] == 0.01
+
+
+def test_it_goes_down_while_every_rate_diverges():
+    assert tune(lambda lr: math.inf if lr > 2e-7 else 2 - lr * 1e6)[0] == 1e-7
+    assert tune(lambda lr: math.inf)[0] == 1e-10
+
+
+@pytest.mark.parametrize(
+    ("tune_on", "metric"), [("loss", "val_loss"), ("accuracy", "val_accuracy")]
+)
+def test_each_combination_gets_its_best_rate_on_validation(tmp_path, tune_on, metric):
+    settings = {"optimizer": ["sgd", "adagrad", "adam"], "init": ["kaiming", "wide_normal"]}
+    results = run(tmp_path, lr="tune", tune_on=tune_on, seeds=[0, 1], **settings)
+    tried = results.trials.query("phase == 'tune'")
+    final = results.trials.query("phase == 'final'")
+
+    assert not set(tried.seed) & set(final.seed)
+    assert tried[["test_loss", "test_accuracy"]].isna().all(axis=None)
+    assert tried.groupby("cell").size().max() > 5
+    assert results.cells.lr.nunique() > 2
+    for cell in results.cells.itertuples():
+        scores = tried[tried.cell == cell.cell].set_index("lr")[metric]
+        assert scores[cell.lr] == (scores.min() if tune_on == "loss" else scores.max())
+        assert cell.lr_on_edge == (cell.lr in (scores.index.min(), scores.index.max()))
+        assert list(final[final.cell == cell.cell].lr) == [cell.lr, cell.lr]
+
+
+def test_a_list_of_rates_is_an_axis_and_is_not_tuned(tmp_path):
+    results = run(tmp_path, lr=[0.01, 0.001])
+    assert list(results.cells.lr) == [0.01, 0.001]
+    assert set(results.trials.phase) == {"final"}
