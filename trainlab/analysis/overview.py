@@ -19,14 +19,15 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def combination_name(cell: pd.Series, axes: list[str]) -> str:
-    """The levels that set one combination apart from the others of its study."""
-    words = [
-        value if isinstance(value, str) else f"{axis.replace('batch_size', 'bs')}={value:g}"
-        for axis in axes or ["model"]
-        for value in [cell[axis]]
-    ]
-    return " ".join(words)
+def _spelled_out(levels: dict[str, dict[str, Any]]) -> dict[str, str]:
+    """Beside resnet(blocks=1), a plain resnet reads better as resnet(blocks=6)."""
+    spellings = {}
+    for plain, options in levels.items():
+        kin = [other for label, other in levels.items() if label.startswith(f"{plain}(")]
+        varied = [name for name in options if any(other[name] != options[name] for other in kin)]
+        if len(varied) == 1 and options[varied[0]] is not None:
+            spellings[plain] = f"{plain}({varied[0]}={options[varied[0]]})"
+    return spellings
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,15 @@ class Overview:
     @cached_property
     def cells(self) -> pd.DataFrame:
         cells = of_study(self.results.cells, self.study)
-        return cells.assign(name=cells.apply(combination_name, axis=1, axes=self.study.axes))
+        words = [self._words(cells[axis]) for axis in self.study.axes or ["model"]]
+        return cells.assign(name=[" ".join(row) for row in zip(*words, strict=True)])
+
+    def _words(self, levels: pd.Series) -> pd.Series:
+        """One axis's part of each combination's name."""
+        if levels.name in self.study.levels:
+            return levels.replace(_spelled_out(self.study.levels[levels.name]))
+        prefix = levels.name.replace("batch_size", "bs")
+        return levels.map(lambda level: level if isinstance(level, str) else f"{prefix}={level:g}")
 
     @cached_property
     def trials(self) -> pd.DataFrame:

@@ -42,10 +42,10 @@ def _study(overview: Overview) -> Iterator[RenderableType]:
             yield Text(f" {overview.legend}", "dim")
 
     if not overview.is_small and not overview.main_effects.empty:
-        yield Text(" mean test accuracy by level, counting a diverged seed as chance", "dim")
+        yield Text(" mean test % by level, counting a diverged seed as chance", "dim")
         levels = Table.grid(padding=(0, 0, 0, 1), pad_edge=True)
         for factor, effects in overview.main_effects.groupby("factor", sort=False):
             ranked = effects.sort_values("test_accuracy", ascending=False, kind="stable")
-            means = (f"{row.level} {row.test_accuracy:.0%}" for row in ranked.itertuples())
+            means = (f"{row.level}: {100 * row.test_accuracy:.0f}" for row in ranked.itertuples())
             levels.add_row(factor, Text("  ".join(means)))
         yield levels

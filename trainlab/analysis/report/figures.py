@@ -65,7 +65,7 @@ def _axis_panels(overview: Overview) -> tuple[Figure, dict[str, Axes]]:
 def _label_rows(panel: Axes, labels: pd.Series, title: str = "") -> None:
     panel.set_yticks(range(len(labels)), labels.map(_wrapped))
     panel.set(ylim=(len(labels) - 0.4, -0.6), xlabel="")
-    panel.set_ylabel(title, rotation=0, ha="right", va="center", fontweight="bold")
+    panel.set_ylabel(title, labelpad=12, rotation=0, ha="right", va="center", fontweight="bold")
 
 
 def _effects(overview: Overview) -> Iterator[Picture]:
@@ -103,7 +103,8 @@ def _heatmaps(overview: Overview) -> Iterator[Picture]:
     values = pd.concat(tables.values()).to_numpy()
     across = min(2, len(tables))
     down = -(-len(tables) // across)
-    figure = _figure(down * (1.2 + 0.36 * final[rows].nunique()))
+    figure = _figure(down * (1.3 + 0.36 * final[rows].nunique()))
+    figure.set_layout_engine("constrained", hspace=0.08, wspace=0.05)
     for index, (level, table) in enumerate(tables.items(), start=1):
         panel = figure.add_subplot(down, across, index)
         sns.heatmap(
