@@ -41,7 +41,7 @@ pins: install ## Write what VENV holds to constraints.txt
 
 # An environment made here gets the pinned versions. One that existed keeps its own PyTorch.
 $(INSTALLED): pyproject.toml constraints.txt
-	@test -x $(PY) || { $(PYTHON) -m venv $(ENV) && touch $(PINNED); }
+	@test -x $(PY) || { mkdir -p $(ENV) && touch $(PINNED) && $(PYTHON) -m venv $(ENV); }
 	@$(PY) -m pip --version > /dev/null 2>&1 || $(PY) -m ensurepip
 	@echo "Installing into $(ENV). With PyTorch, that can take a few minutes." >&2
 	@if test -e $(PINNED); then cat constraints.txt; \

@@ -21,7 +21,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="a built-in name or a TOML file; may be repeated (default: grid, resnet-vs-odenet)",
     )
     group.addoption("--trainlab-device", default="auto", help="auto, cpu or cuda")
-    group.addoption("--trainlab-out", default="runs/bench", help="the results folder")
+    group.addoption("--trainlab-out", default="runs/cases", help="the results folder")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -50,8 +50,12 @@ def pytest_benchmark_update_machine_info(config: pytest.Config, machine_info: An
 
 
 @pytest.fixture(scope="session")
-def timer(pytestconfig: pytest.Config) -> Iterator[Timer]:
-    plan, store = pytestconfig.stash[PLAN], Store(pytestconfig.getoption("trainlab_out"))
+def timer(pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Timer]:
+    out = pytestconfig.getoption("trainlab_out")
+    # xdist switches timing off too. A session that times nothing leaves the results alone.
+    if pytestconfig._benchmarksession.disabled:
+        out = tmp_path_factory.mktemp("untimed")
+    plan, store = pytestconfig.stash[PLAN], Store(out)
     try:
         with store.recording(plan.manifest), timing(plan, store) as timer:
             yield timer

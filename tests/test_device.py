@@ -1,5 +1,8 @@
+from contextlib import contextmanager
+
 import pytest
 import torch
+from helpers import run
 
 from trainlab import TrainlabError
 from trainlab.training import device
@@ -51,3 +54,33 @@ def test_pinning_sets_the_switches():
         assert not torch.backends.cudnn.allow_tf32
         assert not torch.backends.cuda.matmul.allow_tf32
         assert device.flushes_denormals() == (torch.tensor(1e-38) / 100 == 0)
+
+
+@pytest.mark.parametrize(
+    "context",
+    [
+        lambda: torch.autocast("cpu"),
+        torch.inference_mode,
+        lambda: switched(torch.backends.mkldnn, "enabled", False),
+        lambda: switched(torch.backends, "fp32_precision", "tf32"),
+        lambda: switched(torch.backends.cuda.matmul, "fp32_precision", "tf32"),
+        lambda: switched(torch.backends.mkldnn.conv, "fp32_precision", "bf16"),
+        lambda: switched(torch.backends.cuda.matmul, "allow_tf32", True),
+    ],
+    ids=["autocast", "inference", "mkldnn", "all tf32", "new tf32", "bf16", "old tf32"],
+)
+def test_the_callers_switches_change_no_bits(tmp_path, context):
+    model = {"name": "resnet", "blocks": 0, "channels": 8}
+    expected = run(tmp_path / "plain", model=model).trials.fingerprint[0]
+    with context():
+        assert run(tmp_path / "switched", model=model).trials.fingerprint[0] == expected
+
+
+@contextmanager
+def switched(owner, switch, value):
+    with device.pinned():  # only to put everything back afterwards
+        before = getattr(owner, switch)
+        setattr(owner, switch, value)
+        yield
+        assert getattr(owner, switch) == value
+        setattr(owner, switch, before)

@@ -38,7 +38,7 @@ def test_parameter_counts(name, options, shape, published):
 @pytest.mark.parametrize("shape", [SEQUENCE, DIGIT, PHOTO])
 @pytest.mark.parametrize(
     ("name", "norm"),
-    [(m, n) for m in MODELS for n in NORMS if not (m == "odenet" and NORMS[n].uses_batch)],
+    [(m, n) for m in MODELS for n in NORMS if not (m == "odenet" and NORMS[n]().uses_batch())],
 )
 def test_every_parameter_learns_on_sequences_and_images(name, norm, shape):
     """Above all, no bias sits in front of a batch norm, where its gradient is rounding noise."""

@@ -60,6 +60,18 @@ def test_adaptive_evaluations_are_counted_apart_forward_and_backward():
     assert min(ode.evaluations) > 7
 
 
+def test_each_solve_has_its_own_allowance_of_evaluations():
+    def solve(limit):
+        ode = block(adjoint=True, max_evaluations=limit)
+        ode(start()).square().sum().backward()
+        return ode.evaluations
+
+    forward, backward = solve(1000)
+    assert solve(backward) == (forward, backward)
+    with pytest.raises(SolverError, match=f"over {backward - 1} evaluations"):
+        solve(backward - 1)
+
+
 def test_adjoint_gradients_approach_direct_ones_as_the_tolerance_shrinks():
     def gradient(**options):
         (cell,) = cells(
@@ -92,7 +104,6 @@ def test_a_solution_that_blows_up_is_a_solver_failure_and_other_asserts_are_not(
     ("options", "lr", "step"),
     [
         ({"max_evaluations": 5}, 0.1, 1),
-        ({"max_evaluations": 30, "adjoint": True}, 0.1, 1),  # runs out in the backward pass
         ({}, 1e30, 2),
         ({"solver": "rk4"}, 1e30, 2),
     ],

@@ -57,7 +57,7 @@ def test_a_smaller_study_shows_only_its_own_trials(tmp_path):
 def test_new_provenance_trains_afresh_and_keeps_the_old_apart(tmp_path, monkeypatch, change):
     old = run(tmp_path)
     if change == "code":
-        monkeypatch.setattr(environment, "code_digest", lambda folder: "edited")
+        monkeypatch.setattr(environment, "IMPORTED_CODE", "edited")
     run(tmp_path, engine="reference" if change == "engine" else "auto")
 
     new = trainlab.load(tmp_path)
@@ -77,6 +77,12 @@ def test_only_training_code_is_provenance(tmp_path):
     current = make_plan([study()], "cpu").manifest.environment["training_code"]
     assert digest_after_editing("analysis/report/figures.py") == current
     assert digest_after_editing("training/components/optimizers.py") != current
+
+
+def test_workers_never_start_on_other_code_than_was_planned(tmp_path, monkeypatch):
+    monkeypatch.setattr(environment, "code_digest", lambda: "edited")
+    with pytest.raises(TrainlabError, match="code has changed"):
+        run(tmp_path, workers=2, seeds=[0, 1])
 
 
 def test_an_error_spares_its_neighbours_and_is_tried_again(tmp_path, monkeypatch):

@@ -94,6 +94,8 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, content, message):
         ({"model": {"name": "odenet", "steps": 4}}, "dopri5 takes no steps"),
         ({"scaling": "unit"}, "is for pixels"),
         ({"schedule": "step"}, "milestones is required"),
+        ({"schedule": {"name": "step", "milestones": [5]}, "epochs": 5}, "never changes the rate"),
+        ({"lr": 1e39}, "lr = 1e.39"),
     ],
     ids=str,
 )

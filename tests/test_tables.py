@@ -92,7 +92,7 @@ def test_effects_score_divergence_at_chance_and_use_only_finished_seeds(tmp_path
         return None if seed == 2 else "diverged"
 
     sgd = stored(tmp_path, accuracy).effects.query("level == 'sgd'").iloc[0]
-    assert (sgd.test_accuracy, sgd.effect) == pytest.approx((0.3, -0.1))
+    assert (sgd.score, sgd.effect) == pytest.approx((0.3, -0.1))
     assert (sgd.survivors_effect, sgd.diverged, sgd.seeds) == (0, 2, 2)
 
 

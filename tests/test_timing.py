@@ -3,13 +3,15 @@ import re
 
 import pytest
 import torch
-from helpers import CPU, bench, cells, python
+from helpers import CPU, bench, cells, python, study
 
 import trainlab
 from trainlab.records import TimingRecord
 from trainlab.store import Store
 from trainlab.training.engines.reference import ReferenceLearner
+from trainlab.training.plan import make_plan
 from trainlab.training.timing import routine
+from trainlab.training.timing.cases import cases
 from trainlab.training.timing.footprint import Footprint
 from trainlab.training.timing.routine import Step
 
@@ -67,13 +69,13 @@ def test_a_step_that_is_not_finite_gets_no_time(tmp_path):
     results = bench(tmp_path, **settings)
     assert list(results.timings.status) == ["diverged"]
     assert results.cells.step_ms.isna().all()
-    assert results.errors == []
+    assert results.timing_errors == []
 
 
 def test_an_error_while_timing_is_kept_and_tried_again(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Step, "footprint", lambda self: {}["broken"])
-        assert "KeyError: 'broken'" in bench(tmp_path).errors[0]
+        patch.setattr(Step, "footprint", lambda self: 1 / 0)
+        assert "ZeroDivisionError" in bench(tmp_path).timing_errors[0]
     assert list(bench(tmp_path).timings.status) == ["ok"]
 
 
@@ -147,6 +149,11 @@ def test_adjoint_memory_stays_flat_while_direct_memory_grows():
 
     assert peak(8, adjoint=False) > 3 * peak(2, adjoint=False)
     assert peak(8, adjoint=True) == pytest.approx(peak(2, adjoint=True), rel=0.05)
+
+
+def test_ids_name_their_study_where_they_would_collide():
+    plan = make_plan([study(name="a"), study(name="b", epochs=2), study(model="cnn")], "cpu")
+    assert sorted(case.id for case in cases(plan)) == ["a-mlp_depth_3", "b-mlp_depth_3", "cnn"]
 
 
 def benchmarks(*arguments):

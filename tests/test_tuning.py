@@ -47,6 +47,10 @@ def test_it_goes_down_while_every_rate_diverges():
     assert tune(lambda lr: math.inf)[0] == 1e-10
 
 
+def test_a_lucky_survivor_among_diverging_rates_does_not_end_the_search():
+    assert tune(lambda lr: {0.01: 2.3, 1e-5: 2.1, 3.16e-5: 2.0}.get(lr, math.inf))[0] == 3.16e-5
+
+
 @pytest.mark.parametrize(
     ("tune_on", "metric"), [("loss", "val_loss"), ("accuracy", "val_accuracy")]
 )

@@ -1,17 +1,23 @@
 """Levels named as "module:attribute"."""
 
+import importlib
+import shutil
 import sys
 
 import pytest
-from helpers import cells, run
+from helpers import cells, pack, run
 
 import trainlab
 from trainlab import TrainlabError
+from trainlab.training.components import catalog
+from trainlab.training.engines.execute import execute
+from trainlab.training.plan import make_plan
 
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(sys, "path", [*sys.path])
     (tmp_path / "gains.py").write_text("GAIN = 0.1\n")
     (tmp_path / "mine.py").write_text(
         "from gains import GAIN\n\n"
@@ -22,10 +28,6 @@ def project(tmp_path, monkeypatch):
         'init = ["xavier", { name = "mine:init", sign = -1 }]\n'
     )
     yield tmp_path
-    restart_python()
-
-
-def restart_python():
     for name in ("mine", "gains"):
         sys.modules.pop(name, None)
 
@@ -55,12 +57,39 @@ def test_a_module_beside_the_study_reaches_the_workers_and_the_fused_engine(proj
 def test_editing_what_a_module_imports_invalidates_its_results_alone(project):
     before = run_project(project).trials
     (project / "gains.py").write_text("GAIN = 0.5\n")
-    with pytest.raises(TrainlabError, match=r"gains.py has changed since it was imported"):
-        run_project(project)
-    restart_python()
     after = run_project(project).trials
     assert list(before.provenance == after.provenance) == [True, False]
     assert list(before.fingerprint == after.fingerprint) == [True, False]
+
+
+def test_a_module_edited_after_the_caller_imported_it_trains_as_it_now_stands(project):
+    expected = run_project(project).trials.fingerprint[1]
+    shutil.rmtree(project / "out")
+    (project / "gains.py").write_text("GAIN = 0.5\n")
+    del sys.modules["mine"], sys.modules["gains"]
+    assert importlib.import_module("mine").GAIN == 0.5
+    (project / "gains.py").write_text("GAIN = 0.1\n")
+    catalog._load_as_planned.cache_clear()
+    assert run_project(project).trials.fingerprint[1] == expected
+
+
+def test_a_module_edited_during_the_run_is_an_error_and_not_a_result(project):
+    planned = make_plan([trainlab.Study.read(project / "study.toml")], "cpu").studies[0].cells
+    (project / "gains.py").write_text("GAIN = 0.5\n")
+    untouched, edited = (outcome.record for outcome in execute(pack(planned)))
+    assert (untouched.status, edited.status) == ("ok", "error")
+    assert "edited after the run had started" in edited.message
+
+
+def test_a_module_can_import_its_neighbour_as_it_runs(project):
+    (project / "mine.py").write_text(
+        "def init(weight, sign):\n    import gains\n    weight.mul_(gains.GAIN)\n"
+    )
+    assert run_project(project).errors == []
+
+
+def test_an_init_that_does_not_work_in_place_is_an_error(tmp_path):
+    assert "fills its argument in place" in run(tmp_path, init="torch:randn_like").errors[0]
 
 
 @pytest.mark.parametrize(
@@ -70,6 +99,10 @@ def test_editing_what_a_module_imports_invalidates_its_results_alone(project):
         ({"activation": "torch.nn:Swash"}, "cannot import torch.nn:Swash"),
         ({"activation": {"name": "torch.nn:ELU", "beta": 1}}, "unexpected keyword argument 'beta'"),
         ({"optimizer": "torch.optim:Optimizer", "lr": "tune"}, "no default lr"),
+        ({"optimizer": "torch:relu", "lr": "tune"}, "no default lr"),
+        ({"optimizer": {"name": "torch.optim:SGD", "momentm": 0.9}}, "argument 'momentm'"),
+        ({"norm": "torch.nn:LazyBatchNorm1d"}, "cannot build"),
+        ({"norm": "torch.nn:BatchNorm1d", "model": "odenet"}, "every solver evaluation"),
     ],
 )
 def test_a_bad_name_or_option_is_refused_before_training(settings, message):

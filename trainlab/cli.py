@@ -13,7 +13,7 @@ from rich.text import Text
 from trainlab import api
 from trainlab.analysis import export
 from trainlab.analysis.overview import plural
-from trainlab.analysis.results import TABLES, Results, load
+from trainlab.analysis.results import TABLES, load
 from trainlab.analysis.summary import summary
 from trainlab.errors import TrainlabError
 from trainlab.study import Study, built_in_studies
@@ -58,7 +58,7 @@ def run(
     """Train a study."""
     results = api.run(study, out, device=device, engine=engine, workers=workers)
     Console().print(summary(results))
-    _exit_on_errors(results)
+    _exit_on_errors(results.errors)
 
 
 @app.command()
@@ -81,7 +81,7 @@ def bench(
     )
     Console().print(summary(results))
     print(f"\nTables: {out}  Report: {api.report(results, report or out / 'report')}")
-    _exit_on_errors(results)
+    _exit_on_errors(results.errors + results.timing_errors)
 
 
 @app.command()
@@ -130,8 +130,8 @@ def list_built_ins() -> None:
     Console().print(table)
 
 
-def _exit_on_errors(results: Results) -> None:
-    if errors := results.errors:
+def _exit_on_errors(errors: list[str]) -> None:
+    if errors:
         count = plural(len(errors), "error")
         print(f"\n{count}; the next run tries again. The first:\n{errors[0]}", file=sys.stderr)
         raise typer.Exit(1)

@@ -53,6 +53,9 @@ class Progress:
         if time.monotonic() - self._logged > _SECONDS_BETWEEN_LOG_LINES:
             self._log()
 
+    def finish(self) -> None:
+        self.advance(0, total=self._done)
+
     def _state(self) -> str:
         elapsed = time.monotonic() - self._started
         state = f"{self._done:,}/{self._total:,} {self._unit}, {timedelta(seconds=int(elapsed))}"

@@ -37,6 +37,9 @@ class Keyed(Record):
     provenance: str  # a digest of everything else that decides its bits, and so its reuse
 
 
+KEYS = list(Keyed.model_fields)
+
+
 class EpochRecord(Record):
     epoch: int
     step: int

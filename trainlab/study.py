@@ -75,6 +75,7 @@ Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Rate = Annotated[Positive, Field(le=1e30)]  # PyTorch raises on a step beyond float32
 Axis = Annotated[tuple[T, ...], BeforeValidator(_listed), AfterValidator(_distinct)]
 Seeds = Annotated[
     tuple[Annotated[Whole, Field(lt=2**63)], ...],
@@ -119,7 +120,7 @@ class Study(BaseModel):
     norm: Axis[LevelSpec] | None = None
     optimizer: Axis[LevelSpec] | None = None
     batch_size: Axis[Count] | None = None
-    lr: Annotated[Axis[Positive] | None, BeforeValidator(_rates)] = None
+    lr: Annotated[Axis[Rate] | None, BeforeValidator(_rates)] = None
     epochs: Axis[Count] = (5,)
     schedule: Axis[LevelSpec] = (LevelSpec(name="constant"),)
     l1: Axis[NonNegative] = (0.0,)

@@ -13,7 +13,7 @@ from trainlab.analysis.stats import mean_interval
 from trainlab.records import StudyRecord
 
 COLUMNS = (
-    *("study", "factor", "level", "factor_2", "level_2", "test_accuracy"),
+    *("study", "factor", "level", "factor_2", "level_2", "score"),
     *("effect", "effect_low", "effect_high", "survivors_effect", "seeds", "diverged"),
 )
 
@@ -39,7 +39,7 @@ def effects(study: StudyRecord, trials: pd.DataFrame) -> Iterator[dict[str, obje
     for size in (1, 2):
         for factors in map(list, itertools.combinations(study.axes, size)):
             groups = final.assign(diverged=final.status == "diverged").groupby(factors, sort=False)
-            table = groups.agg(test_accuracy=("score", "mean"), diverged=("diverged", "sum"))
+            table = groups.agg(score=("score", "mean"), diverged=("diverged", "sum"))
             interval = mean_interval(_contrasts(final, factors, "score"))
             table["effect"] = interval["mean"]
             table["effect_low"], table["effect_high"] = interval["low"], interval["high"]

@@ -74,15 +74,26 @@ class Overview:
     @property
     def outcome(self) -> str:
         statuses = self.cells.status.value_counts()
+        timing_statuses = self.timings[["status", "trained_status"]]
         counts = {
             "ok": statuses.get("ok", 0),
             "with diverged seeds": statuses.get("diverged", 0),
             "with errors": statuses.get("error", 0),
             "unfinished": statuses.get("unfinished", 0),
             "timed": self.cells.step_ms.count(),
+            "failed to time": timing_statuses.isin(["error", "diverged"]).any(axis=1).sum(),
             "bound by overhead": self.timings.overhead_bound.sum(),
         }
         return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+
+    @property
+    def effects_caveat(self) -> str:
+        """Effects use only the seeds that every combination has finished."""
+        used = 0 if self.main_effects.empty else self.main_effects.seeds.iloc[0]
+        if self.is_small or used == len(self.study.seeds):
+            return ""
+        seeds = plural(len(self.study.seeds), "seed")
+        return f"Means by level need every combination, so they use {used} of {seeds}."
 
     def rows(self, best: int) -> pd.DataFrame:
         """Every combination of a small study, or else the best few on validation, as text."""

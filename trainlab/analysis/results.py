@@ -13,13 +13,12 @@ from trainlab.analysis import effects
 from trainlab.analysis.cells import summarise
 from trainlab.analysis.timings import by_combination
 from trainlab.errors import TrainlabError, unknown
-from trainlab.records import StudyRecord, TimingRecord, TrialRecord, Weights
+from trainlab.records import KEYS, StudyRecord, TimingRecord, TrialRecord, Weights
 from trainlab.store import Store
 
 TABLES = ("cells", "trials", "history", "layers", "timings", "effects")
 
-_CELL = ["cell", "provenance"]
-_TRIAL = [*_CELL, "phase", "seed", "lr"]
+_TRIAL = [*KEYS, "phase", "seed", "lr"]
 _NESTED = ("history", "layers")
 # Without these, pandas would turn whole numbers into floats wherever one is missing.
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
@@ -76,7 +75,7 @@ class Results:
         columns = list(TimingRecord.model_fields)
         stored = self._store.read(TimingRecord, columns, self._timing_parts)
         timed = by_combination(stored.to_pandas(types_mapper=_NULLABLE.get))
-        return _identifiers_last(self._settings.merge(timed, on=_CELL))
+        return _identifiers_last(self._settings.merge(timed, on=KEYS))
 
     @cached_property
     def cells(self) -> pd.DataFrame:
@@ -97,13 +96,14 @@ class Results:
 
     @property
     def errors(self) -> list[str]:
-        """The traceback of each trial and timing that raised."""
-        columns = [(self.trials, ""), (self.timings, ""), (self.timings, "trained_")]
-        return [
-            message
-            for table, prefix in columns
-            for message in table.loc[table[f"{prefix}status"] == "error", f"{prefix}message"]
-        ]
+        """The traceback of each trial that raised."""
+        return list(self.trials.message[self.trials.status == "error"])
+
+    @property
+    def timing_errors(self) -> list[str]:
+        """The traceback of each timing that raised."""
+        initial = self.timings.message[self.timings.status == "error"]
+        return [*initial, *self.timings.trained_message[self.timings.trained_status == "error"]]
 
     def weights(self, cell: str, seed: int) -> Weights:
         """A final trial's `state_dict` as NumPy arrays, by its `cell` and `seed` in the tables."""
@@ -123,7 +123,7 @@ class Results:
 
     @cached_property
     def _settings(self) -> pd.DataFrame:
-        return self._planned[["study", *self.studies[0].cells[0].settings, *_CELL]]
+        return self._planned[["study", *self.studies[0].cells[0].settings, *KEYS]]
 
     def _trials_by_study(self) -> Iterator[tuple[StudyRecord, pd.DataFrame]]:
         for study in self.studies:
@@ -136,7 +136,7 @@ class Results:
             trials["diverged_step"] = trials.diverged_step.astype("Int64")
         newest = trials.drop_duplicates(_TRIAL, keep="last")  # an error gives way to its retry
         settings = self._settings.drop(columns="lr").reset_index(names="order")
-        own = settings.merge(newest, on=_CELL)
+        own = settings.merge(newest, on=KEYS)
         seeds = [(study.name, seed) for study in self.studies for seed in study.seeds]
         wanted = pd.MultiIndex.from_frame(own[["study", "seed"]]).isin(seeds)
         own = own[wanted | (own.phase == "tune")].sort_values(["order", "seed", "lr"])
@@ -155,7 +155,7 @@ def of_study(table: pd.DataFrame, study: StudyRecord) -> pd.DataFrame:
 
 
 def _identifiers_last(table: pd.DataFrame) -> pd.DataFrame:
-    return table[[*table.columns.difference(_CELL, sort=False), *_CELL]]
+    return table[[*table.columns.difference(KEYS, sort=False), *KEYS]]
 
 
 def load(folder: str | Path, run: str | None = None) -> Results:

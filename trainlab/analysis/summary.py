@@ -45,7 +45,9 @@ def _study(overview: Overview) -> Iterator[RenderableType]:
         yield Text(" mean test % by level, counting a diverged seed as chance", "dim")
         levels = Table.grid(padding=(0, 0, 0, 1), pad_edge=True)
         for factor, effects in overview.main_effects.groupby("factor", sort=False):
-            ranked = effects.sort_values("test_accuracy", ascending=False, kind="stable")
-            means = (f"{row.level}: {100 * row.test_accuracy:.0f}" for row in ranked.itertuples())
+            ranked = effects.sort_values("score", ascending=False, kind="stable")
+            means = (f"{row.level}: {100 * row.score:.0f}" for row in ranked.itertuples())
             levels.add_row(factor, Text("  ".join(means)))
         yield levels
+    if overview.effects_caveat:
+        yield Text(f" {overview.effects_caveat}")

@@ -2,8 +2,9 @@
 
 import pandas as pd
 
-_CELL = ["cell", "provenance"]
-_CASE = [*_CELL, "weights"]
+from trainlab.records import KEYS
+
+_CASE = [*KEYS, "weights"]
 _TIMED_TWICE = (
     *("status", "seed", "step_ms", "step_ms_min", "step_ms_q1", "step_ms_q3", "step_ms_slowest"),
     *("inference_ms", "examples_per_second", "peak_bytes", "step_nfe_forward", "step_nfe_backward"),
@@ -15,8 +16,8 @@ def by_combination(records: pd.DataFrame) -> pd.DataFrame:
     """From timing records, oldest first. Figures on trained weights get `trained_` columns."""
     cases = _fastest_passes(records)
     initial = cases[cases.weights == "initial"].drop(columns="weights")
-    trained = cases[cases.weights == "trained"].set_index(_CELL)[list(_TIMED_TWICE)]
-    return initial.merge(trained.add_prefix("trained_").reset_index(), "outer", on=_CELL)
+    trained = cases[cases.weights == "trained"].set_index(KEYS)[list(_TIMED_TWICE)]
+    return initial.merge(trained.add_prefix("trained_").reset_index(), "outer", on=KEYS)
 
 
 def _fastest_passes(records: pd.DataFrame) -> pd.DataFrame:

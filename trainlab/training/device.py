@@ -5,8 +5,9 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.utils.deterministic
@@ -86,16 +87,41 @@ def pinned() -> Iterator[None]:
         )
         torch.use_deterministic_algorithms(True)
 
-        undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-        torch.set_float32_matmul_precision("highest")
-
-        for owner, switch in [
-            (torch.backends.cudnn, "allow_tf32"),
-            (torch.backends.cudnn, "benchmark"),
-            (torch.utils.deterministic, "fill_uninitialized_memory"),
+        _turn_off_reduced_precision(undo)
+        for owner, switch, value in [
+            (torch.backends.cudnn, "enabled", True),
+            (torch.backends.cudnn, "benchmark", False),
+            (torch.backends.mkldnn, "enabled", True),
+            (torch.utils.deterministic, "fill_uninitialized_memory", False),
         ]:
             undo.callback(setattr, owner, switch, getattr(owner, switch))
-            setattr(owner, switch, False)
+            setattr(owner, switch, value)
 
+        undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
         yield
+
+
+def _turn_off_reduced_precision(undo: ExitStack) -> None:
+    """PyTorch has older and newer switches for this, and a caller may have used either."""
+    backends: Any = torch.backends
+    newer = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    newer += [backends.mkldnn.matmul, backends.mkldnn.conv]
+    for owner in newer:
+        undo.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
+    # The older getters raise once the newer switches disagree, and are then at their defaults.
+    matmul, cudnn = "highest", True
+    with suppress(RuntimeError):
+        matmul = torch.get_float32_matmul_precision()
+    with suppress(RuntimeError):
+        cudnn = backends.cudnn.allow_tf32
+    undo.callback(torch.set_float32_matmul_precision, matmul)
+    undo.callback(setattr, backends.cudnn, "allow_tf32", cudnn)
+
+    torch.set_float32_matmul_precision("highest")
+    backends.cudnn.allow_tf32 = False
+    for owner in newer:
+        owner.fp32_precision = "ieee"
+    for device_type in ("cpu", "cuda"):
+        if torch.is_autocast_enabled(device_type):
+            undo.enter_context(torch.autocast(device_type, enabled=False))

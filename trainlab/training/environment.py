@@ -5,7 +5,6 @@ import os
 import platform
 import shutil
 import subprocess
-from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,15 +16,15 @@ from trainlab.training.device import THREADS, nvidia_driver
 from trainlab.version import VERSION
 
 # Each of these makes a maths library choose other kernels.
-_KERNEL_VARIABLES = (
-    "CUBLAS_WORKSPACE_CONFIG",
-    "MKL_CBWR",
-    "MKL_ENABLE_INSTRUCTIONS",
-    "NVIDIA_TF32_OVERRIDE",
-    "ONEDNN_DEFAULT_FPMATH_MODE",
-    "ONEDNN_MAX_CPU_ISA",
-    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
-)
+_KERNEL_VARIABLES = {
+    "cpu": (
+        "MKL_CBWR",
+        "MKL_ENABLE_INSTRUCTIONS",
+        "ONEDNN_DEFAULT_FPMATH_MODE",
+        "ONEDNN_MAX_CPU_ISA",
+    ),
+    "cuda": ("CUBLAS_WORKSPACE_CONFIG", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"),
+}
 
 
 def deciding_environment(device: torch.device) -> dict[str, Any]:
@@ -41,8 +40,8 @@ def deciding_environment(device: torch.device) -> dict[str, Any]:
         "python": platform.python_version(),
         "torch": str(torch.__version__),
         "torchdiffeq": version("torchdiffeq"),
-        "training_code": code_digest(Path(__file__).parent),
-        **{name: os.environ[name] for name in _KERNEL_VARIABLES if name in os.environ},
+        "training_code": IMPORTED_CODE,
+        **{name: os.environ[name] for name in _KERNEL_VARIABLES[device.type] if name in os.environ},
     }
     if device.type == "cuda":
         environment |= {
@@ -66,14 +65,16 @@ def incidental_environment() -> dict[str, Any]:
     }
 
 
-@cache  # the code that runs is the code that was imported, even if the files change later
-def code_digest(folder: Path) -> str:
+def code_digest(folder: Path = Path(__file__).parent) -> str:
     return digest(
         {
             path.relative_to(folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
             for path in folder.rglob("*.py")
         }
     )
+
+
+IMPORTED_CODE = code_digest()  # what this process runs, even if the files change later
 
 
 def _cpu_name() -> str:

@@ -81,6 +81,7 @@ class _Planner:
             try:
                 with torch.device("meta"), torch.random.fork_rng(devices=[]):
                     network = recipe.architecture(source)
+                self._parameters[shape] = sum(weight.numel() for weight in network.parameters())
             except TrainlabError:
                 raise
             except Exception as error:
@@ -88,7 +89,6 @@ class _Planner:
                     f"cannot build {recipe.model.label} with activation {recipe.activation.label} "
                     f"and norm {recipe.norm.label}: {type(error).__name__}: {error}"
                 ) from error
-            self._parameters[shape] = sum(weight.numel() for weight in network.parameters())
         return self._parameters[shape]
 
     def _engine(self, recipe: Recipe, parameters: int) -> Engine:
@@ -103,12 +103,18 @@ class _Planner:
 
 
 def _check(recipe: Recipe, source: Source) -> None:
-    if recipe.norm.uses_batch and recipe.batch_size == 1:
+    if recipe.norm.uses_batch() and recipe.batch_size == 1:
         raise TrainlabError(f"the norm {recipe.norm.label} needs a batch_size of at least 2")
     if recipe.scaling.needs_pixels and not source.pixels:
         raise TrainlabError(
             f"the scaling {recipe.scaling.label} is for pixels, which {recipe.dataset.label} does "
             "not hold; use none or standard"
+        )
+    last_step = recipe.epochs - 1 / recipe.steps_per_epoch(source)
+    if recipe.schedule.name != "constant" and recipe.schedule.factor(last_step, recipe.epochs) == 1:
+        raise TrainlabError(
+            f"the schedule {recipe.schedule.label} never changes the rate with epochs = "
+            f"{recipe.epochs}; change it, or leave it out"
         )
     if recipe.lr is None:
         recipe.optimizer.usual_lr()  # refuses an optimizer that has none to search around

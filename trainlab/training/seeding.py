@@ -3,18 +3,18 @@
 No stream knows the combination, so for one seed all combinations get the same draws.
 """
 
+import hashlib
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
-from trainlab.records import digest
-
 CPU = torch.device("cpu")
 
 
 def _seed(purpose: tuple[object, ...]) -> int:
-    return int(digest(purpose), 16) >> 1
+    return int.from_bytes(hashlib.sha256(json.dumps(purpose).encode()).digest()[:8]) >> 1
 
 
 def generator(*purpose: object) -> torch.Generator:

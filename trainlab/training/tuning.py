@@ -11,7 +11,7 @@ TUNING_SEED = -1  # a study's own seeds are never negative, so none of them has 
 
 FIRST_RUNGS = range(-2, 3)  # a tenth of the usual rate to ten times it
 LOWEST_RUNG, HIGHEST_RUNG = -16, 8
-_RUNGS_WHILE_ALL_DIVERGE = 4
+_RUNGS_WHILE_DIVERGING = 4
 _CLEAR_MARGIN = 0.002  # the share of its neighbour's cost by which an edge must beat it
 
 
@@ -37,11 +37,12 @@ def search(usual: float, costs: Mapping[float, float]) -> Search:
         cost = {rung: costs[lr] for rung, lr in rates.items()}
         best = min(cost, key=lambda rung: (cost[rung], abs(rung)))
 
-        if cost[best] == math.inf:
-            if low == LOWEST_RUNG:
-                # The study's seeds still train, so that their divergence is measured.
-                return Search(chosen=rates[low])
-            low = max(LOWEST_RUNG, low - _RUNGS_WHILE_ALL_DIVERGE)
+        if cost[low] == math.inf and low > LOWEST_RUNG:
+            # Even if a higher rate survived: it may only have killed every unit in time.
+            low = max(LOWEST_RUNG, low - _RUNGS_WHILE_DIVERGING)
+        elif cost[best] == math.inf:
+            # The study's seeds still train, so that their divergence is measured.
+            return Search(chosen=rates[low])
         elif best == low > LOWEST_RUNG and _clearly_below(cost[low], cost[low + 1]):
             low -= 1
         elif best == high < HIGHEST_RUNG and _clearly_below(cost[high], cost[high - 1]):

@@ -13,6 +13,7 @@ import loky
 import torch
 
 from trainlab.errors import TrainlabError
+from trainlab.training import environment
 
 T = TypeVar("T")
 
@@ -36,6 +37,8 @@ def executor_for(workers: int) -> Iterator[Executor]:
     if workers == 1:
         yield InProcess()
         return
+    if environment.code_digest() != environment.IMPORTED_CODE:  # workers would import the new
+        raise TrainlabError("trainlab's code has changed since it was imported; start again")
     # loky starts fresh interpreters, which is safe with CUDA, and needs no `__main__` guard.
     pool = loky.ProcessPoolExecutor(workers, initializer=_follow, initargs=(os.getpid(),))
     try:

@@ -1,8 +1,9 @@
 """A level is data that checks itself; a catalog finds the levels of one setting by name."""
 
+import inspect
 import json
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -36,6 +37,7 @@ class UserLevel(Level):
     target: str
     folder: Path | None
     arguments: dict[str, Any]
+    code: str  # its digest when the run was planned
 
     @cached_property
     def label(self) -> str:
@@ -46,14 +48,28 @@ class UserLevel(Level):
         return self.arguments
 
     def load(self) -> Any:
-        return user_code.load(self.target, self.folder)
+        return _load_as_planned(self.target, self.folder, self.code)
 
     def __call__(self, *positional: Any, **keywords: Any) -> Any:
         return self.load()(*positional, **keywords, **self.arguments)
 
-    @cached_property
-    def code(self) -> str:
-        return user_code.source_digest(self.target, self.folder)
+
+@cache
+def _load_as_planned(target: str, folder: Path | None, code: str) -> Any:
+    """A worker imports later than the plan was made, and must not file new code under old."""
+    found = user_code.load(target, folder)
+    if found.digest != code:
+        raise TrainlabError(f"the code of {target} was edited after the run had started")
+    return found.attribute
+
+
+def _check_options(spec: LevelSpec, attribute: Any) -> None:
+    try:
+        json.dumps(spec.options)  # they are stored with the results
+        if spec.options:
+            inspect.signature(attribute).bind_partial(**spec.options)
+    except (TypeError, ValueError) as error:
+        raise TrainlabError(f"bad options for {spec.name}: {error}") from None
 
 
 def _label(name: str, options: dict[str, Any]) -> str:
@@ -99,15 +115,10 @@ class Catalog(Generic[L]):
 
     def resolve(self, spec: LevelSpec, folder: Path | None = None) -> L:
         if ":" in spec.name and self._user_level:
-            user_code.load(spec.name, folder)
-            try:
-                json.dumps(spec.options)
-            except TypeError as error:
-                raise TrainlabError(
-                    f"the options of {spec.name} cannot be stored: {error}"
-                ) from None
+            attribute, code = user_code.load(spec.name, folder)
+            _check_options(spec, attribute)
             return self._user_level.model_validate(
-                {"target": spec.name, "folder": folder, "arguments": spec.options}
+                {"target": spec.name, "folder": folder, "arguments": spec.options, "code": code}
             )
         level = self[spec.name]
         try:

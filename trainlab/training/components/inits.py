@@ -34,7 +34,9 @@ class Init(Level):
 
 class UserInit(UserLevel, Init):
     def fill(self, weight: Tensor) -> None:
-        self(weight)
+        before = weight.clone()
+        if isinstance(self(weight), Tensor) and torch.equal(weight, before):
+            raise TypeError(f"{self.target} returned a tensor; an init fills its argument in place")
 
 
 INITS = Catalog[Init]("init", UserInit)

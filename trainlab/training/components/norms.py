@@ -10,15 +10,20 @@ from trainlab.training.components.catalog import Catalog, Level, UserLevel
 
 
 class Norm(Level):
-    # Subtracting the batch's mean cancels a bias in front, whose gradient is then pure rounding
-    # noise that Adam would blow up into real steps. Models leave such a bias out.
-    uses_batch: ClassVar[bool] = False
+    def uses_batch(self) -> bool:
+        """Subtracting the batch's mean cancels a bias in front, whose gradient is then rounding
+        noise that Adam would blow up into real steps. Models leave such a bias out."""
+        return False
 
     def build(self, channels: int, dimensions: int) -> nn.Module:
         raise NotImplementedError
 
 
 class UserNorm(UserLevel, Norm):
+    def uses_batch(self) -> bool:
+        layer = self.load()
+        return isinstance(layer, type) and issubclass(layer, nn.modules.batchnorm._BatchNorm)
+
     def build(self, channels: int, dimensions: int) -> nn.Module:
         return self(channels)
 
@@ -38,8 +43,10 @@ class NoNorm(Norm):
 class PlainBatchNorm(Norm):
     """Batch norm with no learned scale and shift."""
 
-    uses_batch = True
     affine: ClassVar[bool] = False
+
+    def uses_batch(self) -> bool:
+        return True
 
     def build(self, channels: int, dimensions: int) -> nn.Module:
         layer = nn.BatchNorm2d if dimensions == 2 else nn.BatchNorm1d

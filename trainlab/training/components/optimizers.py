@@ -6,6 +6,7 @@ from 1. The rules follow PyTorch's conventions.
 
 import inspect
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Annotated, ClassVar
 
 import torch
@@ -39,10 +40,10 @@ class StackableOptimizer(Optimizer):
 
 class UserOptimizer(UserLevel, Optimizer):
     def usual_lr(self) -> float:
-        lr = inspect.signature(self.load()).parameters.get("lr")
-        if lr is None or not isinstance(lr.default, int | float) or lr.default <= 0:
-            raise TrainlabError(f"{self.target} has no default lr to search around; set lr")
-        return float(lr.default)
+        with suppress(KeyError, TypeError, ValueError):
+            if (lr := float(inspect.signature(self.load()).parameters["lr"].default)) > 0:
+                return lr
+        raise TrainlabError(f"{self.target} has no default lr to search around; set lr")
 
     def build(self, parameters: Iterable[Tensor], lr: float) -> torch.optim.Optimizer:
         return self(parameters, lr=lr)

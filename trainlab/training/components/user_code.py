@@ -1,82 +1,93 @@
-"""Importing "module:attribute", and noticing when the code behind it changes."""
+"""Importing "module:attribute", together with a digest of the very code that was imported."""
 
 import ast
 import hashlib
 import importlib.machinery
+import importlib.metadata
 import importlib.util
 import pkgutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
+
+import psutil
 
 from trainlab.errors import TrainlabError
 from trainlab.records import digest
 
-# Python keeps running the code that it first imported, whatever the file holds by now.
-_first_seen: dict[ModuleType, str] = {}
+_PART_OF_EVERY_PROVENANCE = ("torch", "trainlab")
+
+_imported_from: dict[ModuleType, str] = {}  # the digest of each module's file at its import
 
 
-@contextmanager
-def _searching(folder: Path | None) -> Iterator[None]:
-    entries = [str(folder)] if folder else []
-    sys.path[:0] = entries
-    try:
-        yield
-    finally:
-        for entry in entries:
-            sys.path.remove(entry)
+class UserCode(NamedTuple):
+    attribute: Any
+    digest: str  # of its module, and of the modules that that one imports in turn
 
 
-def load(target: str, folder: Path | None) -> Any:
+def load(target: str, folder: Path | None) -> UserCode:
     """Find `target` beside the study file, or else on the import path."""
-    try:
-        with _searching(folder):
-            found = pkgutil.resolve_name(target)
-    except Exception as error:
-        raise TrainlabError(f"cannot import {target}: {type(error).__name__}: {error}") from error
-    if not callable(found):
-        raise TrainlabError(f"{target} is neither a class nor a function")
-    return found
-
-
-def source_digest(target: str, folder: Path | None) -> str:
-    """A digest of the module behind `target`, and of the modules that it imports in turn."""
-    load(target, folder)
     name = target.partition(":")[0]
-    package = name.partition(".")[0]
-    beside = folder and importlib.machinery.PathFinder.find_spec(package, [str(folder)])
-    if beside and beside.origin and beside.origin != getattr(sys.modules[package], "__file__", ""):
-        raise TrainlabError(f"another module named {package} hides {beside.origin}; rename it")
     if name == "__main__":
         raise TrainlabError(f"move {target} into a module, which workers can import")
-    sources: dict[str, str] = {}
-    with _searching(folder):
-        _collect(name, package, sources)
-    return digest(sources)
+    if folder:
+        _search_first(folder, name.partition(".")[0])
+    try:
+        files: dict[str, Path] = {}
+        libraries: set[str] = set()
+        _collect(name, name.partition(".")[0], files, libraries)
+        sums = {n: hashlib.sha256(path.read_bytes()).hexdigest() for n, path in files.items()}
+        if any(_may_be_stale(module, files[module], sums[module]) for module in files):
+            for module in files:
+                sys.modules.pop(module, None)
+        attribute = pkgutil.resolve_name(target)
+    except Exception as error:
+        raise TrainlabError(f"cannot import {target}: {type(error).__name__}: {error}") from error
+    if not callable(attribute):
+        raise TrainlabError(f"{target} is neither a class nor a function")
+    _imported_from.update({sys.modules[n]: sums[n] for n in files if n in sys.modules})
+    return UserCode(attribute, digest([sums, _versions(libraries)]))
 
 
-def _collect(name: str, own_package: str, sources: dict[str, str]) -> None:
-    package = name.partition(".")[0]
-    if name in sources or package in ("torch", "trainlab"):  # already part of the provenance
+def _search_first(folder: Path, package: str) -> None:
+    """The folder stays on the path, since the user's code may import more as it runs."""
+    importlib.invalidate_caches()
+    beside = importlib.machinery.PathFinder.find_spec(package, [str(folder)])
+    if beside is None:
         return
-    path = _source_path(name)
-    if path is None or (package in sys.stdlib_module_names and package != own_package):
-        return
-    if package != own_package and {"site-packages", "dist-packages"} & set(path.parts):
-        sources[package] = str(getattr(sys.modules.get(package), "__version__", ""))
-        return
-    content = path.read_bytes()
-    sources[name] = hashlib.sha256(content).hexdigest()
+    loaded = getattr(sys.modules.get(package), "__file__", None)
+    if loaded and beside.origin and Path(loaded).resolve() != Path(beside.origin).resolve():
+        raise TrainlabError(f"{loaded} is already imported, and hides {beside.origin}; rename one")
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+
+
+def _may_be_stale(name: str, path: Path, checksum: str) -> bool:
+    """Python keeps running the code that it first imported, whatever the file holds by now."""
     module = sys.modules.get(name)
-    if module and _first_seen.setdefault(module, sources[name]) != sources[name]:
-        raise TrainlabError(f"{path} has changed since it was imported; restart Python")
+    if module is None:
+        return False
+    if module in _imported_from:
+        return _imported_from[module] != checksum
+    return bool(path.stat().st_mtime > psutil.Process().create_time())
+
+
+def _collect(name: str, own_package: str, files: dict[str, Path], libraries: set[str]) -> None:
+    package = name.partition(".")[0]
+    foreign = package != own_package
+    if name in files or package in _PART_OF_EVERY_PROVENANCE:
+        return
+    if (foreign and package in sys.stdlib_module_names) or not (path := _source_path(name)):
+        return
+    if foreign and {"site-packages", "dist-packages"} & set(path.parts):
+        libraries.add(package)
+        return
+    files[name] = path
     if path.suffix == ".py":
         parent = name if path.stem == "__init__" else name.rpartition(".")[0]
-        for imported in [parent, *_imported_names(content, parent)]:
-            _collect(imported, own_package, sources)
+        for imported in [parent, *_imported_names(path.read_bytes(), parent)]:
+            _collect(imported, own_package, files, libraries)
 
 
 def _source_path(name: str) -> Path | None:
@@ -95,3 +106,9 @@ def _imported_names(source: bytes, parent: str) -> Iterator[str]:
             origin = importlib.util.resolve_name("." * node.level + (node.module or ""), parent)
             yield origin
             yield from (f"{origin}.{alias.name}" for alias in node.names)
+
+
+def _versions(packages: set[str]) -> dict[str, str]:
+    providers = importlib.metadata.packages_distributions() if packages else {}
+    names = {name for package in packages for name in providers.get(package, [])}
+    return {name: importlib.metadata.version(name) for name in names}

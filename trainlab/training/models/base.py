@@ -28,7 +28,7 @@ class Blueprint:
 
     @property
     def bias_before_norm(self) -> bool:
-        return not self.norm.uses_batch
+        return not self.norm.uses_batch()
 
     def activate(self, tag: object, channels: int, dimensions: int) -> dict[str, nn.Module]:
         """The norm and then the activation, as named layers."""

@@ -59,7 +59,7 @@ class ODENet(Trunk):
         return self
 
     def body(self, blueprint: Blueprint, channels: int) -> dict[str, nn.Module]:
-        if blueprint.norm.uses_batch:
+        if blueprint.norm.uses_batch():
             raise TrainlabError(
                 f"an odenet cannot take the norm {blueprint.norm.label}, whose running statistics "
                 "would move at every solver evaluation; use group, layer or none"
@@ -84,7 +84,7 @@ class Dynamics(nn.Module):
     def forward(self, t: Tensor, h: Tensor) -> Tensor:
         self.evaluations += 1
         if self.limit and self.evaluations > self.limit:
-            raise SolverError(f"the ODE solver needed over {self.limit} evaluations in one step")
+            raise SolverError(f"the ODE solver needed over {self.limit} evaluations in one solve")
         time = t.expand_as(h[:, :1])
         h = self.conv1(torch.cat([time, self.before1(h)], dim=1))
         h = self.conv2(torch.cat([time, self.before2(h)], dim=1))
@@ -110,12 +110,13 @@ class ODEBlock(nn.Module):
         self.dynamics.evaluations = 0
         span = torch.arange(2, dtype=h.dtype, device=h.device)
         end = self._solve(self.dynamics, h, span, **self._arguments)[-1]
-        self._forward_evaluations = self.dynamics.evaluations
+        # The adjoint calls the same function, and gets an allowance of its own.
+        self._forward_evaluations, self.dynamics.evaluations = self.dynamics.evaluations, 0
         return end
 
     @property
     def evaluations(self) -> tuple[int, int]:
-        return self._forward_evaluations, self.dynamics.evaluations - self._forward_evaluations
+        return self._forward_evaluations, self.dynamics.evaluations
 
     def _grid(self, dynamics: object, h: Tensor, span: Tensor) -> Tensor:
         # A `step_size` of 1 / steps can round to one step too many.

@@ -4,9 +4,10 @@ import random
 import re
 import time
 import traceback
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -17,13 +18,13 @@ from trainlab.records import Moment, Status, TimingRecord, Weights
 from trainlab.store import Store
 from trainlab.study import Study
 from trainlab.training.engines.base import Cell
+from trainlab.training.models.odenet import SolverError
 from trainlab.training.plan import Plan, PlannedStudy
 from trainlab.training.runner import Ledger, Runner
 from trainlab.training.timing.routine import measure
 
 TIMING_SEED = 0
 _SECONDS_BETWEEN_WRITES = 3
-_PREFIXES = {"batch_size": "bs"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Case:
     cell: Cell
     weights: Moment
     pass_number: int = 1
+    names_its_study: bool = False  # only where it must, or `-k odenet` would match the ResNets
 
     @property
     def key(self) -> tuple[str, str, Moment]:
@@ -40,13 +42,13 @@ class Case:
     @property
     def id(self) -> str:
         """Such as mlp-kaiming-relu-batch-adam-bs32, in characters that `pytest -k` accepts."""
-        settings = self.cell.recipe.settings
-        words = [
-            f"{value}" if isinstance(value, str) else f"{_PREFIXES.get(name, name + '_')}{value}"
-            for name in dict.fromkeys(["model", *self.study.axes])
-            for value in [settings[name]]
-        ]
-        words += ["trained"] if self.weights == "trained" else []
+        words = [self.study.name] if self.names_its_study else []
+        for setting in dict.fromkeys(["model", *self.study.axes]):
+            level = self.cell.recipe.settings[setting]
+            prefix = "bs" if setting == "batch_size" else f"{setting}_"
+            words.append(level if isinstance(level, str) else f"{prefix}{level}")
+        if self.weights == "trained":
+            words.append("trained")
         return "-".join(re.sub(r"[^\w.+-]+", "_", word).strip("_") for word in words)
 
     def __repr__(self) -> str:
@@ -64,7 +66,9 @@ def cases(plan: Plan) -> list[Case]:
             for weights in moments:
                 case = Case(planned.study, cell, weights)
                 found.setdefault(case.key, case)
-    return random.Random(0).sample(list(found.values()), len(found))
+    uses = Counter(case.id for case in found.values())
+    named = [replace(case, names_its_study=uses[case.id] > 1) for case in found.values()]
+    return random.Random(0).sample(named, len(named))
 
 
 class Timer:
@@ -81,7 +85,7 @@ class Timer:
         seed, weights = self._trained(case) if case.weights == "trained" else (TIMING_SEED, None)
         try:
             figures = measure(benchmark, case.cell, seed, weights, self._device)
-        except ArithmeticError as error:
+        except (FloatingPointError, SolverError) as error:
             self._add(case, seed, "diverged", message=str(error))
             pytest.skip(f"diverged: {error}")
         except Exception:

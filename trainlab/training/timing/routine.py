@@ -83,7 +83,7 @@ def measure(
 ) -> dict[str, Any] | None:
     """The figures of a `TimingRecord`, or None where pytest-benchmark is switched off.
 
-    A step that diverges raises `ArithmeticError`, since timing NaNs would mean nothing.
+    A step that diverges raises `FloatingPointError` or `SolverError`: it has no time to give.
     """
     with pinned(), seeded(seed, "timing", device=device), solver_failures():
         step = Step(cell, seed, weights, device)

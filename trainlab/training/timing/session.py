@@ -39,6 +39,7 @@ def time_plan(plan: Plan, store: Store, *, retime: bool, progress: bool) -> None
                 _run_pytest(_Plugin([replace(c, pass_number=number) for c in due], timer.time, bar))
                 timer.write()
                 made = _passes_made(store)
+        bar.finish()  # a case that diverged or raised has made fewer passes
 
 
 def _passes_made(store: Store) -> Counter[Hashable]:
