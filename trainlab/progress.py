@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_LOG_LINES = 30
 class Progress:
     def __init__(self, title: str, total: int, unit: str, *, shown: bool) -> None:
         self._title, self._total, self._unit = title, total, unit
-        self._done = 0
+        self._done, self._seconds_left = 0, 0.0
         self._started = self._logged = time.monotonic()
         console = rich.console.Console(file=sys.stderr)
         interactive = console.is_interactive or console.is_jupyter
@@ -43,10 +43,16 @@ class Progress:
             self._bar.stop()
         self._log()
 
-    def advance(self, done: int, total: int | None = None) -> None:
-        """Count finished work. The total moves when a learning-rate search widens."""
-        self._done += done
-        self._total = self._total if total is None else total
+    def advance(self) -> None:
+        """Count one more of many pieces of work that cost much the same."""
+        done = self._done + 1
+        self.update(
+            done, self._total, (time.monotonic() - self._started) * (self._total / done - 1)
+        )
+
+    def update(self, done: int, total: int, seconds_left: float) -> None:
+        """The total moves when a learning-rate search widens."""
+        self._done, self._total, self._seconds_left = done, total, seconds_left
         self._bar.update(
             self._task, completed=self._done, total=self._total, state=self._state(), refresh=True
         )
@@ -54,14 +60,13 @@ class Progress:
             self._log()
 
     def finish(self) -> None:
-        self.advance(0, total=self._done)
+        self.update(self._done, self._done, 0)
 
     def _state(self) -> str:
         elapsed = time.monotonic() - self._started
         state = f"{self._done:,}/{self._total:,} {self._unit}, {timedelta(seconds=int(elapsed))}"
         if 0 < self._done < self._total:
-            left = elapsed * (self._total - self._done) / self._done
-            state += f", about {timedelta(seconds=round(left))} left"
+            state += f", about {timedelta(seconds=round(self._seconds_left))} left"
         return state
 
     def _log(self) -> None:

@@ -1,59 +1,24 @@
 """Training whatever a study still lacks, and storing each pack as it finishes."""
 
 import math
+import time
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
 from trainlab.progress import Progress
-from trainlab.records import TrialRecord
 from trainlab.store import Store
 from trainlab.training import tuning
 from trainlab.training.engines import fused
 from trainlab.training.engines.base import Cell, Pack, Trial
 from trainlab.training.engines.execute import Outcome, execute
+from trainlab.training.ledger import Ledger
 from trainlab.training.plan import PlannedStudy
 from trainlab.training.seeding import generator
 from trainlab.training.workers import default_workers, executor_for
-
-_COLUMNS = ("cell", "provenance", "phase", "seed", "lr", "status", "val_loss", "val_accuracy")
-
-
-class Ledger:
-    """The trials that need no more training: stored earlier, or finished in this run."""
-
-    def __init__(self, store: Store) -> None:
-        self._rows: dict[Hashable, dict[Hashable, Mapping[str, Any]]] = defaultdict(dict)
-        for row in store.read(TrialRecord, _COLUMNS).to_pylist():
-            if row["status"] != "error":  # an earlier run's error gets another try
-                self.add(row)
-
-    def add(self, row: Mapping[str, Any]) -> None:
-        which = row["lr"] if row["phase"] == "tune" else row["seed"]
-        self._rows[row["cell"], row["provenance"], row["phase"]][which] = row
-
-    def finals(self, cell: Cell) -> dict[int, str]:
-        """Each finished seed's status."""
-        return {row["seed"]: row["status"] for row in self._rows[*cell.key, "final"].values()}
-
-    def search(self, cell: Cell) -> tuning.Search:
-        recipe = cell.recipe
-        if recipe.lr is not None:
-            return tuning.Search(chosen=recipe.lr)
-        costs = {}
-        for row in self._rows[*cell.key, "tune"].values():
-            if row["status"] == "error":  # a choice without this rate might not be the best
-                return tuning.Search()
-            if row["status"] == "diverged":
-                costs[row["lr"]] = math.inf
-            else:
-                on_loss = recipe.tune_on == "loss"
-                costs[row["lr"]] = row["val_loss"] if on_loss else 1 - row["val_accuracy"]
-        return tuning.search(recipe.optimizer.usual_lr(), costs)
 
 
 @dataclass(eq=False)
@@ -63,6 +28,8 @@ class _Family:
     cells: list[Cell]
     packs_out: int = 0
     trials_ahead: int = 0  # as far as can be told before the search ends
+    trials_done: int = 0
+    seconds_spent: float = 0
 
 
 class Runner:
@@ -77,9 +44,12 @@ class Runner:
             self._start_round(family)
         if not self._queue:
             return
+        # One pack of each family goes first, so that the estimate soon knows what each costs.
+        samples = dict(self._queue)
+        self._queue = deque(sorted(self._queue, key=lambda item: samples[item[0]] is not item[1]))
+
         workers = min(workers or default_workers(self._device), self._trials_ahead())
-        running: dict[Future[list[Outcome]], _Family] = {}
-        done = 0
+        running: dict[Future[tuple[list[Outcome], float]], _Family] = {}
         with (
             Progress(self._study.name, self._trials_ahead(), "trials", shown=progress) as bar,
             executor_for(workers) as executor,
@@ -87,24 +57,31 @@ class Runner:
             while self._queue or running:
                 while self._queue and len(running) < 2 * workers - 1:
                     family, pack = self._queue.popleft()
-                    running[executor.submit(execute, pack)] = family
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    outcomes = future.result()
-                    self._finish(running.pop(future), outcomes)
-                    done += len(outcomes)
-                    bar.advance(len(outcomes), total=done + self._trials_ahead())
+                    running[executor.submit(_execute_timed, pack)] = family
+                for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
+                    self._finish(running.pop(future), *future.result())
+                done = sum(family.trials_done for family in self._families)
+                bar.update(done, done + self._trials_ahead(), self._seconds_ahead() / workers)
 
     def _trials_ahead(self) -> int:
         return sum(family.trials_ahead for family in self._families)
 
-    def _finish(self, family: _Family, outcomes: Sequence[Outcome]) -> None:
+    def _seconds_ahead(self) -> float:
+        """For one worker. A family that has not started is taken to cost what the others do."""
+        costs = {f: f.seconds_spent / f.trials_done for f in self._families if f.trials_done}
+        usual = sum(costs.values()) / max(1, len(costs))
+        return sum(family.trials_ahead * costs.get(family, usual) for family in self._families)
+
+    def _finish(self, family: _Family, outcomes: Sequence[Outcome], seconds: float) -> None:
         for record, weights in outcomes:
             if weights:  # first, so that a stored trial always has them
                 self._store.add_weights(record, weights)
-            self._ledger.add({column: getattr(record, column) for column in _COLUMNS})
+            self._ledger.add(record)
         self._store.add([outcome.record for outcome in outcomes])
         family.packs_out -= 1
         family.trials_ahead -= len(outcomes)
+        family.trials_done += len(outcomes)
+        family.seconds_spent += seconds
         if not family.packs_out:
             self._start_round(family)
 
@@ -154,6 +131,11 @@ class Runner:
             size = math.ceil(len(alike) / math.ceil(len(alike) / first.cell.stack_size))
             for start in range(0, len(alike), size):
                 yield Pack(tuple(alike[start : start + size]), self._device, keep_weights)
+
+
+def _execute_timed(pack: Pack) -> tuple[list[Outcome], float]:
+    start = time.monotonic()
+    return execute(pack), time.monotonic() - start
 
 
 def _families(cells: Iterable[Cell]) -> list[_Family]:

@@ -18,9 +18,10 @@ from trainlab.records import Moment, Status, TimingRecord, Weights
 from trainlab.store import Store
 from trainlab.study import Study
 from trainlab.training.engines.base import Cell
+from trainlab.training.ledger import Ledger
 from trainlab.training.models.odenet import SolverError
 from trainlab.training.plan import Plan, PlannedStudy
-from trainlab.training.runner import Ledger, Runner
+from trainlab.training.runner import Runner
 from trainlab.training.timing.routine import measure
 
 TIMING_SEED = 0

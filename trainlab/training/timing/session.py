@@ -71,7 +71,7 @@ class _Plugin:
             node.session.shouldfail = str(self.fatal)
 
     def pytest_runtest_logfinish(self) -> None:
-        self._bar.advance(1)
+        self._bar.advance()
 
 
 def _run_pytest(plugin: _Plugin) -> None:

@@ -1,0 +1,49 @@
+"""What a results folder already knows about each combination."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from trainlab.records import TrialRecord
+from trainlab.store import Store
+from trainlab.training import tuning
+from trainlab.training.engines.base import Cell
+
+_COLUMNS = ("cell", "provenance", "phase", "seed", "lr", "status", "val_loss", "val_accuracy")
+
+
+class Ledger:
+    """The trials that need no more training: stored earlier, or finished in this run."""
+
+    def __init__(self, store: Store) -> None:
+        self._rows: dict[Hashable, dict[Hashable, Mapping[str, Any]]] = defaultdict(dict)
+        for row in store.read(TrialRecord, _COLUMNS).to_pylist():
+            if row["status"] != "error":  # an earlier run's error gets another try
+                self._enter(row)
+
+    def add(self, record: TrialRecord) -> None:
+        self._enter({column: getattr(record, column) for column in _COLUMNS})
+
+    def _enter(self, row: Mapping[str, Any]) -> None:
+        which = row["lr"] if row["phase"] == "tune" else row["seed"]
+        self._rows[row["cell"], row["provenance"], row["phase"]][which] = row
+
+    def finals(self, cell: Cell) -> dict[int, str]:
+        """Each finished seed's status."""
+        return {row["seed"]: row["status"] for row in self._rows[*cell.key, "final"].values()}
+
+    def search(self, cell: Cell) -> tuning.Search:
+        recipe = cell.recipe
+        if recipe.lr is not None:
+            return tuning.Search(chosen=recipe.lr)
+        costs = {}
+        for row in self._rows[*cell.key, "tune"].values():
+            if row["status"] == "error":  # a choice without this rate might not be the best
+                return tuning.Search()
+            if row["status"] == "diverged":
+                costs[row["lr"]] = math.inf
+            else:
+                on_loss = recipe.tune_on == "loss"
+                costs[row["lr"]] = row["val_loss"] if on_loss else 1 - row["val_accuracy"]
+        return tuning.search(recipe.optimizer.usual_lr(), costs)
