@@ -45,10 +45,8 @@ class Progress:
 
     def advance(self) -> None:
         """Count one more of many pieces of work that cost much the same."""
-        done = self._done + 1
-        self.update(
-            done, self._total, (time.monotonic() - self._started) * (self._total / done - 1)
-        )
+        done, elapsed = self._done + 1, time.monotonic() - self._started
+        self.update(done, self._total, elapsed * (self._total / done - 1))
 
     def update(self, done: int, total: int, seconds_left: float) -> None:
         """The total moves when a learning-rate search widens."""
