@@ -7,8 +7,7 @@ PYTHON ?= python3
 ARGS   ?=
 
 # Make leaves a ~ alone, and so does the shell inside quotes.
-home      = $(patsubst ~/%,$(HOME)/%,$(1))
-ENV      := $(call home,$(VENV))
+ENV      := $(patsubst ~/%,$(HOME)/%,$(VENV))
 PY       := $(ENV)/bin/python
 INSTALLED := $(ENV)/.trainlab-installed
 PINNED   := $(ENV)/.trainlab-pinned

@@ -7,8 +7,10 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import pandas as pd
+import psutil
 import pytest
 from helpers import ROOT, run, study
 
@@ -112,9 +114,11 @@ def test_kept_weights_are_those_of_the_fingerprint(tmp_path):
 
 
 def group_is_alive(group):
-    listing = subprocess.run(["ps", "-eo", "pgid=,stat="], capture_output=True, text=True)
-    processes = (line.split() for line in listing.stdout.splitlines())
-    return any(int(pgid) == group and not state.startswith("Z") for pgid, state in processes)
+    for process in psutil.process_iter(["status"]):
+        with suppress(ProcessLookupError):
+            if os.getpgid(process.pid) == group and process.info["status"] != psutil.STATUS_ZOMBIE:
+                return True
+    return False
 
 
 def wait_until(condition, seconds=120):
@@ -141,6 +145,7 @@ def test_a_stopped_run_leaves_no_worker_and_resumes_to_the_same_tables(tmp_path,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
     wait_until(lambda: len(Store(out).parts(TrialRecord)) >= 2)
+    assert group_is_alive(process.pid)
     os.kill(process.pid, stop)
     assert process.wait() == code
     wait_until(lambda: not group_is_alive(process.pid))

@@ -93,11 +93,11 @@ class Store:
                 )
             return list(index["runs"])
 
-    def manifest(self, run: str | None = None) -> Manifest:
+    def manifest(self, run: str) -> Manifest:
         runs = self.runs()
-        if run is not None and run not in runs:
+        if run not in runs:
             raise TrainlabError(unknown("run", run, runs))
-        path = self._manifest_path(run or runs[-1])
+        path = self._manifest_path(run)
         with _reading(path, "run the study again to rewrite it"):
             return Manifest.model_validate_json(path.read_bytes())
 

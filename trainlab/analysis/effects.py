@@ -36,9 +36,10 @@ def effects(study: StudyRecord, trials: pd.DataFrame) -> Iterator[dict[str, obje
     final = scored(study, trials)
     if final.empty:
         return
+    final = final.assign(diverged=final.status == "diverged")
     for size in (1, 2):
         for factors in map(list, itertools.combinations(study.axes, size)):
-            groups = final.assign(diverged=final.status == "diverged").groupby(factors, sort=False)
+            groups = final.groupby(factors, sort=False)
             table = groups.agg(score=("score", "mean"), diverged=("diverged", "sum"))
             interval = mean_interval(_contrasts(final, factors, "score"))
             table["effect"] = interval["mean"]
@@ -56,8 +57,9 @@ def _contrasts(final: pd.DataFrame, factors: Sequence[str], metric: str) -> pd.D
     def mean_within(*columns: str) -> pd.Series:
         return final.groupby(["seed", *columns])[metric].transform("mean")
 
-    contrast = mean_within(*factors) - mean_within()
+    overall = mean_within()
+    contrast = mean_within(*factors) - overall
     if len(factors) == 2:  # what the pair does beyond the sum of its two levels
         for factor in factors:
-            contrast -= mean_within(factor) - mean_within()
+            contrast -= mean_within(factor) - overall
     return final.assign(contrast=contrast).groupby([*factors, "seed"]).contrast.first().unstack()

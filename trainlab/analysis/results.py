@@ -29,15 +29,14 @@ class Results:
 
     def __init__(self, folder: str | Path, run: str | None = None) -> None:
         self._store = Store(folder)
-        self._manifest = self._store.manifest(run)
-        self._trial_parts = self._store.parts(TrialRecord)
-        self._timing_parts = self._store.parts(TimingRecord)
         self.folder = self._store.folder
         self.runs = self._store.runs()
-        self.run = run or self.runs[-1]
-        self.started = self._manifest.started
-        self.studies = self._manifest.studies
-        self.environment: dict[str, Any] = self._manifest.environment
+        self.run = self.runs[-1] if run is None else run
+        manifest = self._store.manifest(self.run)
+        self.studies = manifest.studies
+        self.environment: dict[str, Any] = manifest.environment
+        self._trial_parts = self._store.parts(TrialRecord)
+        self._timing_parts = self._store.parts(TimingRecord)
 
     def __repr__(self) -> str:
         names = ", ".join(study.name for study in self.studies)
@@ -57,7 +56,7 @@ class Results:
         """A row for each training."""
         columns = [name for name in TrialRecord.model_fields if name not in _NESTED]
         stored = self._store.read(TrialRecord, columns, self._trial_parts)
-        return self._own_trials(stored).drop(columns="row")
+        return self._own_trials(stored).drop(columns="row").astype({"diverged_step": "Int64"})
 
     @cached_property
     def history(self) -> pd.DataFrame:
@@ -132,8 +131,6 @@ class Results:
     def _own_trials(self, stored: pa.Table) -> pd.DataFrame:
         """This run's trials in the study's order, each with its `row` in `stored`."""
         trials = stored.to_pandas().reset_index(names="row")
-        if "diverged_step" in trials:
-            trials["diverged_step"] = trials.diverged_step.astype("Int64")
         newest = trials.drop_duplicates(_TRIAL, keep="last")  # an error gives way to its retry
         settings = self._settings.drop(columns="lr").reset_index(names="order")
         own = settings.merge(newest, on=KEYS)

@@ -1,8 +1,6 @@
 """Choosing the device, and holding still the switches that change bits and times."""
 
 import os
-import shutil
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,6 +11,7 @@ import torch
 import torch.utils.deterministic
 
 from trainlab.errors import TrainlabError, unknown
+from trainlab.training.shell import output_of
 
 # PyTorch divides a tensor among threads by its size, so more would let a stack's size move bits.
 THREADS = 1
@@ -51,12 +50,8 @@ def _has_nvidia_card() -> bool:
 
 
 def nvidia_driver() -> str | None:
-    if not shutil.which("nvidia-smi"):
-        return None
-    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-    answer = subprocess.run(query, capture_output=True, text=True, check=False)
-    versions = answer.stdout.split()
-    return versions[0] if answer.returncode == 0 and versions else None
+    versions = output_of("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader")
+    return versions.split()[0] if versions else None
 
 
 def synchronize(device: torch.device) -> None:

@@ -3,8 +3,6 @@
 import hashlib
 import os
 import platform
-import shutil
-import subprocess
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ import torch
 
 from trainlab.records import digest
 from trainlab.training.device import THREADS, nvidia_driver
+from trainlab.training.shell import output_of
 from trainlab.version import VERSION
 
 # Each of these makes a maths library choose other kernels.
@@ -54,14 +53,13 @@ def deciding_environment(device: torch.device) -> dict[str, Any]:
 
 def incidental_environment() -> dict[str, Any]:
     """What is worth recording, but invalidates nothing."""
-    commit = _git("rev-parse", "HEAD")
+    commit = output_of("git", "rev-parse", "HEAD")
+    changes = output_of("git", "status", "--porcelain", "--untracked-files=no")
     return {
         "trainlab": VERSION,
         "numpy": version("numpy"),
         "git_commit": commit,
-        "git_dirty": bool(_git("status", "--porcelain", "--untracked-files=no"))
-        if commit
-        else None,
+        "git_dirty": bool(changes) if commit else None,
     }
 
 
@@ -85,10 +83,3 @@ def _cpu_name() -> str:
         return platform.processor() or platform.machine()
     # Virtual machines give many generations of processor the same name.
     return f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"
-
-
-def _git(*arguments: str) -> str | None:
-    if not shutil.which("git"):
-        return None
-    answer = subprocess.run(["git", *arguments], capture_output=True, text=True, check=False)
-    return answer.stdout.strip() if answer.returncode == 0 else None

@@ -18,7 +18,7 @@ from trainlab.study import NonNegative, Positive
 from trainlab.training.components.catalog import Catalog, Level, UserLevel
 
 Decay = Annotated[NonNegative, Field(lt=1)]
-Epsilon = Annotated[Positive, Field(ge=1e-30)]  # any smaller rounds to zero in float32
+Epsilon = Annotated[Positive, Field(ge=1e-30)]  # well clear of rounding to zero in float32
 
 
 class Optimizer(Level):
