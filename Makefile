@@ -1,4 +1,4 @@
-STUDY  ?= grid resnet-vs-odenet
+STUDY  ?=
 DEVICE ?= auto
 OUT    ?= runs/bench
 REPORT ?= reports/latest

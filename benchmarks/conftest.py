@@ -7,6 +7,8 @@ import pytest
 
 from trainlab import Study, TrainlabError
 from trainlab.store import Store
+from trainlab.study import default_studies
+from trainlab.training.environment import this_machine
 from trainlab.training.plan import Plan, make_plan
 from trainlab.training.timing.cases import Timer, cases, timing
 
@@ -18,17 +20,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--trainlab-study",
         action="append",
-        help="a built-in name or a TOML file; may be repeated (default: grid, resnet-vs-odenet)",
+        help="a built-in name or a TOML file; may be repeated (default: those of `make bench`)",
     )
     group.addoption("--trainlab-device", default="auto", help="auto, cpu or cuda")
     group.addoption("--trainlab-out", default="runs/cases", help="the results folder")
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    names = config.getoption("trainlab_study") or ["grid", "resnet-vs-odenet"]
     try:
-        studies = [Study.read(name) for name in names]
-        config.stash[PLAN] = make_plan(studies, config.getoption("trainlab_device"))
+        machine = this_machine(config.getoption("trainlab_device"))
+        names = config.getoption("trainlab_study") or default_studies(machine.device.type)
+        config.stash[PLAN] = make_plan([Study.read(name) for name in names], machine)
     except TrainlabError as error:
         raise pytest.UsageError(str(error)) from None
 

@@ -6,6 +6,7 @@ import torch
 
 import trainlab
 from trainlab.training.engines.base import Pack, Trial
+from trainlab.training.environment import this_machine
 from trainlab.training.plan import make_plan
 
 ROOT = Path(__file__).parent.parent
@@ -38,8 +39,12 @@ def bench(out, retime=False, **settings):
     )
 
 
+def plan(*studies, engine="auto", device="cpu"):
+    return make_plan(studies, this_machine(device), engine)
+
+
 def cells(engine="auto", **settings):
-    return make_plan([study(**settings)], "cpu", engine).studies[0].cells
+    return plan(study(**settings), engine=engine).studies[0].cells
 
 
 def pack(members, seed=0, device=CPU, phase="final"):

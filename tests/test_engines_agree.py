@@ -3,14 +3,17 @@
 import numpy as np
 import pytest
 import torch
-from helpers import cells, pack
+from helpers import CPU, cells, pack
 
 from trainlab.training.components.activations import ACTIVATIONS
 from trainlab.training.components.inits import INITS
 from trainlab.training.components.norms import NORMS
 from trainlab.training.components.optimizers import OPTIMIZERS
+from trainlab.training.data.datasets import Arrays, Generated
+from trainlab.training.data.feed import Batch
 from trainlab.training.engines.execute import execute
-from trainlab.training.engines.fused.learner import FusedLearner, OptimizerRows
+from trainlab.training.engines.fused.learner import FusedLearner
+from trainlab.training.engines.fused.updates import Updates
 from trainlab.training.engines.reference import ReferenceLearner
 
 pytestmark = pytest.mark.usefixtures("pinned_switches")
@@ -40,21 +43,21 @@ def assert_steps_agree(members, steps=3):
     """Before each step the stack takes the reference's state, so that chaos cannot build up."""
     fused = FusedLearner(pack(members))
     references = [ReferenceLearner(pack([cell])) for cell in members]
-    batches = members[0].recipe.feed(members[0].source, torch.device("cpu")).training(0, 1)
+    batches = members[0].recipe.feed(members[0].source, CPU).training(0, 1)
+    stacked = fused.state()
     for index, reference in enumerate(references):
-        for name, value in reference.state(0).items():
-            assert torch.equal(fused.state(index)[name], value)
+        for name, (value,) in reference.state().items():
+            assert torch.equal(stacked[name][index], value)
 
+    fused.start_epoch([1.0] * steps)
     for _, batch in zip(range(steps), batches, strict=False):
         for index, reference in enumerate(references):
-            for name, value in reference.state(0).items():
-                fused.state(index)[name].copy_(value)
-        predictions = fused.stack.forward(batch.x, training=False).clone()
+            for name, (value,) in reference.state().items():
+                stacked[name][index] = value
+        predictions = fused.stack.forward(batch.x[None], training=False)
         evaluation = fused.evaluate(batch)
-        statistics = fused.stack.statistics.flat.clone()
-        outputs = fused.stack.forward(batch.x, training=True).clone()
-        fused.stack.statistics.flat.copy_(statistics)
-        score = fused.step(batch, 1.0)
+        outputs = fused.stack.forward(batch.x[None], training=True)
+        score = fused.step(Batch(batch.x[None], batch.y[None]))
 
         for index, reference in enumerate(references):
             assert_agree(evaluation.loss[index], reference.evaluate(batch).loss[0])
@@ -65,11 +68,10 @@ def assert_steps_agree(members, steps=3):
             assert_agree(score.loss[index] / len(batch.y), loss, "loss")
             assert score.correct[index] == (logits.argmax(1) == batch.y).sum()
             for name, weight in reference.network.named_parameters():
-                gradient = fused.stack.gradients.unpadded(name, weight.shape)[index]
-                assert_agree(gradient, weight.grad, name)
-            for name, value in reference.state(0).items():
+                assert_agree(fused.stack.gradient(name)[index], weight.grad, name)
+            for name, (value,) in reference.state().items():
                 if "running" in name:
-                    assert_agree(fused.state(index)[name], value, name)
+                    assert_agree(stacked[name][index], value, name)
 
 
 @pytest.mark.parametrize(("width", "batch_size"), [(16, 32), (7, 37), (20, 5)])
@@ -126,17 +128,19 @@ def test_optimizers_on_identical_gradients(name, options):
     generator = torch.Generator().manual_seed(0)
     weights = torch.randn(3, 64, dtype=torch.float64, generator=generator)
     gradients = torch.zeros_like(weights)
-    rows = OptimizerRows(level, rates, weights, gradients)
+    updates = Updates([level] * 3, rates, [weights], [gradients])
     plain = [torch.nn.Parameter(row.clone()) for row in weights]
     optimizers = [level.build([row], lr) for row, lr in zip(plain, rates, strict=True)]
     sizes = torch.logspace(-12, 2, 64)  # the small ones show where eps is added
-    for _ in range(50):
+    for step in range(50):
+        if step % 10 == 0:
+            updates.start_epoch([1.0] * 10)
         gradients.normal_(generator=generator).mul_(sizes)
         gradients[:, 0] = 0
         for row, gradient, optimizer in zip(plain, gradients, optimizers, strict=True):
             row.grad = gradient.clone()
             optimizer.step()
-        rows.update(1.0)
+        updates.apply()
         for index, row in enumerate(plain):
             assert_agree(weights[index], row.detach())
 
@@ -165,6 +169,9 @@ def test_whole_runs_where_training_is_well_conditioned(settings):
             assert_agree(outcome.weights[name], value, name)
         for metric in ("train_loss", "train_accuracy", "val_loss", "test_loss", "test_accuracy"):
             assert_agree(getattr(outcome.record, metric), getattr(expected.record, metric), metric)
+        assert len(expected.record.layers) == 6
+        for found, layer in zip(outcome.record.layers, expected.record.layers, strict=True):
+            assert found.model_dump() == pytest.approx(layer.model_dump(), abs=TOLERANCE)
         assert not np.allclose(expected.weights["output.bias"], 0)
 
 
@@ -174,13 +181,29 @@ def test_both_engines_diverge_at_the_same_step():
     assert fused.record.diverged_step == reference.record.diverged_step == 2
 
 
-@pytest.mark.parametrize("engine", [FusedLearner, ReferenceLearner])
-@pytest.mark.parametrize("norm", NORMS)
-def test_a_step_stays_on_its_device_and_never_waits_for_it(engine, norm):
-    """The meta device raises on a stray CPU tensor and on any read by the host."""
-    members = cells(norm=norm, optimizer=list(OPTIMIZERS), l1=0.1, l2=0.1, augment="crop")
-    meta = torch.device("meta")
-    learner = engine(pack(members if engine is FusedLearner else members[:1], device=meta))
-    batch = next(members[0].recipe.feed(members[0].source, meta).training(0, 1))
-    tensors = [*learner.step(batch, 0.5), *learner.evaluate(batch), learner.finite()]
-    assert {tensor.device for tensor in tensors} == {meta}
+@pytest.mark.parametrize("shape", [(1, 7), (3, 9, 9)], ids=["narrow", "wide"])
+def test_an_odd_number_of_inputs(shape, monkeypatch):
+    draws = np.random.default_rng(0)
+    x, y = draws.normal(size=(200, *shape)), np.arange(200) % 3
+    monkeypatch.setattr(Generated, "read", lambda self, root: Arrays(x, y, x, y))
+    settings = {"scaling": "none", "batch_size": 37, "dtype": "float64", "l2": 0.1}
+    assert_steps_agree(cells(dataset="generated", init=["xavier", "torch"], **settings))
+
+
+def test_a_tie_between_logits_goes_to_the_first_class_as_in_argmax():
+    (cell,) = cells(model={"name": "mlp", "depth": 1})
+    learner = FusedLearner(pack([cell]))
+    learner.state()["output.weight"].zero_()
+    learner.state()["output.bias"][0, [3, 7]] = 1
+    y = torch.tensor([3, 3, 7, 7, 7, 0])
+    assert learner.evaluate(Batch(torch.ones(6, 1, 40), y)).correct.tolist() == [2]
+
+
+@pytest.mark.parametrize("name", ["linear1.weight", "output.bias", "norm2.running_var"])
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
+def test_one_value_that_is_not_finite_is_seen_and_the_largest_finite_ones_are_not(name, value):
+    learner = FusedLearner(pack(cells(norm="batch", lr=[0.1, 0.2, 0.3])))
+    for values in learner.state().values():
+        values[0] = torch.finfo(torch.float32).max
+    learner.state()[name][1, -1] = value
+    assert learner.finite().tolist() == [True, False, True]

@@ -1,6 +1,10 @@
 """A trial's fingerprint depends on its settings and seed, not on its company."""
 
+from dataclasses import replace
+from functools import cache
+
 import pytest
+import torch
 from helpers import cells, pack, run
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,6 +13,7 @@ from trainlab.training.components.activations import ACTIVATIONS
 from trainlab.training.components.norms import NORMS
 from trainlab.training.components.optimizers import OPTIMIZERS
 from trainlab.training.engines.execute import execute
+from trainlab.training.engines.fused import entry
 
 SHAPES = [(16, 256), (7, 37)]
 
@@ -52,6 +57,38 @@ def test_any_shape_in_any_place(width, places, **settings):
     for position in (0, -1):
         assert together[position].status == "ok"
         assert records([members[places[position]]]) == [together[position]]
+
+
+@pytest.mark.parametrize(("width", "batch_size"), SHAPES)
+@pytest.mark.parametrize("norm", ["none", "batch", "group"])
+def test_seeds_that_share_a_stack(norm, width, batch_size):
+    model = {"name": "mlp", "depth": 3, "width": width}
+    members = cells(
+        model=model, batch_size=batch_size, norm=norm, augment="crop", optimizer=["sgd", "adam"]
+    )
+    alone = [pack([cell], seed) for cell in members for seed in (5, 0, 2)]
+    together = replace(alone[0], trials=tuple(each.trials[0] for each in alone))
+    expected = [execute(each)[0].record for each in alone]
+    assert len({record.fingerprint for record in expected}) == 6
+    assert [outcome.record for outcome in execute(together)] == expected
+
+
+@pytest.mark.parametrize("dataset", ["mnist1d", {"name": "generated", "examples": 500}], ids=str)
+@pytest.mark.parametrize("library", ["as installed", "sums large products backwards"])
+def test_the_first_layers_one_product_changes_no_bits(dataset, library, monkeypatch):
+    members = cells(dataset=dataset, batch_size=100, lr=[0.001 * n for n in range(1, 12)])
+    with monkeypatch.context() as patch:
+        patch.setattr(entry, "_one_product_is_exact", lambda *shape: False)
+        expected = records(members)
+    if library != "as installed":
+        mm = torch.mm
+        monkeypatch.setattr(torch, "mm", lambda a, b, **out: mm(a.flip(1), b.flip(0), **out))
+    monkeypatch.setattr(
+        entry, "_one_product_is_exact", cache(entry._one_product_is_exact.__wrapped__)
+    )
+    assert records(members) == expected
+    assert records(members[4:5]) == expected[4:5]
+    assert expected[4].status == "ok"
 
 
 @pytest.mark.parametrize("batch_size", [1, 3598])

@@ -12,7 +12,7 @@ from contextlib import suppress
 import pandas as pd
 import psutil
 import pytest
-from helpers import ROOT, run, study
+from helpers import ROOT, plan, run, study
 
 import trainlab
 from trainlab import TrainlabError
@@ -20,7 +20,6 @@ from trainlab.records import TrialRecord
 from trainlab.store import Store
 from trainlab.training import environment
 from trainlab.training.engines import execute
-from trainlab.training.plan import make_plan
 
 
 def trainings(folder):
@@ -76,7 +75,7 @@ def test_only_training_code_is_provenance(tmp_path):
             source.write("EDITED = True\n")
         return environment.code_digest(copy / "training")
 
-    current = make_plan([study()], "cpu").manifest.environment["training_code"]
+    current = plan(study()).manifest.environment["training_code"]
     assert digest_after_editing("analysis/report/figures.py") == current
     assert digest_after_editing("training/components/optimizers.py") != current
 
@@ -173,7 +172,7 @@ def test_a_damaged_file_is_named_and_never_shortens_a_table(tmp_path, damage):
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
     with (
-        Store(tmp_path).recording(make_plan([study()], "cpu").manifest),
+        Store(tmp_path).recording(plan(study()).manifest),
         pytest.raises(TrainlabError, match="another run is writing"),
     ):
         run(tmp_path)

@@ -123,4 +123,5 @@ def test_the_built_in_studies():
         "resnet-vs-odenet": 6,
         "odenet-mnist": 6,
         "quick": 16,
+        "throughput": 5,
     }

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
-from helpers import study
+from helpers import plan, study
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,14 +15,13 @@ from trainlab.analysis.cells import leaderboard
 from trainlab.analysis.stats import mean_interval
 from trainlab.records import TrialRecord
 from trainlab.store import Store
-from trainlab.training.plan import make_plan
 
 AXES = {"activation": ["relu", "tanh"], "optimizer": ["sgd", "adam"]}
 
 
 def stored(folder, accuracy, seeds=(0, 1, 2)):
     """`accuracy(activation, optimizer, seed)` is a number, "diverged", or None if not yet run."""
-    manifest = make_plan([study(seeds=seeds, **AXES)], "cpu").manifest
+    manifest = plan(study(seeds=seeds, **AXES)).manifest
     with Store(folder).recording(manifest):
         for cell, seed in itertools.product(manifest.studies[0].cells, seeds):
             value = accuracy(cell.settings["activation"], cell.settings["optimizer"], seed)

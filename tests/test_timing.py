@@ -3,13 +3,12 @@ import re
 
 import pytest
 import torch
-from helpers import CPU, bench, cells, python, study
+from helpers import CPU, bench, cells, plan, python, study
 
 import trainlab
 from trainlab.records import TimingRecord
 from trainlab.store import Store
 from trainlab.training.engines.reference import ReferenceLearner
-from trainlab.training.plan import make_plan
 from trainlab.training.timing import routine
 from trainlab.training.timing.cases import cases
 from trainlab.training.timing.footprint import Footprint
@@ -60,7 +59,7 @@ def test_every_round_starts_from_the_same_state():
             step.learner.network.linear1.weight, cell.recipe.network(cell.source, 0).linear1.weight
         )
         step()
-        ends.append(torch.cat([value.flatten() for value in step.learner.state(0).values()]))
+        ends.append(torch.cat([value.flatten() for value in step.learner.state().values()]))
     assert torch.equal(ends[0], ends[2])
 
 
@@ -152,8 +151,8 @@ def test_adjoint_memory_stays_flat_while_direct_memory_grows():
 
 
 def test_ids_name_their_study_where_they_would_collide():
-    plan = make_plan([study(name="a"), study(name="b", epochs=2), study(model="cnn")], "cpu")
-    assert sorted(case.id for case in cases(plan)) == ["a-mlp_depth_3", "b-mlp_depth_3", "cnn"]
+    planned = plan(study(name="a"), study(name="b", epochs=2), study(model="cnn"))
+    assert sorted(case.id for case in cases(planned)) == ["a-mlp_depth_3", "b-mlp_depth_3", "cnn"]
 
 
 def benchmarks(*arguments):

@@ -5,13 +5,12 @@ import shutil
 import sys
 
 import pytest
-from helpers import cells, pack, run
+from helpers import cells, pack, plan, run
 
 import trainlab
 from trainlab import TrainlabError
 from trainlab.training.components import catalog
 from trainlab.training.engines.execute import execute
-from trainlab.training.plan import make_plan
 
 
 @pytest.fixture
@@ -74,7 +73,7 @@ def test_a_module_edited_after_the_caller_imported_it_trains_as_it_now_stands(pr
 
 
 def test_a_module_edited_during_the_run_is_an_error_and_not_a_result(project):
-    planned = make_plan([trainlab.Study.read(project / "study.toml")], "cpu").studies[0].cells
+    planned = plan(trainlab.Study.read(project / "study.toml")).studies[0].cells
     (project / "gains.py").write_text("GAIN = 0.5\n")
     untouched, edited = (outcome.record for outcome in execute(pack(planned)))
     assert (untouched.status, edited.status) == ("ok", "error")

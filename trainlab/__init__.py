@@ -5,10 +5,21 @@ results = trainlab.load("runs/a")  # needs no PyTorch
 results.cells                      # a pandas DataFrame
 """
 
+from trainlab.analysis.merging import merge
 from trainlab.analysis.results import Results, load
 from trainlab.api import bench, report, run
 from trainlab.errors import TrainlabError
 from trainlab.study import Study
 from trainlab.version import VERSION as __version__
 
-__all__ = ["Results", "Study", "TrainlabError", "__version__", "bench", "load", "report", "run"]
+__all__ = [
+    "Results",
+    "Study",
+    "TrainlabError",
+    "__version__",
+    "bench",
+    "load",
+    "merge",
+    "report",
+    "run",
+]

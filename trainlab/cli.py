@@ -12,6 +12,7 @@ from rich.text import Text
 
 from trainlab import api
 from trainlab.analysis import export
+from trainlab.analysis.merging import merge as merge_shards
 from trainlab.analysis.overview import plural
 from trainlab.analysis.results import TABLES, load
 from trainlab.analysis.summary import summary
@@ -34,6 +35,7 @@ class Format(StrEnum):
 
 _WRITERS = {Format.table: export.as_text, Format.csv: export.as_csv, Format.json: export.as_json}
 _STUDY_HELP = "A built-in name (see `trainlab list`), or a TOML file."
+_DEFAULT_HELP = " By default grid and resnet-vs-odenet, and on CUDA also throughput."
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The results folder. Runs resume in it.")]
@@ -42,7 +44,13 @@ Engine = Annotated[
     str, typer.Option(metavar="auto|fused|reference", help="auto stacks whatever it can.")
 ]
 Workers = Annotated[
-    int | None, typer.Option(metavar="N", help="By default one a core, or one on CUDA.")
+    int | None, typer.Option(metavar="N", help="By default one a core, or one a GPU.")
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Train on the workers of this Dask scheduler.")
+]
+Shard = Annotated[
+    str | None, typer.Option(metavar="I/N", help="Do only part I of N, for `trainlab merge`.")
 ]
 Run = Annotated[str | None, typer.Option(metavar="ID", help="An earlier run, not the newest.")]
 
@@ -54,20 +62,28 @@ def run(
     device: Device = "auto",
     engine: Engine = "auto",
     workers: Workers = None,
+    scheduler: Scheduler = None,
+    shard: Shard = None,
 ) -> None:
     """Train a study."""
-    results = api.run(study, out, device=device, engine=engine, workers=workers)
+    results = api.run(
+        study, out, device=device, engine=engine, workers=workers, scheduler=scheduler, shard=shard
+    )
     Console().print(summary(results))
     _exit_on_errors(results.errors)
 
 
 @app.command()
 def bench(
-    studies: Annotated[list[str], typer.Argument(metavar="STUDY...", help=_STUDY_HELP)],
     out: Out,
+    studies: Annotated[
+        list[str] | None, typer.Argument(metavar="[STUDY...]", help=_STUDY_HELP + _DEFAULT_HELP)
+    ] = None,
     device: Device = "auto",
     engine: Engine = "auto",
     workers: Workers = None,
+    scheduler: Scheduler = None,
+    shard: Shard = None,
     report: Annotated[
         Path | None, typer.Option(metavar="DIR", help="By default, report/ in the results folder.")
     ] = None,
@@ -77,10 +93,28 @@ def bench(
 ) -> None:
     """Train, time each combination with pytest-benchmark, and write a report."""
     results = api.bench(
-        *studies, out=out, device=device, engine=engine, workers=workers, retime=retime
+        *studies or [],
+        out=out,
+        device=device,
+        engine=engine,
+        workers=workers,
+        scheduler=scheduler,
+        shard=shard,
+        retime=retime,
     )
     Console().print(summary(results))
     print(f"\nTables: {out}  Report: {api.report(results, report or out / 'report')}")
+    _exit_on_errors(results.errors + results.timing_errors)
+
+
+@app.command()
+def merge(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Every shard's folder.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The results folder for the whole.")],
+) -> None:
+    """Join the shards of a run."""
+    results = merge_shards(*folders, out=out)
+    Console().print(summary(results))
     _exit_on_errors(results.errors + results.timing_errors)
 
 

@@ -1,7 +1,7 @@
 """Failures that a user can mend, which the command line prints without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from pydantic import ValidationError
 
@@ -32,3 +32,9 @@ def explain(error: ValidationError, kind: str, known: Iterable[str]) -> str:
     if problem["type"] == "missing":
         return f"{field} is required"
     return f"{field} = {problem['input']!r}: {message[0].lower()}{message[1:]}"
+
+
+def differences(one: Mapping[str, object], other: Mapping[str, object]) -> str:
+    """Such as "torch (2.9.1 against 2.11.0)", for each key on which the two disagree."""
+    keys = (key for key in {**one, **other} if one.get(key) != other.get(key))
+    return ", ".join(f"{key} ({one.get(key)} against {other.get(key)})" for key in keys)

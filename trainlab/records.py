@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 Phase = Literal["tune", "final"]
 Status = Literal["ok", "diverged", "error"]
 Engine = Literal["fused", "reference"]
+Precision = Literal["full", "tf32", "bfloat16"]
 Moment = Literal["initial", "trained"]
 Settings = dict[str, str | int | float | None]
 Weights = Mapping[str, NDArray[np.floating[Any]]]
@@ -26,6 +27,12 @@ Weights = Mapping[str, NDArray[np.floating[Any]]]
 def digest(value: object) -> str:
     """A short, stable name for anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def stack_signature(settings: Settings) -> tuple[object, ...]:
+    """The fused engine can train combinations together if their signatures are equal."""
+    free = ("init", "optimizer", "lr", "tune_on")
+    return tuple(level for setting, level in settings.items() if setting not in free)
 
 
 class Record(BaseModel):

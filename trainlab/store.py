@@ -140,6 +140,17 @@ class Store:
         ):
             return dict(arrays)
 
+    def copy_from(self, other: "Store") -> None:
+        """Take the records and weights of another folder. A name is never used for two contents."""
+        parts = [path for kind in _FOLDERS for path in other.parts(kind)]
+        for path in [*(other.folder / "weights").glob("[!.]*.npz"), *parts]:
+            copy = self.folder / path.relative_to(other.folder)
+            if not copy.exists():
+                with _reading(path, "fetch it again"):
+                    content = path.read_bytes()
+                with atomic_write(copy) as file:
+                    file.write(content)
+
     def _manifest_path(self, run: str) -> Path:
         return self.folder / "manifests" / f"{run}.json"
 

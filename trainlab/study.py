@@ -22,6 +22,7 @@ from pydantic import (
 )
 
 from trainlab.errors import TrainlabError, explain, unknown
+from trainlab.records import Precision
 
 BUILT_IN_FOLDER = Path(__file__).parent / "studies"
 MAX_TRIALS = 1_000_000
@@ -129,6 +130,7 @@ class Study(BaseModel):
     scaling: Axis[LevelSpec] | None = None
     augment: Axis[LevelSpec] = (LevelSpec(name="none"),)
     dtype: Axis[Annotated[Literal["float32", "float64"], BeforeValidator(_lowered)]] = ("float32",)
+    precision: Axis[Annotated[Precision, BeforeValidator(_lowered)]] = ("full",)
 
     seeds: Seeds = (0, 1, 2)
     tune_on: Annotated[Literal["loss", "accuracy"] | None, BeforeValidator(_lowered)] = None
@@ -190,3 +192,8 @@ class Study(BaseModel):
 
 def built_in_studies() -> dict[str, Path]:
     return {path.stem: path for path in sorted(BUILT_IN_FOLDER.glob("*.toml"))}
+
+
+def default_studies(device: str) -> list[str]:
+    """What `bench` runs if no study is named. The first two alone would leave a GPU idle."""
+    return ["grid", "resnet-vs-odenet", *(["throughput"] if device == "cuda" else [])]

@@ -15,6 +15,8 @@ _BEST_SHOWN = 3
 def summary(results: Results) -> RenderableType:
     environment = results.environment
     parts: list[RenderableType] = [Text(f"Device {results.device}, PyTorch {environment['torch']}")]
+    if shard := environment.get("shard"):
+        parts.append(Text(f"Shard {shard}: the others' combinations count as unfinished here"))
     for study in results.studies:
         parts += [Text(), *_study(Overview(results, study))]
     if others := [run for run in results.runs if run != results.run]:

@@ -11,6 +11,7 @@ import torch
 import torch.utils.deterministic
 
 from trainlab.errors import TrainlabError, unknown
+from trainlab.records import Precision
 from trainlab.training.shell import output_of
 
 # PyTorch divides a tensor among threads by its size, so more would let a stack's size move bits.
@@ -59,14 +60,22 @@ def synchronize(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    # PyTorch's CPU allocator and cuBLAS raise plain RuntimeErrors.
+    phrases = ("can't allocate memory", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
+        phrase in str(error) for phrase in phrases
+    )
+
+
 def flushes_denormals() -> bool:
     """PyTorch has no getter for this, but Python's own floats obey the same processor flag."""
     return sys.float_info.min / 2 == 0
 
 
 @contextmanager
-def pinned() -> Iterator[None]:
-    """One thread, deterministic kernels, full float32; afterwards, the caller's own switches."""
+def pinned(precision: Precision = "full") -> Iterator[None]:
+    """One thread, deterministic kernels, TF32 only if asked; afterwards, the caller's switches."""
     with ExitStack() as undo:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(THREADS)
@@ -83,6 +92,8 @@ def pinned() -> Iterator[None]:
         torch.use_deterministic_algorithms(True)
 
         _turn_off_reduced_precision(undo)
+        if precision == "tf32":
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
         for owner, switch, value in [
             (torch.backends.cudnn, "enabled", True),
             (torch.backends.cudnn, "benchmark", False),

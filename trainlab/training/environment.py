@@ -5,12 +5,12 @@ import os
 import platform
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from trainlab.records import digest
-from trainlab.training.device import THREADS, nvidia_driver
+from trainlab.training.device import THREADS, choose_device, nvidia_driver
 from trainlab.training.shell import output_of
 from trainlab.version import VERSION
 
@@ -24,6 +24,18 @@ _KERNEL_VARIABLES = {
     ),
     "cuda": ("CUBLAS_WORKSPACE_CONFIG", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"),
 }
+
+
+class Machine(NamedTuple):
+    """Where trials will train, which on a cluster is not where they are planned."""
+
+    device: torch.device
+    environment: dict[str, Any]
+
+
+def this_machine(device: str) -> Machine:
+    chosen = choose_device(device)
+    return Machine(chosen, deciding_environment(chosen))
 
 
 def deciding_environment(device: torch.device) -> dict[str, Any]:
@@ -45,6 +57,7 @@ def deciding_environment(device: torch.device) -> dict[str, Any]:
     if device.type == "cuda":
         environment |= {
             "cuda": torch.version.cuda,
+            "cuda_capability": list(torch.cuda.get_device_capability(device)),
             "cudnn": torch.backends.cudnn.version(),
             "driver": nvidia_driver(),
         }

@@ -1,7 +1,7 @@
 """From studies to the combinations to train. Every bad setting is refused here, before any work."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,14 +9,13 @@ import torch
 
 from trainlab.errors import TrainlabError, unknown
 from trainlab.records import CellRecord, Engine, Manifest, StudyRecord, digest
+from trainlab.shards import Shard, assign
 from trainlab.study import Study
 from trainlab.training.components.catalog import UserLevel
-from trainlab.training.data.download import data_root
 from trainlab.training.data.splits import Source, open_source
-from trainlab.training.device import choose_device
 from trainlab.training.engines import fused
 from trainlab.training.engines.base import Cell
-from trainlab.training.environment import deciding_environment, incidental_environment
+from trainlab.training.environment import Machine, incidental_environment
 from trainlab.training.recipe import Recipe, recipes
 
 # A larger model fills the device by itself, so stacking would only add its padding.
@@ -35,14 +34,28 @@ class Plan:
     device: torch.device
     manifest: Manifest
 
+    def part(self, shard: Shard) -> "Plan":
+        """One shard's combinations, under the whole run's manifest."""
+        places = assign(self.manifest.studies, shard.count)
+        studies = [
+            replace(
+                planned, cells=[c for c in planned.cells if places[c.recipe.key] == shard.number]
+            )
+            for planned in self.studies
+        ]
+        environment = self.manifest.environment | {"shard": str(shard)}
+        return Plan(
+            studies, self.device, self.manifest.model_copy(update={"environment": environment})
+        )
 
-def make_plan(studies: Sequence[Study], device: str = "auto", engine: str = "auto") -> Plan:
+
+def make_plan(studies: Sequence[Study], machine: Machine, engine: str = "auto") -> Plan:
     if engine not in (engines := ("auto", "fused", "reference")):
         raise TrainlabError(unknown("engine", engine, engines))
     names = [study.name for study in studies]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise TrainlabError(f"two studies are named '{repeated[0]}'; give one another name")
-    planner = _Planner(choose_device(device), engine)
+    planner = _Planner(machine, engine)
     resolved = [(study, list(recipes(study))) for study in studies]  # before any download
     planned = [PlannedStudy(study, list(map(planner.cell, found))) for study, found in resolved]
     checksums = {label: source.checksum for label, source in planner.sources.items()}
@@ -55,17 +68,18 @@ def make_plan(studies: Sequence[Study], device: str = "auto", engine: str = "aut
 
 
 class _Planner:
-    def __init__(self, device: torch.device, engine: str) -> None:
-        self.device, self._requested_engine = device, engine
-        self.environment = deciding_environment(device)
+    def __init__(self, machine: Machine, engine: str) -> None:
+        self.device, self.environment = machine
+        self._requested_engine = engine
         self.sources: dict[str, Source] = {}
         self._parameters: dict[tuple[str, ...], int] = {}
 
     def cell(self, recipe: Recipe) -> Cell:
         if recipe.dataset.label not in self.sources:
-            self.sources[recipe.dataset.label] = open_source(recipe.dataset, data_root())
+            self.sources[recipe.dataset.label] = open_source(recipe.dataset)
         source = self.sources[recipe.dataset.label]
         _check(recipe, source)
+        _check_precision(recipe, self.environment)
         parameters = self._count_parameters(recipe, source)
         engine = self._engine(recipe, parameters)
         stack_size = fused.stack_size(recipe, source, self.device) if engine == "fused" else 1
@@ -118,6 +132,24 @@ def _check(recipe: Recipe, source: Source) -> None:
         )
     if recipe.lr is None:
         recipe.optimizer.usual_lr()  # refuses an optimizer that has none to search around
+
+
+def _check_precision(recipe: Recipe, environment: dict[str, Any]) -> None:
+    """PyTorch ignores or emulates what it cannot do, which would file one precision as another."""
+    if recipe.precision == "full":
+        return
+    on_cuda = environment["device"] == "cuda"
+    if recipe.dtype != "float32":
+        problem = "has no effect on dtype float64"
+    elif on_cuda and environment["cuda_capability"] < [8, 0]:
+        problem = f"needs compute capability 8.0, which the {environment['device_name']} lacks"
+    elif recipe.precision == "tf32" and not on_cuda:
+        problem = "exists only on CUDA, and the device is the CPU"
+    elif recipe.precision == "tf32" and environment.get("NVIDIA_TF32_OVERRIDE") == "0":
+        problem = "is switched off by NVIDIA_TF32_OVERRIDE=0"
+    else:
+        return
+    raise TrainlabError(f"the precision {recipe.precision} {problem}")
 
 
 def _study_record(planned: PlannedStudy, device: torch.device) -> StudyRecord:

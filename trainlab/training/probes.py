@@ -1,5 +1,6 @@
 """Per-layer statistics of activations and gradients, for the `layers` table."""
 
+from collections.abc import Mapping
 from functools import partial
 
 import torch
@@ -10,17 +11,22 @@ from trainlab.training.components.inits import weight_layers
 from trainlab.training.data.feed import Batch
 from trainlab.training.seeding import seeded
 
+_ORDER = (
+    *("input_mean", "input_std", "output_mean", "output_std"),
+    *("gradient_mean_abs", "gradient_std"),
+)
+
 
 def probe(
     network: nn.Module, batch: Batch, temperature: float, moment: Moment
 ) -> list[LayerRecord]:
     """Run one training pass. It moves running statistics, so give it a network to spare."""
     layers = weight_layers(network)
-    signals: dict[str, tuple[Tensor, ...]] = {}
+    signals: dict[str, list[Tensor]] = {}
 
     def watch(name: str, _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
         if name not in signals:  # an ODE's layers run many times; the first is at t = 0
-            signals[name] = (*_mean_and_std(inputs[0]), *_mean_and_std(output))
+            signals[name] = of_signals(inputs[0][None], output[None])
 
     hooks = [layer.register_forward_hook(partial(watch, name)) for name, layer in layers.items()]
     try:
@@ -31,26 +37,43 @@ def probe(
         for hook in hooks:
             hook.remove()
 
-    records = []
-    for index, (name, gradient) in enumerate(zip(layers, gradients, strict=True), start=1):
-        numbers = *signals[name], gradient.double().abs().mean(), _mean_and_std(gradient)[1]
-        input_mean, input_std, output_mean, output_std, flow, spread = torch.stack(numbers).tolist()
-        records.append(
+    statistics = {
+        name: signals[name] + of_gradient(gradient[None])
+        for name, gradient in zip(layers, gradients, strict=True)
+    }
+    return layer_records(statistics, moment)[0]
+
+
+def of_signals(inputs: Tensor, outputs: Tensor) -> list[Tensor]:
+    """Here and below, the first axis is the model."""
+    return [*_mean_and_std(inputs), *_mean_and_std(outputs)]
+
+
+def of_gradient(gradient: Tensor) -> list[Tensor]:
+    return [_rows(gradient).abs().mean(1), _mean_and_std(gradient)[1]]
+
+
+def layer_records(
+    statistics: Mapping[str, list[Tensor]], moment: Moment
+) -> list[list[LayerRecord]]:
+    """Each model's records, from each layer's `of_signals` followed by its `of_gradient`."""
+    by_model = torch.stack([torch.stack(numbers, 1) for numbers in statistics.values()], 1)
+    return [
+        [
             LayerRecord(
-                moment=moment,
-                layer=index,
-                name=name,
-                input_mean=input_mean,
-                input_std=input_std,
-                output_mean=output_mean,
-                output_std=output_std,
-                gradient_mean_abs=flow,
-                gradient_std=spread,
+                moment=moment, layer=index, name=name, **dict(zip(_ORDER, row, strict=True))
             )
-        )
-    return records
+            for index, (name, row) in enumerate(zip(statistics, rows, strict=True), start=1)
+        ]
+        for rows in by_model.tolist()
+    ]
+
+
+def _rows(values: Tensor) -> Tensor:
+    return values.detach().flatten(1).double()  # exploding layers have squares beyond float32
 
 
 def _mean_and_std(values: Tensor) -> tuple[Tensor, Tensor]:
-    values = values.detach().double()  # exploding layers have squares beyond float32
-    return values.mean(), values.std(correction=0)
+    rows = _rows(values)
+    mean = rows.mean(1)
+    return mean, (rows - mean[:, None]).square_().mean(1).sqrt_()

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from trainlab.errors import TrainlabError
-from trainlab.records import Settings, digest
+from trainlab.records import Precision, Settings, digest
 from trainlab.study import LevelSpec, Study
 from trainlab.training.components.activations import ACTIVATIONS, Activation
 from trainlab.training.components.catalog import Catalog, Level
@@ -49,6 +49,7 @@ class Recipe:
     scaling: Scaling
     augment: Augment
     dtype: Literal["float32", "float64"]
+    precision: Precision
 
     @cached_property
     def levels(self) -> dict[str, Level]:
@@ -62,7 +63,8 @@ class Recipe:
 
     @cached_property
     def key(self) -> str:
-        return digest(self.settings)
+        """Full precision is left out, so that it pairs with runs that never named a precision."""
+        return digest(dict(item for item in self.settings.items() if item != ("precision", "full")))
 
     @property
     def torch_dtype(self) -> torch.dtype:

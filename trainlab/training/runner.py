@@ -10,15 +10,16 @@ from dataclasses import dataclass
 import torch
 
 from trainlab.progress import Progress
+from trainlab.records import stack_signature
 from trainlab.store import Store
 from trainlab.training import tuning
 from trainlab.training.engines import fused
 from trainlab.training.engines.base import Cell, Pack, Trial
-from trainlab.training.engines.execute import Outcome, execute
+from trainlab.training.engines.execute import Outcome
 from trainlab.training.ledger import Ledger
 from trainlab.training.plan import PlannedStudy
 from trainlab.training.seeding import generator
-from trainlab.training.workers import default_workers, executor_for
+from trainlab.training.workers import Finished, Workers
 
 
 @dataclass(eq=False)
@@ -39,7 +40,7 @@ class Runner:
         self._families = _families(planned.cells)
         self._queue: deque[tuple[_Family, Pack]] = deque()
 
-    def run(self, workers: int | None = None, progress: bool = False) -> None:
+    def run(self, workers: Workers, progress: bool = False) -> None:
         for family in self._families:
             self._start_round(family)
         if not self._queue:
@@ -48,20 +49,24 @@ class Runner:
         samples = dict(self._queue)
         self._queue = deque(sorted(self._queue, key=lambda item: samples[item[0]] is not item[1]))
 
-        workers = min(workers or default_workers(self._device), self._trials_ahead())
-        running: dict[Future[tuple[list[Outcome], float]], _Family] = {}
+        running: dict[Future[Finished], _Family] = {}
         with (
             Progress(self._study.name, self._trials_ahead(), "trials", shown=progress) as bar,
-            executor_for(workers) as executor,
+            workers.started(self._device, useful=self._trials_ahead()) as pool,
         ):
+            reported = -math.inf
             while self._queue or running:
-                while self._queue and len(running) < 2 * workers - 1:
+                while self._queue and len(running) < pool.room():
                     family, pack = self._queue.popleft()
-                    running[executor.submit(_execute_timed, pack)] = family
+                    running[pool.submit(pack)] = family
                 for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
                     self._finish(running.pop(future), *future.result())
-                done = sum(family.trials_done for family in self._families)
-                bar.update(done, done + self._trials_ahead(), self._seconds_ahead() / workers)
+                # This sums over all families, so doing it for each pack would be quadratic.
+                if time.monotonic() - reported > 1 or not (self._queue or running):
+                    done = sum(family.trials_done for family in self._families)
+                    seconds = self._seconds_ahead() / pool.size()
+                    bar.update(done, done + self._trials_ahead(), seconds)
+                    reported = time.monotonic()
 
     def _trials_ahead(self) -> int:
         return sum(family.trials_ahead for family in self._families)
@@ -121,11 +126,11 @@ class Runner:
         return self._study.keep_weights or cell.recipe.model.timed_when_trained
 
     def _packs(self, trials: Iterable[Trial]) -> Iterator[Pack]:
-        by_seed = defaultdict(list)
+        groups = defaultdict(list)
         # Neighbours with the same optimizer are updated together.
         for trial in sorted(trials, key=lambda trial: trial.cell.recipe.optimizer.label):
-            by_seed[trial.seed].append(trial)
-        for alike in by_seed.values():
+            groups[None if fused.mixes_seeds(trial.cell.source) else trial.seed].append(trial)
+        for alike in groups.values():
             first = alike[0]
             keep_weights = first.phase == "final" and self._keeps_weights(first.cell)
             size = math.ceil(len(alike) / math.ceil(len(alike) / first.cell.stack_size))
@@ -133,16 +138,12 @@ class Runner:
                 yield Pack(tuple(alike[start : start + size]), self._device, keep_weights)
 
 
-def _execute_timed(pack: Pack) -> tuple[list[Outcome], float]:
-    start = time.monotonic()
-    return execute(pack), time.monotonic() - start
-
-
 def _families(cells: Iterable[Cell]) -> list[_Family]:
     """In a mixed order, so that the work done so far is a fair sample of what is left."""
     groups: dict[Hashable, list[Cell]] = defaultdict(list)
     for cell in cells:
-        groups[fused.signature(cell.recipe) if cell.engine == "fused" else cell].append(cell)
+        stacked = cell.engine == "fused"
+        groups[stack_signature(cell.recipe.settings) if stacked else cell].append(cell)
     families = [_Family(group) for group in groups.values()]
     order = torch.randperm(len(families), generator=generator("families"))
     return [families[index] for index in order.tolist()]

@@ -1,5 +1,7 @@
 """Activations: PyTorch's module, and the derivative that lets the fused engine use it."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +16,9 @@ class Activation(Level):
 
 
 class StackableActivation(Activation):
+    # Where `backward` never reads `x`, the stack lets go of it and stays closer to the cache.
+    needs_input: ClassVar[bool] = True
+
     def backward(self, gradient: Tensor, x: Tensor, y: Tensor) -> Tensor:
         """The gradient at the input `x`, from the gradient at the output `y`."""
         raise NotImplementedError
@@ -42,6 +47,8 @@ class Identity(StackableActivation):
 class Sigmoid(StackableActivation):
     """1 / (1 + exp(−x))."""
 
+    needs_input = False
+
     def build(self) -> nn.Module:
         return nn.Sigmoid()
 
@@ -53,6 +60,8 @@ class Sigmoid(StackableActivation):
 class Tanh(StackableActivation):
     """tanh(x)."""
 
+    needs_input = False
+
     def build(self) -> nn.Module:
         return nn.Tanh()
 
@@ -63,6 +72,8 @@ class Tanh(StackableActivation):
 @ACTIVATIONS.add("relu")
 class ReLU(StackableActivation):
     """max(x, 0)."""
+
+    needs_input = False
 
     def build(self) -> nn.Module:
         return nn.ReLU()

@@ -59,7 +59,10 @@ def _load_as_planned(target: str, folder: Path | None, code: str) -> Any:
     """A worker imports later than the plan was made, and must not file new code under old."""
     found = user_code.load(target, folder)
     if found.digest != code:
-        raise TrainlabError(f"the code of {target} was edited after the run had started")
+        raise TrainlabError(
+            f"the code of {target} was edited after the run had started, or this worker has "
+            "another version of a package that it imports"
+        )
     return found.attribute
 
 
@@ -115,7 +118,7 @@ class Catalog(Generic[L]):
 
     def resolve(self, spec: LevelSpec, folder: Path | None = None) -> L:
         if ":" in spec.name and self._user_level:
-            attribute, code = user_code.load(spec.name, folder)
+            attribute, code, _ = user_code.load(spec.name, folder)
             _check_options(spec, attribute)
             return self._user_level.model_validate(
                 {"target": spec.name, "folder": folder, "arguments": spec.options, "code": code}

@@ -19,6 +19,7 @@ from trainlab.training.components.catalog import Catalog, Level, UserLevel
 
 Decay = Annotated[NonNegative, Field(lt=1)]
 Epsilon = Annotated[Positive, Field(ge=1e-30)]  # well clear of rounding to zero in float32
+Tensors = Sequence[Tensor]
 
 
 class Optimizer(Level):
@@ -33,7 +34,11 @@ class Optimizer(Level):
 class StackableOptimizer(Optimizer):
     slots: ClassVar[int] = 0  # how many tensors of state, each starting at zero
 
-    def direction(self, w: Tensor, g: Tensor, state: Sequence[Tensor], t: int) -> Tensor:
+    def constants(self, t: int) -> tuple[float, ...]:
+        """Whatever depends on t. A CUDA graph would freeze a number, so they return as tensors."""
+        return ()
+
+    def direction(self, w: Tensor, g: Tensor, state: Tensors, constants: Tensors) -> Tensor:
         """Advance `state` in place, and return the step to take at a rate of 1."""
         raise NotImplementedError
 
@@ -52,6 +57,11 @@ class UserOptimizer(UserLevel, Optimizer):
 OPTIMIZERS = Catalog[Optimizer]("optimizer", UserOptimizer)
 
 
+def _root(squares: Tensor) -> Tensor:
+    """MKL's `sqrt` is six times slower on zeros, of which dead units make many."""
+    return squares.rsqrt().reciprocal_()
+
+
 @OPTIMIZERS.add("sgd")
 class SGD(StackableOptimizer):
     """Plain gradient descent: the direction is g."""
@@ -62,7 +72,7 @@ class SGD(StackableOptimizer):
     def build(self, parameters: Iterable[Tensor], lr: float) -> torch.optim.Optimizer:
         return torch.optim.SGD(parameters, lr)
 
-    def direction(self, w: Tensor, g: Tensor, state: Sequence[Tensor], t: int) -> Tensor:
+    def direction(self, w: Tensor, g: Tensor, state: Tensors, constants: Tensors) -> Tensor:
         return g
 
 
@@ -79,7 +89,7 @@ class Momentum(StackableOptimizer):
     def build(self, parameters: Iterable[Tensor], lr: float) -> torch.optim.Optimizer:
         return torch.optim.SGD(parameters, lr, momentum=self.momentum)
 
-    def direction(self, w: Tensor, g: Tensor, state: Sequence[Tensor], t: int) -> Tensor:
+    def direction(self, w: Tensor, g: Tensor, state: Tensors, constants: Tensors) -> Tensor:
         (velocity,) = state
         return velocity.mul_(self.momentum).add_(g)
 
@@ -97,9 +107,9 @@ class Adagrad(StackableOptimizer):
     def build(self, parameters: Iterable[Tensor], lr: float) -> torch.optim.Optimizer:
         return torch.optim.Adagrad(parameters, lr, eps=self.eps)
 
-    def direction(self, w: Tensor, g: Tensor, state: Sequence[Tensor], t: int) -> Tensor:
+    def direction(self, w: Tensor, g: Tensor, state: Tensors, constants: Tensors) -> Tensor:
         (squares,) = state
-        return g / squares.addcmul_(g, g).sqrt().add_(self.eps)
+        return g / _root(squares.addcmul_(g, g)).add_(self.eps)
 
 
 @OPTIMIZERS.add("rmsprop")
@@ -116,10 +126,10 @@ class RMSprop(StackableOptimizer):
     def build(self, parameters: Iterable[Tensor], lr: float) -> torch.optim.Optimizer:
         return torch.optim.RMSprop(parameters, lr, alpha=self.alpha, eps=self.eps)
 
-    def direction(self, w: Tensor, g: Tensor, state: Sequence[Tensor], t: int) -> Tensor:
+    def direction(self, w: Tensor, g: Tensor, state: Tensors, constants: Tensors) -> Tensor:
         (square,) = state
         square.mul_(self.alpha).addcmul_(g, g, value=1 - self.alpha)
-        return g / square.sqrt().add_(self.eps)
+        return g / _root(square).add_(self.eps)
 
 
 @OPTIMIZERS.add("adam")
@@ -136,12 +146,17 @@ class Adam(StackableOptimizer):
     def build(self, parameters: Iterable[Tensor], lr: float) -> torch.optim.Optimizer:
         return torch.optim.Adam(parameters, lr, self.betas, self.eps)
 
-    def direction(self, w: Tensor, g: Tensor, state: Sequence[Tensor], t: int) -> Tensor:
+    def constants(self, t: int) -> tuple[float, ...]:
+        """Both bias corrections, moved into the denominator."""
+        of_mean, of_square = (1 - beta**t for beta in self.betas)
+        return of_mean / of_square**0.5, of_mean * self.eps
+
+    def direction(self, w: Tensor, g: Tensor, state: Tensors, constants: Tensors) -> Tensor:
         (mean, square), (beta1, beta2) = state, self.betas
         mean.lerp_(g, 1 - beta1)
         square.mul_(beta2).addcmul_(g, g, value=1 - beta2)
-        spread = square.sqrt().mul_((1 - beta2**t) ** -0.5).add_(self.eps)
-        return mean / spread.mul_(1 - beta1**t)
+        scale, eps = constants
+        return mean / _root(square).mul_(scale).add_(eps)
 
 
 @OPTIMIZERS.add("adamw")
@@ -153,5 +168,5 @@ class AdamW(Adam):
     def build(self, parameters: Iterable[Tensor], lr: float) -> torch.optim.Optimizer:
         return torch.optim.AdamW(parameters, lr, self.betas, self.eps, self.weight_decay)
 
-    def direction(self, w: Tensor, g: Tensor, state: Sequence[Tensor], t: int) -> Tensor:
-        return super().direction(w, g, state, t).add_(w, alpha=self.weight_decay)
+    def direction(self, w: Tensor, g: Tensor, state: Tensors, constants: Tensors) -> Tensor:
+        return super().direction(w, g, state, constants).add_(w, alpha=self.weight_decay)

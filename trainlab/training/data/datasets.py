@@ -3,12 +3,14 @@
 import random
 import zipfile
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from trainlab.files import atomic_write
+from trainlab.study import Count
 from trainlab.training.components.catalog import Catalog, Level
 from trainlab.training.data.download import Archive, ensure
 
@@ -62,6 +64,22 @@ def _generate_mnist1d() -> Arrays:
     # Rounding to float32 hides the last-bit differences between machines' NumPy kernels.
     train_x, test_x = (made[name][:, None].astype(np.float32) for name in ("x", "x_test"))
     return Arrays(train_x, made["y"], test_x, made["y_test"])
+
+
+@DATASETS.add("generated")
+class Generated(Dataset):
+    """Ten random patterns under noise, in MNIST's shape. For timing; accuracy means little."""
+
+    default_scaling = "unit"
+    examples: Annotated[Count, Field(ge=100, le=1_000_000)] = 10_000
+
+    def read(self, root: Path) -> Arrays:
+        draws = np.random.default_rng(0)
+        patterns = draws.integers(64, size=(10, 1, 7, 7), dtype=np.uint8).repeat(4, 2).repeat(4, 3)
+        y = np.arange(self.examples + self.examples // 5) % len(patterns)
+        x = patterns[y] + draws.integers(192, size=(len(y), 1, 28, 28), dtype=np.uint8)
+        cut = self.examples
+        return Arrays(x[:cut], y[:cut], x[cut:], y[cut:])
 
 
 @DATASETS.add("mnist")

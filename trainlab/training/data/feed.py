@@ -1,6 +1,6 @@
 """Batches, in an order that depends on the seed and the epoch alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -36,21 +36,54 @@ class Feed:
     batch_size: int
     dtype: torch.dtype
 
+    @property
+    def batch_sizes(self) -> list[int]:
+        return batch_sizes(len(self.splits.train.y), self.batch_size)
+
     def training(self, seed: int, epoch: int) -> Iterator[Batch]:
-        x, y = self.splits.train
-        order = torch.randperm(len(y), generator=generator(seed, "order", epoch))
-        draws = self.augment.draw(len(y), x.ndim - 2, generator(seed, "augment", epoch))
-        sizes = batch_sizes(len(y), self.batch_size)
-        for rows, drawn in zip(
-            order.to(x.device).split(sizes), draws.to(x.device).split(sizes), strict=True
-        ):
-            inputs = self.augment.apply(x.index_select(0, rows), drawn)
-            yield Batch(self._scaled(inputs), y.index_select(0, rows))
+        cursor = Cursor(self, [seed])
+        cursor.start(epoch)
+        for size in self.batch_sizes:
+            x, y = cursor.take(size)
+            yield Batch(x[0], y[0])
 
     def evaluation(self, split: Split) -> Iterator[Batch]:
         for x, y in zip(*(part.split(EVALUATION_BATCH) for part in split), strict=True):
-            yield Batch(self._scaled(x), y)
+            yield Batch(self.scaled(x), y)
 
-    def _scaled(self, x: Tensor) -> Tensor:
+    def scaled(self, x: Tensor) -> Tensor:
         # A copy, so that a model that works in place cannot spoil the data set.
         return self.scaling.apply(x.to(self.dtype, copy=True), self.splits)
+
+
+class Cursor:
+    """Each seed's place in its epoch. It lives on the device, so that a CUDA graph can move it."""
+
+    def __init__(self, feed: Feed, seeds: Sequence[int]) -> None:
+        self._feed, self._seeds = feed, seeds
+        self._x, self._y = feed.splits.train
+        self._order = self._y.new_zeros(len(seeds), len(self._y))
+        self._draws = torch.stack([self._draw(seed, 0) for seed in seeds]).to(self._y.device)
+        self.window = self._y.new_zeros(max(feed.batch_sizes))  # the next places in the order
+
+    def start(self, epoch: int) -> None:
+        for row, seed in enumerate(self._seeds):
+            shuffle = generator(seed, "order", epoch)
+            self._order[row].copy_(torch.randperm(len(self._y), generator=shuffle))
+            self._draws[row].copy_(self._draw(seed, epoch))
+        torch.arange(len(self.window), out=self.window)
+
+    def _draw(self, seed: int, epoch: int) -> Tensor:
+        stream = generator(seed, "augment", epoch)
+        return self._feed.augment.draw(len(self._y), self._x.ndim - 2, stream)
+
+    def take(self, size: int) -> Batch:
+        """The next batch of each seed, with the seed as the first axis."""
+        places = self.window[:size]
+        rows = self._order.index_select(1, places).view(-1)
+        x = self._x.index_select(0, rows)
+        if self._draws.numel():
+            x = self._feed.augment.apply(x, self._draws.index_select(1, places).flatten(0, 1))
+        self.window.add_(size)
+        x, y = self._feed.scaled(x), self._y.index_select(0, rows)
+        return Batch(x.view(-1, size, *x.shape[1:]), y.view(-1, size))

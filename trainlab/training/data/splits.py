@@ -3,7 +3,6 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from trainlab.errors import TrainlabError
 from trainlab.training.data.datasets import Arrays, Dataset
+from trainlab.training.data.download import data_root
 from trainlab.training.seeding import generator
 
 VALIDATION_SHARE = 0.1
@@ -22,7 +22,6 @@ class Source:
     """What planning knows of a data set, and all that a worker needs to load it."""
 
     dataset: Dataset
-    root: Path
     checksum: str
     shape: tuple[int, ...]
     classes: int
@@ -54,13 +53,12 @@ class Splits:
         return mean, (square - mean**2).sqrt()
 
 
-def open_source(dataset: Dataset, root: Path) -> Source:
+def open_source(dataset: Dataset) -> Source:
     """Fetch and check a data set. This runs once, before any worker starts."""
-    arrays = dataset.read(root)
+    arrays = dataset.read(data_root())
     rows = len(arrays.train_y)
     return Source(
         dataset=dataset,
-        root=root,
         checksum=_checksum(arrays),
         shape=arrays.train_x.shape[1:],
         classes=int(arrays.train_y.max()) + 1,
@@ -79,9 +77,11 @@ def _checksum(arrays: Arrays) -> str:
 
 @lru_cache(maxsize=2)
 def load_splits(source: Source, device: torch.device) -> Splits:
-    arrays = source.dataset.read(source.root)
+    arrays = source.dataset.read(data_root())  # on a cluster, each machine has its own
     if _checksum(arrays) != source.checksum:
-        raise TrainlabError(f"{source.dataset.label} in {source.root} changed during the run")
+        raise TrainlabError(
+            f"{source.dataset.label} in {data_root()} is not the data that the run started with"
+        )
     x, y, test_x, test_y = (torch.from_numpy(np.ascontiguousarray(array)) for array in arrays)
     # The cut is the same for every seed, so no seed trains on rows that chose its rate.
     order = torch.randperm(len(y), generator=generator("validation"))

@@ -63,7 +63,7 @@ class Augment(Level):
         return torch.empty(examples, 0)
 
     def apply(self, x: Tensor, draws: Tensor) -> Tensor:
-        raise NotImplementedError
+        return x
 
 
 AUGMENTS = Catalog[Augment]("augment")
@@ -72,9 +72,6 @@ AUGMENTS = Catalog[Augment]("augment")
 @AUGMENTS.add("none")
 class NoAugment(Augment):
     """No augmentation."""
-
-    def apply(self, x: Tensor, draws: Tensor) -> Tensor:
-        return x
 
 
 @AUGMENTS.add("crop")

@@ -1,5 +1,6 @@
 """What an engine is asked to train, and what the loop needs from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -7,7 +8,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from trainlab.records import Engine, Phase
+from trainlab.records import Engine, LayerRecord, Moment, Phase
 from trainlab.training.data.feed import Batch
 from trainlab.training.data.splits import Source
 from trainlab.training.recipe import Recipe
@@ -38,7 +39,7 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Pack:
-    """Trials that train in step: they differ at most in init, optimizer and learning rate."""
+    """Trials that train in step: they differ at most in init, optimizer, rate and seed."""
 
     trials: tuple[Trial, ...]
     device: torch.device
@@ -49,8 +50,8 @@ class Pack:
         return self.trials[0].cell
 
     @property
-    def seed(self) -> int:
-        return self.trials[0].seed
+    def seeds(self) -> list[int]:
+        return sorted({trial.seed for trial in self.trials})
 
 
 class Score(NamedTuple):
@@ -61,9 +62,15 @@ class Score(NamedTuple):
 
 
 class Learner(Protocol):
-    """A pack's models with their optimizers. No method of it waits for the device."""
+    """A pack's models with their optimizers. Training and evaluating never wait for the device.
 
-    def step(self, batch: Batch, lr_factor: float) -> Score:
+    A training batch has the pack's seeds as its first axis. An evaluation batch is shared.
+    """
+
+    def start_epoch(self, lr_factors: Sequence[float]) -> None:
+        """Take the schedule's factor for each of the coming steps."""
+
+    def step(self, batch: Batch) -> Score:
         """Make one update, and score the batch as the models saw it before."""
 
     def evaluate(self, batch: Batch) -> Score:
@@ -72,11 +79,17 @@ class Learner(Protocol):
     def finite(self) -> Tensor:
         """Whether each trial's weights and running statistics are all finite."""
 
-    def state(self, index: int) -> dict[str, Tensor]:
-        """One trial's weights and running statistics, named as in its `nn.Module`."""
+    def replayable_state(self) -> list[Tensor] | None:
+        """Every tensor that carries over from step to step, or None if the host holds some."""
 
     def solver_evaluations(self) -> tuple[int, int] | None:
         """What the last step cost an ODE solver, forward and backward."""
+
+    def probe(self, batch: Batch, moment: Moment) -> list[list[LayerRecord]]:
+        """Each trial's layers in a training pass that changes nothing."""
+
+    def state(self) -> dict[str, Tensor]:
+        """Weights and running statistics, named as in `nn.Module`, with the trial as first axis."""
 
 
 def float_state(network: torch.nn.Module) -> dict[str, Tensor]:

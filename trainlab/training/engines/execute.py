@@ -2,21 +2,18 @@
 
 import hashlib
 import traceback
-from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
-from torch import Tensor
-
 from trainlab.records import LayerRecord, Moment, Status, TrialRecord, Weights
-from trainlab.training.data.feed import Feed
-from trainlab.training.device import pinned
+from trainlab.training.data.feed import Cursor, Feed
+from trainlab.training.device import is_out_of_memory, pinned
 from trainlab.training.engines.base import Learner, Pack, Trial
 from trainlab.training.engines.fused import FusedLearner
 from trainlab.training.engines.loop import Course, Loop
 from trainlab.training.engines.reference import ReferenceLearner
-from trainlab.training.models.odenet import SolverError, solver_failures
-from trainlab.training.probes import probe
+from trainlab.training.recipe import Recipe
 
 
 class Outcome(NamedTuple):
@@ -31,54 +28,90 @@ def make_learner(pack: Pack) -> Learner:
 def execute(pack: Pack) -> list[Outcome]:
     """One outcome for each trial, whatever any of them raises."""
     try:
-        with pinned():
+        with pinned(pack.cell.recipe.precision):
             return _train(pack)
-    except Exception:
-        if len(pack.trials) == 1:
-            return [Outcome(_record(pack.trials[0], "error", message=traceback.format_exc()))]
+    except Exception as error:
+        if len(pack.trials) == 1 or is_out_of_memory(error):  # on CUDA, alone needs as much
+            message = error_message(error, pack.cell.recipe, pack.cell.engine == "fused")
+            return [Outcome(_record(trial, "error", message=message)) for trial in pack.trials]
     # One trial's error must not fail its neighbours, and alone they get the same bits.
     return [outcome for trial in pack.trials for outcome in execute(replace(pack, trials=(trial,)))]
+
+
+_dtype_name = cache(str)  # NumPy spells it out anew each time, at more cost than the hashing
+
+
+def error_message(error: Exception, recipe: Recipe, stacked: bool = False) -> str:
+    if not is_out_of_memory(error):
+        return "".join(traceback.format_exception(error))
+    remedies = f"Lower batch_size (now {recipe.batch_size}), the model's size or --workers"
+    if stacked:
+        remedies += ", or train one model at a time with --engine reference"
+    return (
+        f"{recipe.model.label} on {recipe.dataset.label} ran out of memory. Finished trials are "
+        f"kept. {remedies}.\n{type(error).__name__}: {error}"
+    )
 
 
 def fingerprint(weights: Weights) -> str:
     checksum = hashlib.sha256()
     for name, array in sorted(weights.items()):
-        checksum.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
+        checksum.update(
+            f"{name} {_dtype_name(array.dtype)} {array.shape}".encode() + array.tobytes()
+        )
     return checksum.hexdigest()[:32]
 
 
 def _train(pack: Pack) -> list[Outcome]:
     feed = pack.cell.recipe.feed(pack.cell.source, pack.device)
     learner = make_learner(pack)
-    prober = _Prober(pack, feed, learner) if pack.trials[0].phase == "final" else None
+    initial = _layers(pack, feed, learner, "initial")
     courses = Loop(pack, learner, feed).run()
+    survivors = any(not course.diverged_step for course in courses)
+    trained = _layers(pack, feed, learner, "trained") if survivors else []
+    state = {name: value.cpu().numpy() for name, value in learner.state().items()}
 
     outcomes = []
     for index, (trial, course) in enumerate(zip(pack.trials, courses, strict=True)):
-        state = None if course.diverged_step else learner.state(index)
-        layers = prober.layers(trial, state) if prober else []
-        outcomes.append(_outcome(trial, course, state, layers, pack.keep_weights))
+        if course.diverged_step:
+            outcomes.append(Outcome(_diverged(trial, course, initial[index])))
+        else:
+            weights = {name: values[index] for name, values in state.items()}
+            record = _finished(trial, course, initial[index] + trained[index], weights)
+            outcomes.append(Outcome(record, weights if pack.keep_weights else None))
     return outcomes
 
 
-def _outcome(
-    trial: Trial,
-    course: Course,
-    state: dict[str, Tensor] | None,
-    layers: list[LayerRecord],
-    keep_weights: bool,
-) -> Outcome:
-    details: dict[str, Any] = {"history": course.history, "layers": layers}
-    if state is None:
-        message = course.message or "the loss, weights or outputs stopped being finite"
-        step = course.diverged_step
-        return Outcome(_record(trial, "diverged", diverged_step=step, message=message, **details))
-    weights = {name: value.cpu().numpy() for name, value in state.items()}
-    details |= course.history[-1].model_dump(exclude={"epoch", "step"})
+def _layers(pack: Pack, feed: Feed, learner: Learner, moment: Moment) -> list[list[LayerRecord]]:
+    """Final trials are probed on their first batch."""
+    if pack.trials[0].phase == "tune":
+        return [[] for _ in pack.trials]
+    cursor = Cursor(feed, pack.seeds)
+    cursor.start(epoch=1)
+    return learner.probe(cursor.take(feed.batch_sizes[0]), moment)
+
+
+def _diverged(trial: Trial, course: Course, layers: list[LayerRecord]) -> TrialRecord:
+    return _record(
+        trial,
+        "diverged",
+        diverged_step=course.diverged_step,
+        message=course.message or "the loss, weights or outputs stopped being finite",
+        history=course.history,
+        layers=layers,
+    )
+
+
+def _finished(
+    trial: Trial, course: Course, layers: list[LayerRecord], weights: Weights
+) -> TrialRecord:
+    scores = course.history[-1].model_dump(exclude={"epoch", "step"})
     if course.test:
-        details["test_loss"], details["test_accuracy"] = course.test
-    record = _record(trial, "ok", fingerprint=fingerprint(weights), **details)
-    return Outcome(record, weights if keep_weights else None)
+        scores["test_loss"], scores["test_accuracy"] = course.test
+    checksum = fingerprint(weights)
+    return _record(
+        trial, "ok", fingerprint=checksum, history=course.history, layers=layers, **scores
+    )
 
 
 def _record(trial: Trial, status: Status, **details: Any) -> TrialRecord:
@@ -92,26 +125,3 @@ def _record(trial: Trial, status: Status, **details: Any) -> TrialRecord:
         status=status,
         **details,
     )
-
-
-class _Prober:
-    """Probes a pack's trials on their first batch, through a network that is never trained."""
-
-    def __init__(self, pack: Pack, feed: Feed, untrained: Learner) -> None:
-        self._recipe = pack.cell.recipe
-        self._network = self._recipe.network(pack.cell.source, pack.seed).to(pack.device)
-        self._batch = next(feed.training(pack.seed, epoch=1))
-        by_init = {trial.cell.recipe.init.label: index for index, trial in enumerate(pack.trials)}
-        self._initial = {
-            init: self._probe(untrained.state(index), "initial") for init, index in by_init.items()
-        }
-
-    def layers(self, trial: Trial, trained: dict[str, Tensor] | None) -> list[LayerRecord]:
-        initial = self._initial[trial.cell.recipe.init.label]
-        return initial + (self._probe(trained, "trained") if trained else [])
-
-    def _probe(self, state: dict[str, Tensor], moment: Moment) -> list[LayerRecord]:
-        self._network.load_state_dict(state, strict=False)
-        with suppress(SolverError), solver_failures():
-            return probe(self._network, self._batch, self._recipe.temperature, moment)
-        return []

@@ -1,13 +1,16 @@
 """The training loop: epochs, evaluation, and noticing divergence."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from trainlab.records import EpochRecord
-from trainlab.training.data.feed import Batch, Feed
+from trainlab.training.data.feed import Cursor, Feed
+from trainlab.training.data.splits import Split
+from trainlab.training.engines import graphs
 from trainlab.training.engines.base import Learner, Pack, Score
 from trainlab.training.models.odenet import SolverError, solver_failures
 from trainlab.training.seeding import seeded
@@ -23,70 +26,104 @@ class Course:
     message: str | None = None
 
 
-class Average:
-    """Loss and accuracy over examples, not over batches, which differ in size."""
+class Totals:
+    """Sums over examples, since an average over batches would favour a short one."""
 
     def __init__(self, trials: int, device: torch.device) -> None:
-        self._sums = torch.zeros(trials, 2, dtype=torch.float64, device=device)
-        self._examples = 0
+        self.sums = torch.zeros(2, trials, dtype=torch.float64, device=device)
+        self._loss, self._correct = self.sums
 
-    def add(self, score: Score, batch: Batch) -> None:
-        self._sums += torch.stack([score.loss, score.correct.double()], dim=1)
-        self._examples += len(batch.y)
+    def add(self, score: Score) -> None:
+        self._loss += score.loss
+        self._correct += score.correct
 
-    def result(self) -> Tensor:
-        return self._sums / self._examples
+    def means(self, split: Split) -> Tensor:
+        """Loss and accuracy, a row for each trial."""
+        return self.sums.T / len(split.y)
 
 
 class Loop:
+    """Within an epoch it reads nothing from the device, and changes only tensors, in place."""
+
     def __init__(self, pack: Pack, learner: Learner, feed: Feed) -> None:
         self._pack, self._learner, self._feed = pack, learner, feed
         self._recipe = pack.cell.recipe
         self._courses = [Course() for _ in pack.trials]
-        self._step = 0
-        # Zero until a trial diverges. It stays on the device, and is read once an epoch.
-        self._diverged_at = torch.zeros(len(pack.trials), dtype=torch.int64, device=pack.device)
+        self._cursor = Cursor(feed, pack.seeds)
+        self._training = Totals(len(pack.trials), pack.device)
+        self._healthy = torch.ones(len(pack.trials), dtype=torch.bool, device=pack.device)
+        self._steps_begun = torch.zeros_like(self._healthy, dtype=torch.int64)  # while healthy
+        self._replay: Callable[[], None] | None = None
 
     def run(self) -> list[Course]:
+        # Only the reference engine draws at random, and its packs have one seed.
+        randomness = seeded(self._pack.seeds[0], "dropout", device=self._pack.device)
         try:
-            with seeded(self._pack.seed, "dropout", device=self._pack.device), solver_failures():
+            with randomness, solver_failures():
                 for epoch in range(1, self._recipe.epochs + 1):
                     self._epoch(epoch)
-                    if self._diverged_at.all():
+                    if not self._healthy.any():
                         break
                 else:
                     self._test()
         except SolverError as error:
-            self._require(torch.zeros_like(self._diverged_at, dtype=torch.bool))
+            self._healthy.zero_()
             for course in self._courses:
                 course.message = str(error)
-        for course, step in zip(self._courses, self._diverged_at.tolist(), strict=True):
-            course.diverged_step = step or None
+        ends = zip(self._courses, self._healthy.tolist(), self._steps_begun.tolist(), strict=True)
+        for course, healthy, step in ends:
+            course.diverged_step = None if healthy else step
         return self._courses
 
-    def _epoch(self, epoch: int) -> None:
-        steps = self._recipe.steps_per_epoch(self._pack.cell.source)
-        training = Average(len(self._courses), self._pack.device)
+    def train(self, epoch: int) -> list[tuple[int, int]]:
+        """Make an epoch's updates, and return what each cost an ODE solver."""
+        sizes, epochs = self._feed.batch_sizes, self._recipe.epochs
+        steps = range((epoch - 1) * len(sizes), epoch * len(sizes))
+        self._learner.start_epoch(
+            [self._recipe.schedule.factor(step / len(sizes), epochs) for step in steps]
+        )
+        self._cursor.start(epoch)
+        self._training.sums.zero_()
+        if epoch == 1:
+            self._replay = self._record(sizes)
+
         evaluations = []
-        for batch in self._feed.training(self._pack.seed, epoch):
-            lr_factor = self._recipe.schedule.factor(self._step / steps, self._recipe.epochs)
-            self._step += 1
-            score = self._learner.step(batch, lr_factor)
-            self._require(score.loss.isfinite() & self._learner.finite())
-            training.add(score, batch)
+        for size in sizes:
+            if self._replay and size == sizes[0]:
+                self._replay()
+            else:
+                self._step(size)
             if counts := self._learner.solver_evaluations():
                 evaluations.append(counts)
+        return evaluations
 
-        validation = self._evaluate(self._feed.evaluation(self._feed.splits.validation))
-        rows = torch.cat([training.result(), validation], dim=1).tolist()
+    def _step(self, size: int) -> None:
+        self._steps_begun += self._healthy
+        score = self._learner.step(self._cursor.take(size))
+        self._training.add(score)
+        self._healthy &= score.loss < torch.inf  # false for NaN too
+        self._healthy &= self._learner.finite()
+
+    def _record(self, sizes: list[int]) -> Callable[[], None] | None:
+        """The step on a whole batch as a graph, where the device and the engine allow one."""
+        state = self._learner.replayable_state()
+        if state is None:
+            return None
+        state += [self._cursor.window, self._training.sums, self._healthy, self._steps_begun]
+        return graphs.replayable(partial(self._step, sizes[0]), state, sizes.count(sizes[0]))
+
+    def _epoch(self, epoch: int) -> None:
+        evaluations = self.train(epoch)
+        steps, splits = len(self._feed.batch_sizes), self._feed.splits
+        scores = [self._training.means(splits.train), self._evaluate(splits.validation)]
+        rows = torch.cat(scores, dim=1).tolist()
         nfe = [sum(counts) / steps for counts in zip(*evaluations, strict=True)] or [None, None]
-        diverged = self._diverged_at.tolist()
-        for course, row, has_diverged in zip(self._courses, rows, diverged, strict=True):
-            if not has_diverged:
+        for course, row, healthy in zip(self._courses, rows, self._healthy.tolist(), strict=True):
+            if healthy:
                 course.history.append(
                     EpochRecord(
                         epoch=epoch,
-                        step=self._step,
+                        step=epoch * steps,
                         train_loss=row[0],
                         train_accuracy=row[1],
                         val_loss=row[2],
@@ -99,17 +136,14 @@ class Loop:
     def _test(self) -> None:
         if self._pack.trials[0].phase == "tune":  # the test split plays no part in any choice
             return
-        scores = self._evaluate(self._feed.evaluation(self._feed.splits.test))
+        scores = self._evaluate(self._feed.splits.test)
         for course, (loss, accuracy) in zip(self._courses, scores.tolist(), strict=True):
             course.test = loss, accuracy
 
-    def _evaluate(self, batches: Iterable[Batch]) -> Tensor:
-        average = Average(len(self._courses), self._pack.device)
-        for batch in batches:
-            average.add(self._learner.evaluate(batch), batch)
-        scores = average.result()
-        self._require(scores[:, 0].isfinite())
+    def _evaluate(self, split: Split) -> Tensor:
+        totals = Totals(len(self._courses), self._pack.device)
+        for batch in self._feed.evaluation(split):
+            totals.add(self._learner.evaluate(batch))
+        scores = totals.means(split)
+        self._healthy &= scores[:, 0].isfinite()
         return scores
-
-    def _require(self, healthy: Tensor) -> None:
-        self._diverged_at.masked_fill_(~healthy & (self._diverged_at == 0), self._step)

@@ -1,29 +1,40 @@
 """The reference engine: `nn.Module` and `torch.optim`, one model at a time. It defines right."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from trainlab.records import LayerRecord, Moment
 from trainlab.training.components.inits import weight_layers
 from trainlab.training.data.feed import Batch
 from trainlab.training.engines.base import Pack, Score, float_state
-from trainlab.training.models.odenet import ODEBlock
+from trainlab.training.models.odenet import ODEBlock, SolverError, solver_failures
+from trainlab.training.probes import probe
 
 
 class ReferenceLearner:
     def __init__(self, pack: Pack) -> None:
         (trial,) = pack.trials
-        self.recipe = trial.cell.recipe
+        self._trial, self.recipe = trial, trial.cell.recipe
         self.network = self.recipe.network(trial.cell.source, trial.seed).to(pack.device)
         self.optimizer = self.recipe.optimizer.build(self.network.parameters(), trial.lr)
         self._rates = [group["lr"] for group in self.optimizer.param_groups]
         self._penalised = [layer.weight for layer in weight_layers(self.network).values()]
         self._ode = next((m for m in self.network.modules() if isinstance(m, ODEBlock)), None)
 
+    def logits(self, x: Tensor) -> Tensor:
+        if self.recipe.precision != "bfloat16":
+            return self.network(x)
+        with torch.autocast(x.device.type, torch.bfloat16):
+            return self.network(x).float()
+
     def update(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The plain training step, which is also what `step_ms` times."""
         self.optimizer.zero_grad()
-        logits = self.network(batch.x)
+        logits = self.logits(batch.x)
         objective = loss = cross_entropy(self._tempered(logits), batch.y)
         if l1 := self.recipe.l1:
             objective = objective + l1 * sum(w.abs().sum() for w in self._penalised)
@@ -33,9 +44,12 @@ class ReferenceLearner:
         self.optimizer.step()
         return loss.detach(), logits.detach()
 
-    def step(self, batch: Batch, lr_factor: float) -> Score:
-        if not self.network.training:
-            self.network.train()
+    def start_epoch(self, lr_factors: Sequence[float]) -> None:
+        self.network.train()
+        self._lr_factors = iter(lr_factors)
+
+    def step(self, batch: Batch) -> Score:
+        batch, lr_factor = _of_the_one_seed(batch), next(self._lr_factors)
         for group, lr in zip(self.optimizer.param_groups, self._rates, strict=True):
             group["lr"] = lr * lr_factor
         loss, logits = self.update(batch)
@@ -43,7 +57,8 @@ class ReferenceLearner:
 
     @torch.no_grad()
     def evaluate(self, batch: Batch) -> Score:
-        logits = self.network.eval()(batch.x)
+        self.network.eval()
+        logits = self.logits(batch.x)
         loss = cross_entropy(self._tempered(logits), batch.y, reduction="none").double().sum()
         return Score(loss.where(logits.isfinite().all(), torch.nan)[None], _correct(logits, batch))
 
@@ -53,14 +68,28 @@ class ReferenceLearner:
         values = torch.cat([tensor.flatten() for tensor in tensors if tensor.is_floating_point()])
         return values.isfinite().all()[None]
 
-    def state(self, index: int) -> dict[str, Tensor]:
-        return float_state(self.network)
+    def replayable_state(self) -> None:
+        return None  # torch.optim counts steps on the host
 
     def solver_evaluations(self) -> tuple[int, int] | None:
         return self._ode.evaluations if self._ode else None
 
+    def probe(self, batch: Batch, moment: Moment) -> list[list[LayerRecord]]:
+        spare = self.recipe.network(self._trial.cell.source, self._trial.seed).to(batch.x.device)
+        spare.load_state_dict(float_state(self.network), strict=False)
+        with suppress(SolverError), solver_failures():
+            return [probe(spare, _of_the_one_seed(batch), self.recipe.temperature, moment)]
+        return [[]]
+
+    def state(self) -> dict[str, Tensor]:
+        return {name: value[None] for name, value in float_state(self.network).items()}
+
     def _tempered(self, logits: Tensor) -> Tensor:
         return logits if self.recipe.temperature == 1 else logits / self.recipe.temperature
+
+
+def _of_the_one_seed(batch: Batch) -> Batch:
+    return Batch(batch.x[0], batch.y[0])
 
 
 def _correct(logits: Tensor, batch: Batch) -> Tensor:

@@ -80,11 +80,18 @@ class Dynamics(nn.Module):
         self.after = blueprint.norm.build(channels, blueprint.dimensions)
         self.limit = limit
         self.evaluations = 0
+        self.autocast: torch.dtype | None = None
 
     def forward(self, t: Tensor, h: Tensor) -> Tensor:
         self.evaluations += 1
         if self.limit and self.evaluations > self.limit:
             raise SolverError(f"the ODE solver needed over {self.limit} evaluations in one solve")
+        if self.autocast is None:
+            return self._slope(t, h)
+        with torch.autocast(h.device.type, self.autocast):
+            return self._slope(t, h).float()
+
+    def _slope(self, t: Tensor, h: Tensor) -> Tensor:
         time = t.expand_as(h[:, :1])
         h = self.conv1(torch.cat([time, self.before1(h)], dim=1))
         h = self.conv2(torch.cat([time, self.before2(h)], dim=1))
@@ -107,6 +114,17 @@ class ODEBlock(nn.Module):
             self._arguments |= {"rtol": level.rtol, "atol": level.atol}
 
     def forward(self, h: Tensor) -> Tensor:
+        device = h.device.type
+        if not (torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)):
+            self.dynamics.autocast = None
+            return self._integrate(h)
+        # bfloat16 is coarser than the solver's tolerance, so only f gets it. And f must turn it on
+        # itself, because the adjoint calls f from the backward pass.
+        self.dynamics.autocast = torch.get_autocast_dtype(device)
+        with torch.autocast(device, enabled=False):
+            return self._integrate(h.float())
+
+    def _integrate(self, h: Tensor) -> Tensor:
         self.dynamics.evaluations = 0
         span = torch.arange(2, dtype=h.dtype, device=h.device)
         end = self._solve(self.dynamics, h, span, **self._arguments)[-1]

@@ -3,7 +3,6 @@
 import random
 import re
 import time
-import traceback
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,11 +17,13 @@ from trainlab.records import Moment, Status, TimingRecord, Weights
 from trainlab.store import Store
 from trainlab.study import Study
 from trainlab.training.engines.base import Cell
+from trainlab.training.engines.execute import error_message
 from trainlab.training.ledger import Ledger
 from trainlab.training.models.odenet import SolverError
 from trainlab.training.plan import Plan, PlannedStudy
 from trainlab.training.runner import Runner
 from trainlab.training.timing.routine import measure
+from trainlab.training.workers import LocalWorkers
 
 TIMING_SEED = 0
 _SECONDS_BETWEEN_WRITES = 3
@@ -89,8 +90,8 @@ class Timer:
         except (FloatingPointError, SolverError) as error:
             self._add(case, seed, "diverged", message=str(error))
             pytest.skip(f"diverged: {error}")
-        except Exception:
-            self._add(case, seed, "error", message=traceback.format_exc())
+        except Exception as error:
+            self._add(case, seed, "error", message=error_message(error, case.cell.recipe))
             raise
         if figures:
             self._add(case, seed, "ok", **figures)
@@ -100,7 +101,7 @@ class Timer:
         for seed in case.study.seeds:
             if not self._store.has_weights(*case.cell.key, seed):
                 alone = PlannedStudy(case.study.model_copy(update={"seeds": (seed,)}), [case.cell])
-                Runner(alone, self._device, self._store).run(workers=1)
+                Runner(alone, self._device, self._store).run(LocalWorkers(1))
             if self._store.has_weights(*case.cell.key, seed):
                 return seed, self._store.weights(*case.cell.key, seed)
         if set(case.study.seeds) - Ledger(self._store).finals(case.cell).keys():

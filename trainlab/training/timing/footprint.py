@@ -12,7 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
-from trainlab.training.device import synchronize
+from trainlab.records import Precision
+from trainlab.training.device import pinned, synchronize
+from trainlab.training.seeding import generator
 
 
 class Footprint(TorchDispatchMode):
@@ -52,19 +54,25 @@ class Footprint(TorchDispatchMode):
         self._live_bytes += change
         self.peak_bytes = max(self.peak_bytes, self._live_bytes)
 
-    def least_seconds(self, dtype: torch.dtype) -> float:
+    def least_seconds(self, dtype: torch.dtype, precision: Precision) -> float:
         """The time that the work seen would take at the device's own rates, with no overhead."""
-        flops_per_second, bytes_per_second = _device_rates(self._device, dtype)
+        flops_per_second, bytes_per_second = device_rates(self._device, dtype, precision)
         return self.flops / flops_per_second + self.bytes_written / bytes_per_second
 
 
 @cache
-def _device_rates(device: torch.device, dtype: torch.dtype) -> tuple[float, float]:
+def device_rates(
+    device: torch.device, dtype: torch.dtype, precision: Precision
+) -> tuple[float, float]:
+    """Operations a second in a large matrix product, and bytes written a second in a sum."""
     side = 4096 if device.type == "cuda" else 512
-    matrix = torch.ones(side, side, dtype=dtype, device=device)
+    dtype = torch.bfloat16 if precision == "bfloat16" else dtype
+    # Not constants, on which a GPU draws less power and runs faster.
+    matrix = torch.randn(side, side, generator=generator("rates")).to(device, dtype)
     result = torch.empty_like(matrix)
-    product = _best_seconds(lambda: torch.mm(matrix, matrix, out=result), device)
-    addition = _best_seconds(lambda: torch.add(matrix, matrix, out=result), device)
+    with pinned(precision):
+        product = _best_seconds(lambda: torch.mm(matrix, matrix, out=result), device)
+        addition = _best_seconds(lambda: torch.add(matrix, matrix, out=result), device)
     return 2 * side**3 / product, result.nbytes / addition
 
 

@@ -69,7 +69,7 @@ class Step:
         self.restore()
         network = self.learner.network.eval()
         rounds = range(WARMUP_ROUNDS + INFERENCE_ROUNDS)
-        seconds = [clock(lambda: network(self.batch.x), self.device) for _ in rounds]
+        seconds = [clock(lambda: self.learner.logits(self.batch.x), self.device) for _ in rounds]
         network.train()
         return statistics.median(seconds[WARMUP_ROUNDS:])
 
@@ -85,7 +85,8 @@ def measure(
 
     A step that diverges raises `FloatingPointError` or `SolverError`: it has no time to give.
     """
-    with pinned(), seeded(seed, "timing", device=device), solver_failures():
+    recipe = cell.recipe
+    with pinned(recipe.precision), seeded(seed, "timing", device=device), solver_failures():
         step = Step(cell, seed, weights, device)
         benchmark.pedantic(step, setup=step.restore, rounds=ROUNDS, warmup_rounds=WARMUP_ROUNDS)
         if benchmark.stats is None:
@@ -93,7 +94,7 @@ def measure(
         stats = benchmark.stats.stats
         footprint = step.footprint()
         forward, backward = step.learner.solver_evaluations() or (None, None)
-        load = footprint.least_seconds(cell.recipe.torch_dtype) / stats.median
+        load = footprint.least_seconds(recipe.torch_dtype, recipe.precision) / stats.median
         return {
             "step_ms": 1000 * stats.median,
             "step_ms_min": 1000 * stats.min,

@@ -1,4 +1,4 @@
-"""A stack's tensors in one flat buffer, with a row for each model.
+"""A stack's tensors in flat buffers, with a row for each model.
 
 A trial's bits must not depend on its place in the stack. But a matrix product's rounding
 depends on memory alignment, and functions such as sigmoid compute the ragged end of a tensor by
@@ -28,7 +28,7 @@ class FlatBuffer:
         self, shapes: Shapes, models: int, dtype: torch.dtype, device: torch.device
     ) -> None:
         sizes = [math.prod(shape) for shape in shapes.values()]
-        row = padded(max(1, sum(sizes)), 2 * LANES)
+        row = padded(sum(sizes), 2 * LANES)
         self.flat = torch.zeros(models, row, dtype=dtype, device=device)
         blocks = self.flat.split([*sizes, row - sum(sizes)], dim=1)
         self.views = {
@@ -36,11 +36,7 @@ class FlatBuffer:
             for (name, shape), block in zip(shapes.items(), blocks, strict=False)
         }
 
-    def unpadded(self, name: str, shape: torch.Size) -> Tensor:
-        """A view of every model's tensor of this name, in the shape that `nn.Module` gives it."""
-        view = self.views[name]
-        return view[:, : shape[0], : shape[1]] if len(shape) == 2 else view[:, : shape[0], 0]
 
-    def finite(self) -> Tensor:
-        # Both reductions pass NaN on, and together they are far cheaper than `isfinite`.
-        return self.flat.amax(1).maximum(self.flat.amin(1).neg_()) < torch.inf
+def unpadded(view: Tensor, shape: torch.Size) -> Tensor:
+    """Every model's tensor, in the shape that `nn.Module` gives it."""
+    return view[:, : shape[0], : shape[1]] if len(shape) == 2 else view[:, : shape[0], 0]

@@ -1,102 +1,115 @@
-"""Training a stack: the loss and its gradient, the penalties, and each model's own optimizer."""
+"""Training a stack: the loss and its gradient, the penalties, and the scores."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
 
+from trainlab.records import LayerRecord, Moment
+from trainlab.training import probes
 from trainlab.training.components.activations import StackableActivation
 from trainlab.training.components.inits import weight_layers
 from trainlab.training.components.optimizers import StackableOptimizer
 from trainlab.training.data.feed import Batch
-from trainlab.training.engines.base import Pack, Score, Trial, float_state
-from trainlab.training.engines.fused.buffers import padded
+from trainlab.training.engines.base import Pack, Score, float_state
+from trainlab.training.engines.fused.packing import mixes_seeds, models_in_stack
 from trainlab.training.engines.fused.stack import Stack
-
-
-class OptimizerRows:
-    """Neighbouring models that share an optimizer, each at its own learning rate."""
-
-    def __init__(
-        self, rule: StackableOptimizer, rates: Sequence[float], weights: Tensor, gradients: Tensor
-    ) -> None:
-        self._rule, self._weights, self._gradients = rule, weights, gradients
-        self._rates = torch.tensor(rates, dtype=weights.dtype, device=weights.device)[:, None]
-        self._state = [torch.zeros_like(weights) for _ in range(rule.slots)]
-        self._updates = 0
-
-    def update(self, lr_factor: float) -> None:
-        self._updates += 1
-        direction = self._rule.direction(self._weights, self._gradients, self._state, self._updates)
-        self._weights.addcmul_(direction, self._rates, value=-lr_factor)
+from trainlab.training.engines.fused.updates import Updates
 
 
 class FusedLearner:
     def __init__(self, pack: Pack) -> None:
-        self._recipe = recipe = pack.cell.recipe
-        assert isinstance(recipe.activation, StackableActivation)
+        self._recipe, source = pack.cell.recipe, pack.cell.source
         self._trials = len(pack.trials)
-        # cuBLAS picks its kernel by the stack's size, so on CUDA that size never varies.
-        models = pack.cell.stack_size if pack.device.type == "cuda" else padded(self._trials, 2)
-        members = [*pack.trials, *[pack.trials[-1]] * (models - self._trials)]
+        members = [*pack.trials, *[pack.trials[-1]] * (models_in_stack(pack) - self._trials)]
+        starts = [(trial.cell.recipe.init.label, trial.seed) for trial in members]
+        networks = {
+            start: trial.cell.recipe.network(source, trial.seed)
+            for start, trial in dict(zip(starts, members, strict=True)).items()
+        }
+        states = {start: float_state(network) for start, network in networks.items()}
+        template, seeds = networks[starts[0]], pack.seeds
 
-        by_init = {trial.cell.recipe.init.label: trial.cell.recipe for trial in members}
-        networks = {init: r.network(pack.cell.source, pack.seed) for init, r in by_init.items()}
-        states = {init: float_state(network) for init, network in networks.items()}
-        template = networks[recipe.init.label]
+        self._lanes = torch.tensor([seeds.index(seed) for _, seed in starts], device=pack.device)
+        activation = cast(StackableActivation, self._recipe.activation)
+        self.stack = Stack(template, activation, self._lanes, mixes_seeds(source))
+        self.stack.load([states[start] for start in starts])
+        self._updates = Updates(
+            [cast(StackableOptimizer, trial.cell.recipe.optimizer) for trial in members],
+            [trial.lr for trial in members],
+            [buffer.flat for buffer in self.stack.weights],
+            [buffer.flat for buffer in self.stack.gradients],
+        )
+        weights = (self.stack.parameter(f"{name}.weight") for name in weight_layers(template))
+        self._penalised = list(filter(None, weights)) if self._recipe.l1 or self._recipe.l2 else []
+        self._classes = torch.arange(source.classes, device=pack.device)[:, None]
+        self._countdown = (source.classes - self._classes).to(self._recipe.torch_dtype)
 
-        self.stack = Stack(template, recipe.activation, models, pack.device)
-        self.stack.load([states[trial.cell.recipe.init.label] for trial in members])
-        self._optimizers = list(self._optimizer_rows(members))
-        self._penalised = [f"{name}.weight" for name in weight_layers(template)]
-        self._classes = torch.arange(pack.cell.source.classes, device=pack.device)[:, None]
-        self._state = {name: view.unbind() for name, view in self.stack.state().items()}
+    def start_epoch(self, lr_factors: Sequence[float]) -> None:
+        self._updates.start_epoch(lr_factors)
 
-    def _optimizer_rows(self, members: Sequence[Trial]) -> Iterator[OptimizerRows]:
-        rows = slice(0, 0)
-        for rule, group in itertools.groupby(members, lambda trial: trial.cell.recipe.optimizer):
-            assert isinstance(rule, StackableOptimizer)
-            rates = [trial.lr for trial in group]
-            rows = slice(rows.stop, rows.stop + len(rates))
-            weights, gradients = self.stack.weights.flat[rows], self.stack.gradients.flat[rows]
-            yield OptimizerRows(rule, rates, weights, gradients)
-
-    def step(self, batch: Batch, lr_factor: float) -> Score:
-        temperature = self._recipe.temperature
-        logits = self.stack.forward(batch.x, training=True) / temperature
-        labels = (self._classes == batch.y).to(logits.dtype)
-        self.stack.backward(logits.softmax(1).sub_(labels).div_(len(batch.y) * temperature))
-        self._penalise()
-        for optimizer in self._optimizers:
-            optimizer.update(lr_factor)
-        return self._score(logits, batch)
-
-    def _penalise(self) -> None:
-        weights, gradients = self.stack.weights.views, self.stack.gradients.views
-        for name in self._penalised:
+    @torch.inference_mode()  # it spares each operation autograd's bookkeeping
+    def step(self, batch: Batch) -> Score:
+        logits = self._fill_gradients(batch)
+        self.stack.track_statistics(examples=logits.shape[2])
+        for weight, gradient in self._penalised:
             if self._recipe.l1:
-                gradients[name].add_(weights[name].sign().mul_(self._recipe.l1))
+                gradient.add_(weight.sign().mul_(self._recipe.l1))
             if self._recipe.l2:
-                gradients[name].add_(weights[name] * self._recipe.l2)
+                gradient.add_(weight * self._recipe.l2)
+        self._updates.apply()
+        return self._score(logits, batch.y)
 
+    def _fill_gradients(self, batch: Batch) -> Tensor:
+        """Those of the mean loss. It returns the tempered logits."""
+        logits = self._tempered(self.stack.forward(batch.x, training=True))
+        labels = self._for_each_model((self._classes == batch.y[:, None]).to(logits.dtype))
+        errors = logits.softmax(1).sub_(labels)
+        self.stack.backward(errors.div_(logits.shape[2] * self._recipe.temperature))
+        return logits
+
+    @torch.inference_mode()
     def evaluate(self, batch: Batch) -> Score:
-        logits = self.stack.forward(batch.x, training=False)
-        loss, correct = self._score(logits / self._recipe.temperature, batch)
-        finite = logits[: self._trials].isfinite().flatten(1).all(1)
+        logits = self.stack.forward(batch.x[None], training=False)
+        loss, correct = self._score(self._tempered(logits), batch.y[None])
+        finite = logits[: self._trials].abs().amax((1, 2)) < torch.inf
         return Score(loss.where(finite, torch.nan), correct)
 
-    def _score(self, logits: Tensor, batch: Batch) -> Score:
-        log_likelihood = logits.log_softmax(1).gather(1, batch.y.expand(len(logits), 1, -1))
-        loss = log_likelihood[:, 0].double().sum(1).neg_()
-        correct = (logits.max(1).indices == batch.y).sum(1)
+    def _score(self, logits: Tensor, y: Tensor) -> Score:
+        y = self._for_each_model(y[:, None])
+        loss = logits.log_softmax(1).gather(1, y).sum((1, 2), dtype=torch.float64).neg_()
+        # The first of the largest logits, as `argmax` would find it at ten times the cost.
+        largest = torch.eq(logits, logits.amax(1, keepdim=True), out=torch.empty_like(logits))
+        first = largest.mul_(self._countdown).amax(1, keepdim=True)
+        correct = (first + y == len(self._classes)).sum((1, 2))
         return Score(loss[: self._trials], correct[: self._trials])
 
-    def finite(self) -> Tensor:
-        return (self.stack.weights.finite() & self.stack.statistics.finite())[: self._trials]
+    def _tempered(self, logits: Tensor) -> Tensor:
+        return logits if self._recipe.temperature == 1 else logits / self._recipe.temperature
 
-    def state(self, index: int) -> dict[str, Tensor]:
-        return {name: views[index] for name, views in self._state.items()}
+    def _for_each_model(self, by_seed: Tensor) -> Tensor:
+        if by_seed.shape[0] == 1:
+            return by_seed.expand(self._lanes.shape[0], -1, -1)
+        return by_seed.index_select(0, self._lanes)
+
+    def finite(self) -> Tensor:
+        return self.stack.finite()[: self._trials]
+
+    def replayable_state(self) -> list[Tensor]:
+        buffers = [*self.stack.weights, self.stack.statistics]
+        return [*(buffer.flat for buffer in buffers if buffer.views), *self._updates.state]
 
     def solver_evaluations(self) -> None:
         return None
+
+    @torch.inference_mode()
+    def probe(self, batch: Batch, moment: Moment) -> list[list[LayerRecord]]:
+        statistics = self.stack.watch(batch.x)
+        self._fill_gradients(batch)
+        for name, numbers in statistics.items():
+            numbers += probes.of_gradient(self.stack.gradient(f"{name}.weight"))
+        return probes.layer_records(statistics, moment)[: self._trials]
+
+    def state(self) -> dict[str, Tensor]:
+        return {name: views[: self._trials] for name, views in self.stack.state().items()}

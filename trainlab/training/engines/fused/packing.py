@@ -1,7 +1,6 @@
 """Which trials can be stacked, with which others, and how many at a time."""
 
 import math
-from collections.abc import Hashable
 
 import torch
 
@@ -9,12 +8,13 @@ from trainlab.training.components.activations import StackableActivation
 from trainlab.training.components.catalog import UserLevel
 from trainlab.training.components.optimizers import StackableOptimizer
 from trainlab.training.data.splits import Source
+from trainlab.training.engines.base import Pack
 from trainlab.training.engines.fused.buffers import padded
 from trainlab.training.models.mlp import MLP
 from trainlab.training.recipe import Recipe
 
-_VARY_WITHIN_A_STACK = ("init", "optimizer", "lr", "tune_on")
 _MOST_MODELS = 128
+_MOST_INPUTS_TO_COPY = 128
 # On the CPU a stack should stay in the cache; on a GPU, well inside its memory.
 _BUDGET_BYTES = {"cpu": 24 * 2**20, "cuda": 2**30}
 
@@ -26,14 +26,15 @@ def obstacle(recipe: Recipe) -> str | None:
         "activation": isinstance(recipe.activation, StackableActivation),
         "norm": not isinstance(recipe.norm, UserLevel),
         "optimizer": isinstance(recipe.optimizer, StackableOptimizer),
+        "precision": recipe.precision == "full",
     }
     obstacles = (f"{name} {recipe.settings[name]}" for name, ok in stackable.items() if not ok)
     return next(obstacles, None)
 
 
-def signature(recipe: Recipe) -> Hashable:
-    """Trials of one seed can share a stack if their signatures are equal."""
-    return tuple(item for item in recipe.settings.items() if item[0] not in _VARY_WITHIN_A_STACK)
+def mixes_seeds(source: Source) -> bool:
+    """Seeds differ in their batches, so each model needs a copy: cheap only for small inputs."""
+    return math.prod(source.shape) <= _MOST_INPUTS_TO_COPY
 
 
 def stack_size(recipe: Recipe, source: Source, device: torch.device) -> int:
@@ -45,3 +46,8 @@ def stack_size(recipe: Recipe, source: Source, device: torch.device) -> int:
     # Beside the weights lie their gradients and optimizer state; beside a signal, its norm.
     bytes_per_model = (4 * weights + 2 * signals) * recipe.torch_dtype.itemsize
     return max(2, min(_MOST_MODELS, _BUDGET_BYTES[device.type] // bytes_per_model // 2 * 2))
+
+
+def models_in_stack(pack: Pack) -> int:
+    """cuBLAS picks its kernel by the stack's size, so on CUDA that size never varies."""
+    return pack.cell.stack_size if pack.device.type == "cuda" else padded(len(pack.trials), 2)

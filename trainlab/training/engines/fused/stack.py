@@ -1,14 +1,17 @@
 """Several MLPs of one shape, as a single network with a leading model axis."""
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
+from trainlab.training import probes
 from trainlab.training.components.activations import StackableActivation
 from trainlab.training.engines.base import float_state
-from trainlab.training.engines.fused import layers
-from trainlab.training.engines.fused.buffers import FlatBuffer, padded
+from trainlab.training.engines.fused import layers, norms
+from trainlab.training.engines.fused.buffers import FlatBuffer, Shapes, padded, unpadded
+from trainlab.training.engines.fused.entry import Entry
 
 
 class Stack:
@@ -18,77 +21,133 @@ class Stack:
         self,
         template: nn.Module,
         activation: StackableActivation,
-        models: int,
-        device: torch.device,
+        lanes: Tensor,
+        mixes_seeds: bool,
     ) -> None:
+        """`lanes` lies on the device, and gives each model's place among a batch's seeds."""
         self._shapes = {name: value.shape for name, value in float_state(template).items()}
-        first_name, first_weight = next(template.named_parameters())
+        (first, weight), *others = template.named_parameters()
         shapes = {
             name: (padded(shape[0]), padded(shape[1]) if len(shape) == 2 else 1)
             for name, shape in self._shapes.items()
         }
-        shapes[first_name] = padded(len(first_weight)), first_weight.shape[1]  # meets raw inputs
-        learned = {name: shapes[name] for name, _ in template.named_parameters()}
-        tracked = {name: shape for name, shape in shapes.items() if name not in learned}
+        del shapes[first]
+        # The first weights get a buffer of their own, in which all models' are one matrix.
+        learned: list[Shapes] = [
+            {first: (padded(len(weight)), padded(weight.shape[1], 2))},
+            {name: shapes.pop(name) for name, _ in others},
+        ]
 
-        self.models = models
-        self.weights = FlatBuffer(learned, models, first_weight.dtype, device)
-        self.gradients = FlatBuffer(learned, models, first_weight.dtype, device)
-        self.statistics = FlatBuffer(tracked, models, first_weight.dtype, device)
+        def buffer(of: Shapes) -> FlatBuffer:
+            return FlatBuffer(of, len(lanes), weight.dtype, lanes.device)
 
-        self._layers: list[layers.Layer] = []
-        for name, module in template.named_children():
-            if not isinstance(module, nn.Flatten):
-                self._layers.append(self._stacked(name, module, activation))
+        self.weights, self.gradients = list(map(buffer, learned)), list(map(buffer, learned))
+        self.statistics = buffer(shapes)
+        held = [*self.weights, self.statistics]
+        self._values = ChainMap(*(each.views for each in held))
+        self._gradients = ChainMap(*(each.views for each in self.gradients))
+        flats = [each.flat for each in held if each.views]
+        self._halved_means = [(f, f.new_full(f.shape[1:], 0.5 / f.shape[1])) for f in flats]
+
+        _, (self._entry_name, _), *modules = template.named_children()  # after the Flatten
+        self._width = len(weight)
+        self._entry = Entry(*self._parameters(self._entry_name), lanes if mixes_seeds else None)
+        self._layers = {name: self._stacked(name, module, activation) for name, module in modules}
+        self._forwards = [layer.forward for layer in self._layers.values()]
+        self._backwards = [layer.backward for layer in reversed(self._layers.values())]
+        self._running = self._running_statistics(template)
 
     def _stacked(self, name: str, module: nn.Module, level: StackableActivation) -> layers.Layer:
-        weight, bias = self._parameter(f"{name}.weight"), self._parameter(f"{name}.bias")
+        weight, bias = self.parameter(f"{name}.weight"), self.parameter(f"{name}.bias")
         match module:
             case nn.Linear() if weight:
                 self._width = module.out_features
                 return layers.Linear(weight, bias)
             case nn.BatchNorm1d():
-                views = self.statistics.views
-                running = views[f"{name}.running_mean"], views[f"{name}.running_var"]
-                return layers.BatchNorm(module, weight, bias, running)
-            case nn.GroupNorm():
-                return layers.GroupNorm(module.num_groups, self._width, module.eps, weight, bias)
-            case nn.LayerNorm():
-                return layers.GroupNorm(1, self._width, module.eps, weight, bias)
+                running = self._values[f"{name}.running_mean"], self._values[f"{name}.running_var"]
+                return norms.BatchNorm(module.eps, weight, bias, running)
+            case nn.GroupNorm() if weight and bias:
+                return norms.GroupNorm(module.num_groups, self._width, module.eps, weight, bias)
+            case nn.LayerNorm() if weight and bias:
+                return norms.GroupNorm(1, self._width, module.eps, weight, bias)
             case _ if name.startswith("activation"):
                 return layers.Activation(level, self._width)
         raise NotImplementedError(f"the fused engine has no form of {module}")
 
-    def _parameter(self, name: str) -> layers.Parameter | None:
-        if name not in self.weights.views:
+    def _running_statistics(self, template: nn.Module) -> norms.RunningStatistics | None:
+        stacked = [layer for layer in self._layers.values() if isinstance(layer, norms.BatchNorm)]
+        for module in template.children():
+            if isinstance(module, nn.BatchNorm1d) and module.momentum:
+                return norms.RunningStatistics(stacked, self.statistics.flat, module.momentum)
+        return None
+
+    def parameter(self, name: str) -> layers.Parameter | None:
+        if name not in self._gradients:
             return None
-        return layers.Parameter(self.weights.views[name], self.gradients.views[name])
+        return layers.Parameter(self._values[name], self._gradients[name])
+
+    def _parameters(self, linear: str) -> tuple[layers.Parameter, layers.Parameter | None]:
+        weight = self.parameter(f"{linear}.weight")
+        assert weight
+        return weight, self.parameter(f"{linear}.bias")
 
     def state(self) -> dict[str, Tensor]:
         """Views of the weights and running statistics, each with the model as its first axis."""
-        return {
-            name: (self.weights if name in self.weights.views else self.statistics).unpadded(
-                name, shape
-            )
-            for name, shape in self._shapes.items()
-        }
+        return {name: unpadded(self._values[name], shape) for name, shape in self._shapes.items()}
+
+    def gradient(self, name: str) -> Tensor:
+        return unpadded(self._gradients[name], self._shapes[name])
 
     def load(self, states: Sequence[Mapping[str, Tensor]]) -> None:
         for name, view in self.state().items():
             view.copy_(torch.stack([state[name] for state in states]))
 
+    def finite(self) -> Tensor:
+        """Half a mean cannot overflow, and passes on any NaN or infinity in a single pass."""
+        first, *others = self._halved_means
+        total = torch.mv(*first)
+        for factors in others:
+            total.addmv_(*factors, beta=0.5)
+        return total.abs_() < torch.inf
+
     def forward(self, x: Tensor, training: bool) -> Tensor:
-        """Logits of the shape (model, class, batch), for a batch that all models share."""
-        signal = x.flatten(1).T.expand(self.models, -1, -1)
-        for layer in self._layers:
-            signal = layer.forward(signal, training)
-        return signal[:, : self._width]
+        """Logits of the shape (model, class, batch), from inputs (seed, batch, ...)."""
+        signal = self._entry.forward(_rows(x))
+        for forward in self._forwards:
+            signal = forward(signal, training)
+        return signal[:, : self._width].contiguous()
 
     def backward(self, gradient: Tensor) -> None:
-        """Fill `gradients`, from the gradient at the logits of the last forward pass."""
+        """Fill `gradients`, from the gradient at the logits of the last training pass."""
         gradient = nn.functional.pad(gradient, (0, 0, 0, padded(self._width) - self._width))
-        first, *others = self._layers
-        for layer in reversed(others):
-            gradient = layer.backward(gradient)
-        assert isinstance(first, layers.Linear)
-        first.backward_to_parameters(gradient)
+        for backward in self._backwards:
+            gradient = backward(gradient)
+        self._entry.backward(gradient)
+
+    def track_statistics(self, examples: int) -> None:
+        """Move the running statistics towards those of the last training pass."""
+        if self._running:
+            self._running.update(examples)
+
+    def watch(self, x: Tensor) -> dict[str, list[Tensor]]:
+        """`probes.of_signals` for each linear layer, in a training pass."""
+
+        def of_signals(name: str, inputs: Tensor, outputs: Tensor) -> list[Tensor]:
+            rows, columns = self._shapes[f"{name}.weight"]
+            return probes.of_signals(inputs[:, :columns], outputs[:, :rows])
+
+        x = _rows(x)
+        signal = self._entry.forward(x)
+        inputs = self._entry.for_each_model(x)
+        seen = {self._entry_name: of_signals(self._entry_name, inputs, signal)}
+        for name, layer in self._layers.items():
+            inputs, signal = signal, layer.forward(signal, training=True)
+            if isinstance(layer, layers.Linear):
+                seen[name] = of_signals(name, inputs, signal)
+        return seen
+
+
+def _rows(x: Tensor) -> Tensor:
+    """Examples as rows of an even length, with which the first weights fill their buffer."""
+    rows = x.flatten(2)
+    return nn.functional.pad(rows, (0, 1)) if rows.shape[2] % 2 else rows

@@ -1,0 +1,123 @@
+"""Training on a Dask cluster. Packs go out with the user's modules, and records come back."""
+
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+import torch
+from distributed import Client, KilledWorker
+
+from trainlab.errors import TrainlabError, differences
+from trainlab.training.components import user_code
+from trainlab.training.components.catalog import UserLevel
+from trainlab.training.engines.base import Pack
+from trainlab.training.environment import Machine, this_machine
+from trainlab.training.workers import Finished, Pool, work_on
+
+_SECONDS_TO_CONNECT = 10
+_SECONDS_BEFORE_A_WORD = 15
+_RESUME = "Finished trials are kept: run the same command again"
+
+
+@contextmanager
+def connected(scheduler: str | Client) -> Iterator["Cluster"]:
+    """A client that is handed in stays open."""
+    with ExitStack() as stack:
+        client = (
+            scheduler if isinstance(scheduler, Client) else stack.enter_context(_connect(scheduler))
+        )
+        try:
+            yield Cluster(client)
+        except KilledWorker as error:
+            raise TrainlabError(
+                "one task killed several Dask workers, perhaps for lack of memory, or because they "
+                f"cannot import trainlab; see their logs. {_RESUME}"
+            ) from error
+        except Exception as error:
+            if isinstance(error, CancelledError) or client.status != "running":
+                raise TrainlabError(f"the Dask scheduler went away. {_RESUME}") from error
+            raise
+
+
+def _connect(address: object) -> Client:
+    if not isinstance(address, str) or not address.strip():  # Dask would start its own cluster
+        raise TrainlabError(f"scheduler = {address!r}: give a Dask client, or HOST:PORT")
+    try:
+        return Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise TrainlabError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+
+
+class Cluster:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._sources = cache(user_code.sources)
+
+    def machine(self, device: str) -> Machine:
+        """That of whichever worker answers first. Each pack checks that its own is the same."""
+        answer = self._client.get_executor(pure=False).submit(_survey, device)
+        if wait([answer], timeout=_SECONDS_BEFORE_A_WORD).not_done:
+            print("Waiting for a Dask worker", file=sys.stderr, flush=True)
+        self._machine: Machine = answer.result()
+        return self._machine
+
+    @contextmanager
+    def started(self, device: torch.device, useful: int) -> Iterator[Pool]:
+        executor = self._client.get_executor(pure=False)
+
+        def submit(pack: Pack) -> Future[Finished]:
+            # In an object of its own, because Dask looks for tasks inside tuples and dicts.
+            return executor.submit(_Errand(pack, self._machine, self._files(pack)).run)
+
+        try:
+            # More packs than workers also tell an adaptive cluster to grow.
+            yield Pool(submit, self._size, lambda: 2 * self._size())
+        finally:
+            if self._client.status == "running":
+                executor.shutdown(wait=False)
+
+    def _size(self) -> int:
+        return max(1, len(self._client.nthreads()))
+
+    def _files(self, pack: Pack) -> dict[str, bytes]:
+        files: dict[str, bytes] = {}
+        for cell in {trial.cell for trial in pack.trials}:
+            for level in cell.recipe.levels.values():
+                if isinstance(level, UserLevel):
+                    with _one_at_a_time:  # the workers may be threads of this process
+                        files |= self._sources(level.target, level.folder)
+        return files
+
+
+# What follows runs on a worker.
+
+# PyTorch's switches and random state belong to the process, which a worker's threads share.
+_one_at_a_time = threading.Lock()
+
+
+def _survey(device: str) -> Machine:
+    try:
+        return this_machine(device)
+    except TrainlabError as error:
+        raise TrainlabError(f"on a Dask worker: {error}") from None
+
+
+_own_machine = cache(_survey)
+
+
+class _Errand:
+    def __init__(self, pack: Pack, planned_for: Machine, files: Mapping[str, bytes]) -> None:
+        self._pack, self._planned_for, self._files = pack, planned_for, files
+
+    def run(self) -> Finished:
+        own = _own_machine(self._planned_for.device.type)
+        if unlike := differences(self._planned_for.environment, own.environment):
+            raise TrainlabError(
+                f"the Dask workers differ in {unlike}, so a trial's bits would depend on which of "
+                f"them trained it. {_RESUME}, on workers that are alike"
+            )
+        with _one_at_a_time, user_code.received(self._files):
+            return work_on(self._pack)

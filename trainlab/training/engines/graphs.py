@@ -1,0 +1,84 @@
+"""Replaying a step as a CUDA graph, once the graph has been seen to give the step's own bits.
+
+A graph launches a step's few hundred kernels in one call. It repeats them on the same addresses,
+with whatever numbers the host passed during capture. So a step must keep all that changes in
+tensors, and update those in place.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import torch
+from torch import Tensor
+
+Step = Callable[[], None]
+
+CHECKED_STEPS = 3  # one could not show a frozen counter
+
+
+class UncapturedWarning(RuntimeWarning):
+    """Training goes on without a graph: the results are the same, and slower to come."""
+
+
+@cache
+def _side_stream(gpu: int) -> torch.cuda.Stream:
+    """One for all captures, since cuBLAS keeps a workspace for each stream that it meets."""
+    return torch.cuda.Stream(gpu)
+
+
+def _capture_on_cuda(step: Step) -> Step:
+    graph, stream = torch.cuda.CUDAGraph(), _side_stream(torch.cuda.current_device())
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step()  # makes that workspace, which cannot be done during capture
+        # A Dask worker has other threads, whose calls to CUDA must not spoil the capture.
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            step()
+    torch.cuda.current_stream().wait_stream(stream)
+    return graph.replay
+
+
+CAPTURES: dict[str, Callable[[Step], Step]] = {"cuda": _capture_on_cuda}
+
+
+def replayable(step: Step, state: Sequence[Tensor], repeats: int) -> Step | None:
+    """A faster stand-in for `step`, which may be called `repeats` times in a row, or None.
+
+    `state` is every tensor that the step changes. It is left as it was found.
+    """
+    capture = CAPTURES.get(state[0].device.type)
+    if capture is None or repeats < CHECKED_STEPS:
+        return None
+    start = [tensor.clone() for tensor in state]
+
+    def rewind() -> None:
+        for tensor, saved in zip(state, start, strict=True):
+            tensor.copy_(saved)
+
+    def bits_after(candidate: Step) -> list[Tensor]:
+        for _ in range(CHECKED_STEPS):
+            candidate()
+        # As bytes, because a diverged trial's NaN equals nothing.
+        bits = [tensor.flatten().clone().view(torch.uint8) for tensor in state]
+        rewind()
+        return bits
+
+    expected = bits_after(step)
+    try:
+        replay = capture(step)
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        _warn(f"the step could not be captured as a CUDA graph ({error})")
+        return None
+    finally:
+        rewind()
+    if not all(map(torch.equal, bits_after(replay), expected)):
+        _warn("the step's CUDA graph gave other bits than the step")
+        return None
+    return replay
+
+
+def _warn(problem: str) -> None:
+    warnings.warn(f"{problem}, so it runs without one", UncapturedWarning, stacklevel=3)
