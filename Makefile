@@ -13,12 +13,13 @@ INSTALLED := $(ENV)/.trainlab-installed
 PINNED   := $(ENV)/.trainlab-pinned
 
 .DEFAULT_GOAL := help
-.PHONY: help install bench report test lint pins
+.PHONY: help install bench report speed test test-gpu lint pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
 	@echo
 	@echo 'STUDY="$(STUDY)" DEVICE=$(DEVICE) OUT=$(OUT) REPORT=$(REPORT) VENV=$(VENV)'
+	@echo 'With no STUDY: grid and resnet-vs-odenet, and on CUDA also throughput.'
 	@echo 'ARGS= passes further options to trainlab or pytest.'
 
 install: $(INSTALLED) ## Install trainlab and its pinned dependencies into VENV
@@ -29,8 +30,14 @@ bench: install ## Train and time STUDY on DEVICE, keep the tables in OUT, and wr
 report: install ## Write the report again from the tables in OUT, without training
 	@$(PY) -m trainlab report "$(OUT)" --out "$(REPORT)" $(ARGS)
 
+speed: install ## Measure the fused engine against other loops; ARGS=grid picks one part
+	@$(PY) -m benchmarks.speed --device $(DEVICE) $(ARGS)
+
 test: install ## Run the tests, which need no GPU and download nothing
 	$(PY) -m pytest $(ARGS)
+
+test-gpu: install ## Run the tests that need a GPU; they fail without one
+	$(PY) -m pytest tests/gpu $(ARGS)
 
 lint: install ## Run ruff, mypy and import-linter
 	$(PY) -m tox run -q -e ruff,mypy,imports

@@ -1,7 +1,9 @@
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import pandas as pd
 import torch
 
 import trainlab
@@ -55,3 +57,15 @@ def pack(members, seed=0, device=CPU, phase="final"):
 def python(*arguments, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, cwd=ROOT, check=False, **options)
+
+
+def assert_same_tables(one, other):
+    for table in ("trials", "cells", "history", "layers", "effects"):
+        pd.testing.assert_frame_equal(one.table(table), other.table(table), check_exact=True)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

@@ -41,6 +41,16 @@ def test_bench_takes_several_studies_and_writes_a_report(cli, tmp_path, monkeypa
     assert (out / "report" / "index.html").exists()
 
 
+def test_shards_and_their_merge(cli, tmp_path):
+    (file := tmp_path / "study.toml").write_text(STUDY + 'norm = ["none", "batch"]')
+    for number in "12":
+        options = "--shard", f"{number}/2", "--device", "cpu", "--workers", 1
+        code, stdout, _ = cli("run", file, "--out", tmp_path / number, *options)
+        assert (code, f"Shard {number}/2" in stdout) == (0, True)
+    code, stdout, _ = cli("merge", tmp_path / "1", tmp_path / "2", "--out", tmp_path / "whole")
+    assert (code, "\n2 ok\n" in stdout, "Shard" in stdout) == (0, True, False)
+
+
 def test_an_error_in_a_trial_exits_1_after_the_rest(cli, tmp_path):
     (tmp_path / "study.toml").write_text(STUDY + 'init = ["torch.nn.init:dirac_", "xavier"]')
     arguments = "--out", tmp_path / "out", "--device", "cpu", "--workers", 1
@@ -61,6 +71,9 @@ def test_an_error_in_a_trial_exits_1_after_the_rest(cli, tmp_path):
         ("run quick --out {}/out --workers 0", "at least 1"),
         ("run quick --out pyproject.toml --device cpu", "cannot keep results in pyproject.toml"),
         ("bench quick quick --out {}/out", "two studies are named 'quick'"),
+        ("run quick --out {}/out --shard 0/4", "I from 1 to N"),
+        ("run quick --out {}/out --workers 2 --scheduler 127.0.0.1:1", "not both"),
+        ("merge {} --out {}/out", "holds no results"),
         ("show {}", "holds no results"),
         ("report {} --out {}/out", "holds no results"),
     ],
@@ -108,7 +121,8 @@ def test_list_names_every_level(cli):
 
 
 def test_reading_results_never_imports_torch(benched, tmp_path):
-    for arguments in (["show", benched.folder], ["report", benched.folder, "--out", tmp_path]):
+    report = ["report", benched.folder, "--out", tmp_path]
+    for arguments in (["--help"], ["show", benched.folder], report):
         finished = python("-X", "importtime", "-m", "trainlab", *arguments)
         imported = {line.split("|")[-1].strip() for line in finished.stderr.splitlines()}
         assert finished.returncode == 0

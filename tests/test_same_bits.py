@@ -91,6 +91,13 @@ def test_the_first_layers_one_product_changes_no_bits(dataset, library, monkeypa
     assert expected[4].status == "ok"
 
 
+def test_seeds_of_large_inputs_train_apart_and_alike(tmp_path):
+    images = {"dataset": {"name": "generated", "examples": 300}}
+    both, one = (run(tmp_path / str(s), seeds=s, **images).trials for s in ([0, 1], [1]))
+    assert list(both.status) == ["ok", "ok"]
+    assert both.fingerprint[0] != both.fingerprint[1] == one.fingerprint[0]
+
+
 @pytest.mark.parametrize("batch_size", [1, 3598])
 def test_batches_of_one_and_two(batch_size):
     members = cells(

@@ -6,13 +6,11 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 
-import pandas as pd
 import psutil
 import pytest
-from helpers import ROOT, plan, run, study
+from helpers import ROOT, assert_same_tables, plan, run, study, wait_until
 
 import trainlab
 from trainlab import TrainlabError
@@ -24,11 +22,6 @@ from trainlab.training.engines import execute
 
 def trainings(folder):
     return len(Store(folder).read(TrialRecord, ["seed"]))
-
-
-def assert_same_tables(one, other):
-    for table in ("trials", "cells", "history", "layers", "effects"):
-        pd.testing.assert_frame_equal(one.table(table), other.table(table), check_exact=True)
 
 
 def test_a_second_run_trains_nothing(tmp_path):
@@ -120,13 +113,6 @@ def group_is_alive(group):
     return False
 
 
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_a_stopped_run_leaves_no_worker_and_resumes_to_the_same_tables(tmp_path, stop, code):
     file, out = tmp_path / "stopped.toml", tmp_path / "out"
@@ -176,6 +162,23 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
         pytest.raises(TrainlabError, match="another run is writing"),
     ):
         run(tmp_path)
+
+
+def test_a_folder_from_version_0_1_opens_whole_and_pairs_with_a_new_run(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "format-1", tmp_path / "results")
+    old = trainlab.load(folder)
+    sizes = {name: len(old.table(name)) for name in ("cells", "trials", "timings")}
+    assert sizes == {"cells": 4, "trials": 8, "timings": 4}
+    for trial in old.trials.query("status == 'ok'").itertuples():
+        assert execute.fingerprint(old.weights(trial.cell, trial.seed)) == trial.fingerprint
+
+    settings = {"model": {"name": "mlp", "depth": 2, "width": 4}, "norm": "batch", "epochs": 2}
+    settings |= {"optimizer": ["sgd", "adamw"], "batch_size": 1024, "lr": [0.01, 1e20]}
+    new = run(folder, seeds=[0, 1], **settings)
+    assert list(new.trials.cell) == list(old.trials.cell)
+    for table, column in [("history", "val_loss"), ("layers", "output_std"), ("effects", "score")]:
+        assert list(new.table(table)[column]) == pytest.approx(list(old.table(table)[column]), 1e-2)
+    assert_same_tables(trainlab.load(folder, run=old.run), old)
 
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):

@@ -1,11 +1,13 @@
 import math
 
 import pytest
-from helpers import run
+from helpers import assert_same_tables, run
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainlab.training import tuning
+from trainlab.training import tuning, workers
+from trainlab.training.engines import fused
+from trainlab.training.engines.execute import execute
 
 
 def tune(cost, usual=0.01):
@@ -69,6 +71,18 @@ def test_each_combination_gets_its_best_rate_on_validation(tmp_path, tune_on, me
         assert scores[cell.lr] == (scores.min() if tune_on == "loss" else scores.max())
         assert cell.lr_on_edge == (cell.lr in (scores.index.min(), scores.index.max()))
         assert list(final[final.cell == cell.cell].lr) == [cell.lr, cell.lr]
+
+
+def test_rates_tried_ahead_save_rounds_and_leave_no_trace(tmp_path, monkeypatch):
+    settings = {"model": "mlp", "init": ["normal", "xavier"], "activation": "identity"}
+    settings |= {"optimizer": ["sgd", "adagrad"], "lr": "tune", "batch_size": 64}
+    packs = []
+    monkeypatch.setattr(workers, "execute", lambda pack: packs.append(pack) or execute(pack))
+    ahead, rounds = run(tmp_path / "ahead", **settings), len(packs)
+    assert sum(len(pack.trials) for pack in packs) > len(ahead.trials)
+    monkeypatch.setattr(fused, "nearly_free", lambda cell, device: 0)
+    assert_same_tables(ahead, run(tmp_path / "in turn", **settings))
+    assert rounds < len(packs) - rounds
 
 
 def test_a_list_of_rates_is_an_axis_and_is_not_tuned(tmp_path):

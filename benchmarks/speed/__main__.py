@@ -43,7 +43,7 @@ def grid(machine: Machine, folder: Path) -> pd.DataFrame:
 
 
 def cifar10(machine: Machine, folder: Path) -> pd.DataFrame:
-    shortened = {"activation": ["tanh", "relu"], "lr": 0.001, "epochs": 1, "seeds": [0]}
+    shortened = {"activation": ["tanh", "relu"], "lr": [0.001, 0.003], "epochs": 1, "seeds": [0]}
     return _ratios(_settings("cifar10-grid", **shortened), machine, folder)
 
 

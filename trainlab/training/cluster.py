@@ -1,8 +1,10 @@
 """Training on a Dask cluster. Packs go out with the user's modules, and records come back."""
 
+import os
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+import uuid
+from collections.abc import Iterator
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -11,10 +13,10 @@ import torch
 from distributed import Client, KilledWorker
 
 from trainlab.errors import TrainlabError, differences
-from trainlab.training.components import user_code
-from trainlab.training.components.catalog import UserLevel
+from trainlab.training import environment
 from trainlab.training.engines.base import Pack
 from trainlab.training.environment import Machine, this_machine
+from trainlab.training.parcel import Files, Parcel
 from trainlab.training.workers import Finished, Pool, work_on
 
 _SECONDS_TO_CONNECT = 10
@@ -54,23 +56,35 @@ def _connect(address: object) -> Client:
 class Cluster:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._sources = cache(user_code.sources)
+        self._files: dict[str, Files] = {}
 
     def machine(self, device: str) -> Machine:
         """That of whichever worker answers first. Each pack checks that its own is the same."""
         answer = self._client.get_executor(pure=False).submit(_survey, device)
         if wait([answer], timeout=_SECONDS_BEFORE_A_WORD).not_done:
             print("Waiting for a Dask worker", file=sys.stderr, flush=True)
-        self._machine: Machine = answer.result()
-        return self._machine
+        machine: Machine
+        machine, process = answer.result()
+        if process == _this_process():
+            raise TrainlabError(
+                "the Dask workers are threads of this process, which gains nothing, and lets other "
+                "threads disturb their random draws; start the cluster with processes=True"
+            )
+        if machine.environment["training_code"] != environment.IMPORTED_CODE:
+            raise TrainlabError(
+                "the Dask workers have another version of trainlab; install this one there, and "
+                "restart them"
+            )
+        self._machine = machine
+        return machine
 
     @contextmanager
     def started(self, device: torch.device, useful: int) -> Iterator[Pool]:
         executor = self._client.get_executor(pure=False)
 
         def submit(pack: Pack) -> Future[Finished]:
-            # In an object of its own, because Dask looks for tasks inside tuples and dicts.
-            return executor.submit(_Errand(pack, self._machine, self._files(pack)).run)
+            parcel = Parcel(pack, self._files)
+            return executor.submit(_work_on_parcel, parcel, self._machine)
 
         try:
             # More packs than workers also tell an adaptive cluster to grow.
@@ -82,42 +96,34 @@ class Cluster:
     def _size(self) -> int:
         return max(1, len(self._client.nthreads()))
 
-    def _files(self, pack: Pack) -> dict[str, bytes]:
-        files: dict[str, bytes] = {}
-        for cell in {trial.cell for trial in pack.trials}:
-            for level in cell.recipe.levels.values():
-                if isinstance(level, UserLevel):
-                    with _one_at_a_time:  # the workers may be threads of this process
-                        files |= self._sources(level.target, level.folder)
-        return files
-
 
 # What follows runs on a worker.
 
 # PyTorch's switches and random state belong to the process, which a worker's threads share.
 _one_at_a_time = threading.Lock()
+_IMPORT = uuid.uuid4()
 
 
-def _survey(device: str) -> Machine:
+def _survey(device: str) -> tuple[Machine, object]:
     try:
-        return this_machine(device)
+        return this_machine(device), _this_process()
     except TrainlabError as error:
         raise TrainlabError(f"on a Dask worker: {error}") from None
 
 
-_own_machine = cache(_survey)
+def _this_process() -> object:
+    return _IMPORT, os.getpid()  # containers share process ids, and forks share an import
 
 
-class _Errand:
-    def __init__(self, pack: Pack, planned_for: Machine, files: Mapping[str, bytes]) -> None:
-        self._pack, self._planned_for, self._files = pack, planned_for, files
+_own_machine = cache(this_machine)
 
-    def run(self) -> Finished:
-        own = _own_machine(self._planned_for.device.type)
-        if unlike := differences(self._planned_for.environment, own.environment):
-            raise TrainlabError(
-                f"the Dask workers differ in {unlike}, so a trial's bits would depend on which of "
-                f"them trained it. {_RESUME}, on workers that are alike"
-            )
-        with _one_at_a_time, user_code.received(self._files):
-            return work_on(self._pack)
+
+def _work_on_parcel(parcel: Parcel, planned_for: Machine) -> Finished:
+    own = _own_machine(planned_for.device.type)
+    if unlike := differences(planned_for.environment, own.environment):
+        raise TrainlabError(
+            f"the Dask workers differ in {unlike}, so a trial's bits would depend on which of "
+            f"them trained it. {_RESUME}, on workers that are alike"
+        )
+    with _one_at_a_time, parcel.opened() as pack:
+        return work_on(pack)

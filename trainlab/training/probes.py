@@ -26,7 +26,7 @@ def probe(
 
     def watch(name: str, _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
         if name not in signals:  # an ODE's layers run many times; the first is at t = 0
-            signals[name] = of_signals(inputs[0][None], output[None])
+            signals[name] = of_signal(inputs[0][None]) + of_signal(output[None])
 
     hooks = [layer.register_forward_hook(partial(watch, name)) for name, layer in layers.items()]
     try:
@@ -44,19 +44,21 @@ def probe(
     return layer_records(statistics, moment)[0]
 
 
-def of_signals(inputs: Tensor, outputs: Tensor) -> list[Tensor]:
-    """Here and below, the first axis is the model."""
-    return [*_mean_and_std(inputs), *_mean_and_std(outputs)]
+def of_signal(values: Tensor) -> list[Tensor]:
+    """The mean and the standard deviation. Here and below, the first axis is the model."""
+    rows = _rows(values)
+    mean = rows.mean(1)
+    return [mean, (rows - mean[:, None]).square_().mean(1).sqrt_()]
 
 
 def of_gradient(gradient: Tensor) -> list[Tensor]:
-    return [_rows(gradient).abs().mean(1), _mean_and_std(gradient)[1]]
+    return [_rows(gradient).abs().mean(1), of_signal(gradient)[1]]
 
 
 def layer_records(
     statistics: Mapping[str, list[Tensor]], moment: Moment
 ) -> list[list[LayerRecord]]:
-    """Each model's records, from each layer's `of_signals` followed by its `of_gradient`."""
+    """Each model's records, from each layer's statistics in the order of `_ORDER`."""
     by_model = torch.stack([torch.stack(numbers, 1) for numbers in statistics.values()], 1)
     return [
         [
@@ -71,9 +73,3 @@ def layer_records(
 
 def _rows(values: Tensor) -> Tensor:
     return values.detach().flatten(1).double()  # exploding layers have squares beyond float32
-
-
-def _mean_and_std(values: Tensor) -> tuple[Tensor, Tensor]:
-    rows = _rows(values)
-    mean = rows.mean(1)
-    return mean, (rows - mean[:, None]).square_().mean(1).sqrt_()

@@ -83,10 +83,13 @@ class Recipe:
 
     def network(self, source: Source, seed: int) -> nn.Module:
         """The model before training. Drawn in float64 on the CPU, so it is the same anywhere."""
-        with seeded(seed, "build"):
-            network = self.architecture(source).double()
+        network = self.before_init(source, seed)
         self.init.apply(network, seed)
         return network.to(self.torch_dtype)
+
+    def before_init(self, source: Source, seed: int) -> nn.Module:
+        with seeded(seed, "build"):
+            return self.architecture(source).double()
 
 
 def recipes(study: Study) -> Iterator[Recipe]:

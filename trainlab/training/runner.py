@@ -3,9 +3,9 @@
 import math
 import time
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
@@ -31,6 +31,9 @@ class _Family:
     trials_ahead: int = 0  # as far as can be told before the search ends
     trials_done: int = 0
     seconds_spent: float = 0
+    # Rates that were trained before their search asked for them, by combination; None while out.
+    # They are stored only if it does ask, so the tables never depend on who shared a stack.
+    guesses: dict[tuple[str, float], Outcome | None] = field(default_factory=dict)
 
 
 class Runner:
@@ -78,20 +81,57 @@ class Runner:
         return sum(family.trials_ahead * costs.get(family, usual) for family in self._families)
 
     def _finish(self, family: _Family, outcomes: Sequence[Outcome], seconds: float) -> None:
+        wanted = []
+        for outcome in outcomes:
+            record = outcome.record
+            if record.phase == "tune" and (record.cell, record.lr) in family.guesses:
+                family.guesses[record.cell, record.lr] = outcome
+            else:
+                wanted.append(outcome)
+        self._keep(family, wanted)
+        family.packs_out -= 1
+        family.trials_ahead -= len(wanted)
+        family.seconds_spent += seconds
+        if not family.packs_out:
+            self._start_round(family)
+
+    def _keep(self, family: _Family, outcomes: Sequence[Outcome]) -> None:
         for record, weights in outcomes:
             if weights:  # first, so that a stored trial always has them
                 self._store.add_weights(record, weights)
             self._ledger.add(record)
         self._store.add([outcome.record for outcome in outcomes])
-        family.packs_out -= 1
-        family.trials_ahead -= len(outcomes)
         family.trials_done += len(outcomes)
-        family.seconds_spent += seconds
-        if not family.packs_out:
-            self._start_round(family)
+
+    def _searches(self, family: _Family) -> dict[Cell, tuning.Search]:
+        """Each combination's search, taken as far as the guesses allow."""
+        while True:
+            searches = {cell: self._ledger.search(cell) for cell in family.cells}
+            asked = ((cell.recipe.key, lr) for cell, s in searches.items() for lr in s.pending)
+            guessed = [outcome for key in asked if (outcome := family.guesses.pop(key, None))]
+            if not guessed:
+                return searches
+            self._keep(family, guessed)
+
+    def _guess(self, family: _Family, searches: Mapping[Cell, tuning.Search]) -> list[Trial]:
+        """Fill a small round with the rates most likely to come next, which saves whole rounds."""
+        pending = sum(len(search.pending) for search in searches.values())
+        room = max(0, fused.nearly_free(family.cells[0], self._device) - pending)
+        ranked = sorted(
+            (
+                (distance, Trial(cell, "tune", tuning.TUNING_SEED, lr))
+                for cell, search in searches.items()
+                for distance, lr in enumerate(search.beyond)
+                if (cell.recipe.key, lr) not in family.guesses
+            ),
+            key=lambda guess: guess[0],
+        )
+        trials = [trial for _, trial in ranked[:room]]
+        family.guesses |= {(trial.cell.recipe.key, trial.lr): None for trial in trials}
+        return trials
 
     def _start_round(self, family: _Family) -> None:
-        searches = {cell: self._ledger.search(cell) for cell in family.cells}
+        searches = self._searches(family)
         tuning_trials = [
             Trial(cell, "tune", tuning.TUNING_SEED, lr)
             for cell, search in searches.items()
@@ -107,7 +147,11 @@ class Runner:
         family.trials_ahead = (
             len(tuning_trials) + len(final_trials) + undecided * len(self._study.seeds)
         )
-        packs = list(self._packs(tuning_trials or final_trials))
+        if tuning_trials:
+            packs = list(self._packs(tuning_trials + self._guess(family, searches)))
+        else:
+            packs = list(self._packs(final_trials))
+            family.guesses.clear()
         family.packs_out = len(packs)
         # To the front: finishing a family first leaves whole results behind an interruption.
         self._queue.extendleft((family, pack) for pack in reversed(packs))

@@ -12,6 +12,7 @@ TUNING_SEED = -1  # a study's own seeds are never negative, so none of them has 
 FIRST_RUNGS = range(-2, 3)  # a tenth of the usual rate to ten times it
 LOWEST_RUNG, HIGHEST_RUNG = -16, 8
 _RUNGS_WHILE_DIVERGING = 4
+_RUNGS_FORESEEN = 4
 _CLEAR_MARGIN = 0.002  # the share of its neighbour's cost by which an edge must beat it
 
 
@@ -21,6 +22,7 @@ class Search:
 
     pending: tuple[float, ...] = ()
     chosen: float | None = None
+    beyond: tuple[float, ...] = ()  # those that follow if it keeps widening the same way
 
 
 def rate(usual: float, rung: int) -> float:
@@ -30,23 +32,29 @@ def rate(usual: float, rung: int) -> float:
 def search(usual: float, costs: Mapping[float, float]) -> Search:
     """`costs` maps the rates tried to validation loss or error rate; to infinity if diverged."""
     low, high = FIRST_RUNGS[0], FIRST_RUNGS[-1]
+    further = range(0)
     while True:
         rates = {rung: rate(usual, rung) for rung in range(low, high + 1)}
         if pending := tuple(lr for lr in rates.values() if lr not in costs):
-            return Search(pending=pending)
+            return Search(
+                pending, beyond=tuple(rate(usual, rung) for rung in further[:_RUNGS_FORESEEN])
+            )
         cost = {rung: costs[lr] for rung, lr in rates.items()}
         best = min(cost, key=lambda rung: (cost[rung], abs(rung)))
 
         if cost[low] == math.inf and low > LOWEST_RUNG:
             # Even if a higher rate survived: it may only have killed every unit in time.
             low = max(LOWEST_RUNG, low - _RUNGS_WHILE_DIVERGING)
+            further = range(low - 1, LOWEST_RUNG - 1, -1)
         elif cost[best] == math.inf:
             # The study's seeds still train, so that their divergence is measured.
             return Search(chosen=rates[low])
         elif best == low > LOWEST_RUNG and _clearly_below(cost[low], cost[low + 1]):
             low -= 1
+            further = range(low - 1, LOWEST_RUNG - 1, -1)
         elif best == high < HIGHEST_RUNG and _clearly_below(cost[high], cost[high - 1]):
             high += 1
+            further = range(high + 1, HIGHEST_RUNG + 1)
         else:
             return Search(chosen=rates[best])
 

@@ -1,6 +1,6 @@
 """Activations: PyTorch's module, and the derivative that lets the fused engine use it."""
 
-from typing import ClassVar
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -16,11 +16,12 @@ class Activation(Level):
 
 
 class StackableActivation(Activation):
-    # Where `backward` never reads `x`, the stack lets go of it and stays closer to the cache.
-    needs_input: ClassVar[bool] = True
+    def stacked(self) -> Callable[[Tensor], Tensor]:
+        """The function. Where `backward` never reads `x`, overwriting it spares the cache."""
+        return self.build().forward
 
     def backward(self, gradient: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        """The gradient at the input `x`, from the gradient at the output `y`."""
+        """The gradient at the input `x`, from that at the output `y`, which it may overwrite."""
         raise NotImplementedError
 
 
@@ -47,39 +48,42 @@ class Identity(StackableActivation):
 class Sigmoid(StackableActivation):
     """1 / (1 + exp(−x))."""
 
-    needs_input = False
-
     def build(self) -> nn.Module:
         return nn.Sigmoid()
 
+    def stacked(self) -> Callable[[Tensor], Tensor]:
+        return torch.sigmoid_
+
     def backward(self, gradient: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        return aten.sigmoid_backward(gradient, y)
+        return aten.sigmoid_backward.grad_input(gradient, y, grad_input=gradient)
 
 
 @ACTIVATIONS.add("tanh")
 class Tanh(StackableActivation):
     """tanh(x)."""
 
-    needs_input = False
-
     def build(self) -> nn.Module:
         return nn.Tanh()
 
+    def stacked(self) -> Callable[[Tensor], Tensor]:
+        return torch.tanh_
+
     def backward(self, gradient: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        return aten.tanh_backward(gradient, y)
+        return aten.tanh_backward.grad_input(gradient, y, grad_input=gradient)
 
 
 @ACTIVATIONS.add("relu")
 class ReLU(StackableActivation):
     """max(x, 0)."""
 
-    needs_input = False
-
     def build(self) -> nn.Module:
         return nn.ReLU()
 
+    def stacked(self) -> Callable[[Tensor], Tensor]:
+        return torch.relu_
+
     def backward(self, gradient: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        return aten.threshold_backward(gradient, y, 0)
+        return aten.threshold_backward.grad_input(gradient, y, 0, grad_input=gradient)
 
 
 @ACTIVATIONS.add("softplus")
@@ -90,7 +94,7 @@ class Softplus(StackableActivation):
         return nn.Softplus(beta=1, threshold=20)
 
     def backward(self, gradient: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        return aten.softplus_backward(gradient, x, beta=1, threshold=20)
+        return aten.softplus_backward.grad_input(gradient, x, 1, 20, grad_input=gradient)
 
 
 @ACTIVATIONS.add("gelu")

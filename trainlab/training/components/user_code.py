@@ -7,12 +7,11 @@ import importlib.metadata
 import importlib.util
 import pkgutil
 import sys
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import psutil
 
@@ -21,14 +20,13 @@ from trainlab.records import digest
 
 _PART_OF_EVERY_PROVENANCE = ("torch", "trainlab")
 
-_imported_from: dict[ModuleType, str] = {}  # the digest of each module's file at its import
-_received: Path | None = None  # where another machine's files stand in for the study's folder
+_imported_from = WeakKeyDictionary[ModuleType, str]()  # the digest of each file at its import
 
 
 class UserCode(NamedTuple):
     attribute: Any
     digest: str  # of its module, and of the modules that that one imports in turn
-    files: dict[str, Path]  # those modules, by name
+    local_files: dict[str, Path]  # those of these modules that are not installed, by name
 
 
 def load(target: str, folder: Path | None) -> UserCode:
@@ -36,7 +34,7 @@ def load(target: str, folder: Path | None) -> UserCode:
     name = target.partition(":")[0]
     if name == "__main__":
         raise TrainlabError(f"move {target} into a module, which workers can import")
-    if folder := _received or folder:
+    if folder:
         _search_first(folder, name.partition(".")[0])
     try:
         files: dict[str, Path] = {}
@@ -52,43 +50,8 @@ def load(target: str, folder: Path | None) -> UserCode:
     if not callable(attribute):
         raise TrainlabError(f"{target} is neither a class nor a function")
     _imported_from.update({sys.modules[n]: sums[n] for n in files if n in sys.modules})
-    return UserCode(attribute, digest([sums, _versions(libraries)]), files)
-
-
-@contextmanager
-def received(files: Mapping[str, bytes]) -> Iterator[None]:
-    """Import from these `sources`, and forget them afterwards: a worker outlives many edits."""
-    global _received
-    with tempfile.TemporaryDirectory(prefix="trainlab_") as folder:
-        for name, content in files.items():
-            path = Path(folder, name)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-        packages = {name.partition("/")[0].partition(".")[0] for name in files}
-
-        def unload() -> dict[str, ModuleType]:
-            names = [name for name in list(sys.modules) if name.partition(".")[0] in packages]
-            return {name: sys.modules.pop(name) for name in names}
-
-        earlier, import_path, _received = unload(), sys.path.copy(), Path(folder)
-        sys.path.insert(0, folder)
-        try:
-            yield
-        finally:
-            for module in unload().values():
-                _imported_from.pop(module, None)
-            sys.modules.update(earlier)
-            sys.path[:], _received = import_path, None
-
-
-def sources(target: str, folder: Path | None) -> dict[str, bytes]:
-    """The files that another machine needs to import `target`, less installed packages."""
-    found = {}
-    for name, path in load(target, folder).files.items():
-        if not _is_installed(path):
-            depth = name.count(".") + 1 + (path.stem == "__init__")
-            found["/".join(path.parts[-depth:])] = path.read_bytes()
-    return found
+    local_files = {module: path for module, path in files.items() if not _is_installed(path)}
+    return UserCode(attribute, digest([sums, _versions(libraries)]), local_files)
 
 
 def _search_first(folder: Path, package: str) -> None:

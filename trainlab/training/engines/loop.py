@@ -75,8 +75,8 @@ class Loop:
             course.diverged_step = None if healthy else step
         return self._courses
 
-    def train(self, epoch: int) -> list[tuple[int, int]]:
-        """Make an epoch's updates, and return what each cost an ODE solver."""
+    def start_epoch(self, epoch: int) -> None:
+        """Hand the device all that the epoch needs from the host."""
         sizes, epochs = self._feed.batch_sizes, self._recipe.epochs
         steps = range((epoch - 1) * len(sizes), epoch * len(sizes))
         self._learner.start_epoch(
@@ -87,7 +87,9 @@ class Loop:
         if epoch == 1:
             self._replay = self._record(sizes)
 
-        evaluations = []
+    def make_updates(self) -> list[tuple[int, int]]:
+        """Those of one epoch. It returns what each cost an ODE solver."""
+        sizes, evaluations = self._feed.batch_sizes, []
         for size in sizes:
             if self._replay and size == sizes[0]:
                 self._replay()
@@ -113,7 +115,8 @@ class Loop:
         return graphs.replayable(partial(self._step, sizes[0]), state, sizes.count(sizes[0]))
 
     def _epoch(self, epoch: int) -> None:
-        evaluations = self.train(epoch)
+        self.start_epoch(epoch)
+        evaluations = self.make_updates()
         steps, splits = len(self._feed.batch_sizes), self._feed.splits
         scores = [self._training.means(splits.train), self._evaluate(splits.validation)]
         rows = torch.cat(scores, dim=1).tolist()

@@ -34,7 +34,7 @@ class Entry:
             self._x = x[0]
             y = torch.mm(self._matrix, self._x.T).view(len(weight), -1, examples)
         else:
-            self._x = self.for_each_model(x)
+            self._x = _for_each_model(x, len(weight), self._lanes)
             y = torch.bmm(weight, self._x)
         return y.add_(self._bias.value) if self._bias else y
 
@@ -45,9 +45,6 @@ class Entry:
             torch.bmm(gradient, self._x.mT, out=self._weight.gradient)
         if self._bias:
             torch.sum(gradient, 2, keepdim=True, out=self._bias.gradient)
-
-    def for_each_model(self, x: Tensor) -> Tensor:
-        return _for_each_model(x, len(self._weight.value), self._lanes)
 
 
 def _for_each_model(x: Tensor, models: int, lanes: Tensor | None) -> Tensor:

@@ -5,7 +5,6 @@ the way out, forward and backward. A layer may overwrite the tensor that it is g
 `backward` writes its parameters' gradients in place.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import torch
@@ -46,15 +45,14 @@ class Linear:
 
 class Activation:
     def __init__(self, level: StackableActivation, width: int) -> None:
-        self._function: Callable[[Tensor], Tensor] = level.build().forward
-        self._derivative, self._needs_input, self._width = level.backward, level.needs_input, width
+        self._function, self._derivative, self._width = level.stacked(), level.backward, width
 
     def forward(self, x: Tensor, training: bool) -> Tensor:
         y = self._function(x)
         if self._width % LANES:
             y[:, self._width :].zero_()  # sigmoid(0) is not 0
         if training:
-            self._saved = x if self._needs_input else y, y
+            self._saved = x, y
         return y
 
     def backward(self, gradient: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from trainlab.training.components.activations import StackableActivation
 from trainlab.training.components.inits import weight_layers
 from trainlab.training.components.optimizers import StackableOptimizer
 from trainlab.training.data.feed import Batch
-from trainlab.training.engines.base import Pack, Score, float_state
+from trainlab.training.engines.base import Pack, Score, Trial, float_state
 from trainlab.training.engines.fused.packing import mixes_seeds, models_in_stack
 from trainlab.training.engines.fused.stack import Stack
 from trainlab.training.engines.fused.updates import Updates
@@ -23,18 +23,11 @@ class FusedLearner:
         self._recipe, source = pack.cell.recipe, pack.cell.source
         self._trials = len(pack.trials)
         members = [*pack.trials, *[pack.trials[-1]] * (models_in_stack(pack) - self._trials)]
-        starts = [(trial.cell.recipe.init.label, trial.seed) for trial in members]
-        networks = {
-            start: trial.cell.recipe.network(source, trial.seed)
-            for start, trial in dict(zip(starts, members, strict=True)).items()
-        }
-        states = {start: float_state(network) for start, network in networks.items()}
-        template, seeds = networks[starts[0]], pack.seeds
-
-        self._lanes = torch.tensor([seeds.index(seed) for _, seed in starts], device=pack.device)
+        template, seeds = self._recipe.network(source, pack.seeds[0]), pack.seeds
+        self._lanes = torch.tensor([seeds.index(t.seed) for t in members], device=pack.device)
         activation = cast(StackableActivation, self._recipe.activation)
         self.stack = Stack(template, activation, self._lanes, mixes_seeds(source))
-        self.stack.load([states[start] for start in starts])
+        self.stack.load(_initial_states(members))
         self._updates = Updates(
             [cast(StackableOptimizer, trial.cell.recipe.optimizer) for trial in members],
             [trial.lr for trial in members],
@@ -113,3 +106,22 @@ class FusedLearner:
 
     def state(self) -> dict[str, Tensor]:
         return {name: views[: self._trials] for name, views in self.stack.state().items()}
+
+
+def _initial_states(trials: Sequence[Trial]) -> list[dict[str, Tensor]]:
+    """Each trial's `Recipe.network`, with the layers built only once for each seed."""
+    cell, states = trials[0].cell, {}
+    for seed in {trial.seed for trial in trials}:
+        network = cell.recipe.before_init(cell.source, seed)
+        built = _snapshot(network)
+        inits = {t.cell.recipe.init.label: t.cell.recipe.init for t in trials if t.seed == seed}
+        for label, init in inits.items():
+            for name, value in float_state(network).items():
+                value.copy_(built[name])  # a user's init may start from what it is given
+            init.apply(network, seed)
+            states[seed, label] = _snapshot(network)
+    return [states[trial.seed, trial.cell.recipe.init.label] for trial in trials]
+
+
+def _snapshot(network: torch.nn.Module) -> dict[str, Tensor]:
+    return {name: value.clone() for name, value in float_state(network).items()}

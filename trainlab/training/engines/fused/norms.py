@@ -26,24 +26,24 @@ class BatchNorm:
     def forward(self, x: Tensor, training: bool) -> Tensor:
         models, features, examples = x.shape
         channels = models * features
-        rows = x.view(1, channels, examples)
         scale, shift = [p.value.reshape(channels) for p in self._affine] or (None, None)
+        rows = x.view(1, channels, examples)
         if not training:
             mean, variance = (values.reshape(channels) for values in self._running)
             y = torch.native_batch_norm(rows, scale, shift, mean, variance, False, 0, self.eps)[0]
             return y.view_as(x)
         # With a group for each channel this is batch norm, in a half to a quarter of its time.
-        y, mean, inverse_std = torch.native_group_norm(
+        y, self.mean, self.inverse_std = torch.native_group_norm(
             rows, scale, shift, 1, channels, examples, channels, self.eps
         )
-        self.mean, self.inverse_std, self._rows, self._scale = mean[0], inverse_std[0], rows, scale
+        self._rows, self._scale = rows, scale
         return y.view_as(x)
 
     def backward(self, gradient: Tensor) -> Tensor:
         affine = bool(self._affine)
         at_input, *at_parameters = _batch_norm_backward(
             *(gradient.view_as(self._rows), self._rows, self._scale, None, None),
-            *(self.mean, self.inverse_std, True, self.eps, (True, affine, affine)),
+            *(self.mean[0], self.inverse_std[0], True, self.eps, (True, affine, affine)),
         )
         for parameter, values in zip(self._affine, at_parameters, strict=False):
             parameter.gradient.copy_(values.view_as(parameter.gradient))

@@ -8,15 +8,16 @@ from trainlab.training.components.activations import StackableActivation
 from trainlab.training.components.catalog import UserLevel
 from trainlab.training.components.optimizers import StackableOptimizer
 from trainlab.training.data.splits import Source
-from trainlab.training.engines.base import Pack
+from trainlab.training.engines.base import Cell, Pack
 from trainlab.training.engines.fused.buffers import padded
 from trainlab.training.models.mlp import MLP
 from trainlab.training.recipe import Recipe
 
 _MOST_MODELS = 128
 _MOST_INPUTS_TO_COPY = 128
-# On the CPU a stack should stay in the cache; on a GPU, well inside its memory.
-_BUDGET_BYTES = {"cpu": 24 * 2**20, "cuda": 2**30}
+# On the CPU, signals should stay in the cache, while weights stream well from memory.
+_SIGNAL_BYTES = {"cpu": 24 * 2**20, "cuda": 2**29}
+_WEIGHT_BYTES = {"cpu": 64 * 2**20, "cuda": 2**29}
 
 
 def obstacle(recipe: Recipe) -> str | None:
@@ -44,10 +45,18 @@ def stack_size(recipe: Recipe, source: Source, device: torch.device) -> int:
     weights = width * (math.prod(source.shape) + depth * width)
     signals = depth * width * min(recipe.batch_size, source.train_size)
     # Beside the weights lie their gradients and optimizer state; beside a signal, its norm.
-    bytes_per_model = (4 * weights + 2 * signals) * recipe.torch_dtype.itemsize
-    return max(2, min(_MOST_MODELS, _BUDGET_BYTES[device.type] // bytes_per_model // 2 * 2))
+    values = (
+        _WEIGHT_BYTES[device.type] // (4 * weights),
+        _SIGNAL_BYTES[device.type] // (2 * signals),
+    )
+    return max(2, min(_MOST_MODELS, min(values) // recipe.torch_dtype.itemsize // 2 * 2))
 
 
 def models_in_stack(pack: Pack) -> int:
     """cuBLAS picks its kernel by the stack's size, so on CUDA that size never varies."""
     return pack.cell.stack_size if pack.device.type == "cuda" else padded(len(pack.trials), 2)
+
+
+def nearly_free(cell: Cell, device: torch.device) -> int:
+    """Up to this many trials cost about what one does: a small stack is all overhead or padding."""
+    return cell.stack_size if device.type == "cuda" else cell.stack_size // 8

@@ -26,6 +26,7 @@ class Stack:
     ) -> None:
         """`lanes` lies on the device, and gives each model's place among a batch's seeds."""
         self._shapes = {name: value.shape for name, value in float_state(template).items()}
+        self._lanes = lanes
         (first, weight), *others = template.named_parameters()
         shapes = {
             name: (padded(shape[0]), padded(shape[1]) if len(shape) == 2 else 1)
@@ -130,20 +131,18 @@ class Stack:
             self._running.update(examples)
 
     def watch(self, x: Tensor) -> dict[str, list[Tensor]]:
-        """`probes.of_signals` for each linear layer, in a training pass."""
+        """The statistics of each linear layer's input and output, in a training pass."""
 
-        def of_signals(name: str, inputs: Tensor, outputs: Tensor) -> list[Tensor]:
-            rows, columns = self._shapes[f"{name}.weight"]
-            return probes.of_signals(inputs[:, :columns], outputs[:, :rows])
+        def real(name: str, axis: int, signal: Tensor) -> list[Tensor]:
+            return probes.of_signal(signal[:, : self._shapes[f"{name}.weight"][axis]])
 
-        x = _rows(x)
-        signal = self._entry.forward(x)
-        inputs = self._entry.for_each_model(x)
-        seen = {self._entry_name: of_signals(self._entry_name, inputs, signal)}
+        by_seed = [torch.cat(probes.of_signal(batch)) for batch in x.split(1)]
+        signal, first = self._entry.forward(_rows(x)), self._entry_name
+        seen = {first: [*torch.stack(by_seed)[self._lanes].T, *real(first, 0, signal)]}
         for name, layer in self._layers.items():
             inputs, signal = signal, layer.forward(signal, training=True)
             if isinstance(layer, layers.Linear):
-                seen[name] = of_signals(name, inputs, signal)
+                seen[name] = real(name, 1, inputs) + real(name, 0, signal)
         return seen
 
 

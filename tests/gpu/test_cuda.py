@@ -1,0 +1,140 @@
+"""`make test-gpu`: what only a GPU can show. Without one these fail, and do not skip."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from helpers import CPU, assert_same_tables, pack, plan, study
+
+import trainlab
+from trainlab.training.components.activations import ACTIVATIONS
+from trainlab.training.components.norms import NORMS
+from trainlab.training.components.optimizers import OPTIMIZERS
+from trainlab.training.device import pinned
+from trainlab.training.engines import graphs
+from trainlab.training.engines.execute import execute, make_learner
+from trainlab.training.engines.loop import Loop
+from trainlab.training.models import MODELS
+
+pytestmark = pytest.mark.filterwarnings("error::trainlab.training.engines.graphs.UncapturedWarning")
+
+CUDA = torch.device("cuda")
+OPTIONS = {"device": CUDA.type, "progress": False}
+IMAGES = {"name": "generated", "examples": 1200}
+SETTINGS = [
+    *({"norm": norm} for norm in NORMS),
+    *({"activation": activation} for activation in ACTIVATIONS),
+    {"model": {"name": "mlp", "depth": 3, "width": 7}, "batch_size": 37, "norm": "batch"},
+    {"schedule": "cosine", "l2": 0.01, "temperature": 2, "augment": "crop"},
+    {"dataset": IMAGES, "scaling": "standard"},
+]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def a_gpu():
+    if not torch.cuda.is_available():
+        pytest.exit(f"these tests need a GPU, and PyTorch {torch.__version__} finds none", 1)
+
+
+def on_cuda(engine="auto", **settings):
+    cells = plan(study(**settings), engine=engine, device=CUDA.type).studies[0].cells
+    return pack(cells, device=CUDA)
+
+
+def records(trials):
+    found = [outcome.record for outcome in execute(trials)]
+    assert [record.message for record in found if record.status == "error"] == []
+    return found
+
+
+@pytest.mark.parametrize("settings", SETTINGS, ids=str)
+def test_a_graph_is_used_and_changes_no_bits(settings, monkeypatch):
+    trials = on_cuda(optimizer=list(OPTIMIZERS), lr=[0.01, 1e12], epochs=2, **settings)
+    replay, replays = torch.cuda.CUDAGraph.replay, []
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
+    captured = records(trials)
+    assert len(replays) > graphs.CHECKED_STEPS
+    monkeypatch.delitem(graphs.CAPTURES, "cuda")
+    assert repr(captured) == repr(records(trials))
+
+
+@pytest.mark.parametrize("settings", SETTINGS, ids=str)
+def test_the_fused_engine_agrees_with_plain_pytorch_on_the_cpu(settings):
+    shared = {"init": "xavier", "activation": "tanh", "lr": 0.001, "dtype": "float64"}
+    settings = shared | {"optimizer": ["sgd", "momentum"]} | settings
+    plain = plan(study(**settings), engine="reference").studies[0].cells
+    for outcome, cell in zip(execute(on_cuda("fused", **settings)), plain, strict=True):
+        (expected,) = execute(pack([cell], device=CPU))
+        assert outcome.record.test_loss == pytest.approx(expected.record.test_loss, abs=1e-9)
+        for name, value in expected.weights.items():
+            assert outcome.weights[name] == pytest.approx(value, abs=1e-9), name
+
+
+@pytest.mark.parametrize("settings", SETTINGS, ids=str)
+def test_a_trial_has_the_same_bits_in_any_company(settings):
+    crowd = on_cuda(optimizer=list(OPTIMIZERS), lr=[0.01, 1e12, 0.003], **settings)
+    if "dataset" not in settings:
+        others = tuple(trial._replace(seed=1) for trial in crowd.trials)
+        crowd = replace(crowd, trials=others + crowd.trials)
+    assert records(crowd)[-1] == records(replace(crowd, trials=crowd.trials[-1:]))[0]
+
+
+@pytest.mark.parametrize("engine", ["fused", "reference"])
+def test_no_step_waits_for_the_gpu(engine):
+    trials = on_cuda(engine, norm="batch", augment="crop", epochs=2)
+    feed = trials.cell.recipe.feed(trials.cell.source, CUDA)
+    with pinned():
+        loop = Loop(trials, make_learner(trials), feed)
+        loop.start_epoch(1)
+        loop.make_updates()
+        loop.start_epoch(2)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            loop.make_updates()
+            with pytest.raises(RuntimeError, match="synchroniz"):
+                torch.ones(1, device=CUDA).item()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.parametrize("dataset", ["mnist1d", IMAGES], ids=["sequences", "images"])
+@pytest.mark.parametrize("model", [*MODELS, {"name": "odenet", "adjoint": True}], ids=str)
+def test_each_model_trains_to_the_same_bits_twice(model, dataset):
+    trials = on_cuda(model=model, dataset=dataset, optimizer="adam", lr=0.001)
+    first = records(trials)
+    assert first[0].status == "ok"
+    assert records(trials) == first
+
+
+def test_each_precision_changes_the_bits_and_not_much_else(tmp_path):
+    wide = {"name": "mlp", "depth": 3, "width": 1024}
+    three = study(model=wide, lr=0.001, precision=["full", "tf32", "bfloat16"])
+    results = trainlab.bench(three, out=tmp_path, **OPTIONS)
+    assert results.trials.fingerprint.nunique() == 3
+    assert list(results.cells.val_loss) == pytest.approx([results.cells.val_loss[0]] * 3, rel=0.05)
+    assert list(results.timings.tf32) == [False, True, False]
+
+
+def test_two_workers_give_the_tables_of_one(tmp_path):
+    tuned = study(model=["mlp", "cnn"], lr="tune", seeds=[0, 1])
+    one, two = (trainlab.run(tuned, tmp_path / str(n), workers=n, **OPTIONS) for n in (1, 2))
+    assert one.errors == []
+    assert_same_tables(one, two)
+
+
+def test_running_out_of_memory_keeps_the_rest(tmp_path):
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(2**30 / torch.cuda.mem_get_info()[1])
+    try:
+        two = study(dataset="generated", model="cnn", batch_size=[9000, 64, 128])
+        results = trainlab.run(two, tmp_path, workers=1, **OPTIONS)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert list(results.cells.status) == ["error", "ok", "ok"]
+    assert "Lower batch_size (now 9000)" in results.errors[0]
+
+
+def test_the_throughput_study_trains_and_is_timed(tmp_path):
+    results = trainlab.bench("throughput", out=tmp_path, **OPTIONS)
+    assert results.errors + results.timing_errors == []
+    assert results.cells.step_ms.notna().all()

@@ -1,0 +1,169 @@
+"""A real Dask scheduler and workers on 127.0.0.1, each in a folder of its own."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from distributed import Client
+from helpers import ROOT, assert_same_tables, study, wait_until
+
+import trainlab
+from trainlab import TrainlabError
+from trainlab.records import TrialRecord
+from trainlab.store import Store
+from trainlab.training import cluster as cluster_module
+from trainlab.training import environment
+
+OPTIONS = {"device": "cpu", "progress": False}
+
+
+class Cluster:
+    def __init__(self, folders):
+        self._folders, self.processes = folders, []
+        file = folders.mktemp("scheduler") / "address.json"
+        self._start(
+            "scheduler", "--port=0", "--dashboard-address=127.0.0.1:0", "--scheduler-file", file
+        )
+        wait_until(lambda: file.exists() and file.read_text().endswith("}"))
+        self.address = json.loads(file.read_text())["address"]
+        self.client = Client(self.address, set_as_default=False)
+
+    def _start(self, role, *arguments):
+        command = [sys.executable, "-m", f"distributed.cli.dask_{role}", *arguments]
+        self.processes.append(
+            subprocess.Popen(
+                [*command, "--host=127.0.0.1", "--no-dashboard"],
+                cwd=self._folders.mktemp(role),
+                env=os.environ | {"PYTHONPATH": str(ROOT)},
+                stderr=subprocess.DEVNULL,
+            )
+        )
+
+    def add_worker(self):
+        # Two threads, which must not run two packs at once.
+        self._start("worker", self.address, "--no-nanny", "--nthreads=2", "--memory-limit=0")
+
+    def close(self):
+        self.client.close()
+        for process in self.processes:
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    started = Cluster(tmp_path_factory)
+    try:
+        started.add_worker()
+        started.add_worker()
+        started.client.wait_for_workers(2, timeout=120)
+        yield started
+    finally:
+        started.close()
+
+
+def test_workers_get_the_users_modules_and_each_edit_of_them(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (package := tmp_path / "lab").mkdir()
+    (package / "__init__.py").touch()
+    (package / "inits.py").write_text(
+        "import lab_gain\n"
+        "def scaled(weight):\n"
+        "    assert 'trainlab_' in __file__ or not lab_gain.ON_A_WORKER, __file__\n"
+        "    weight.normal_(std=lab_gain.GAIN)\n"
+    )
+    file = tmp_path / "study.toml"
+    file.write_text('dataset = "mnist1d"\ninit = "lab.inits:scaled"\nlr = 0.01\nepochs = 1\n')
+    fingerprints = set()
+    for gain in ("0.1", "0.25"):
+        # The study's folder is on the workers' disk here, so the init checks where it came from.
+        (tmp_path / "lab_gain.py").write_text(
+            f"import os\nGAIN = {gain}\nON_A_WORKER = os.getpid() != {os.getpid()}\n"
+        )
+        local = trainlab.run(file, tmp_path / "local", workers=1, **OPTIONS)
+        remote = trainlab.run(file, tmp_path / "remote", scheduler=cluster.client, **OPTIONS)
+        assert remote.errors == []
+        assert_same_tables(remote, local)
+        fingerprints |= set(remote.trials.fingerprint)
+    assert len(fingerprints) == 6
+    assert cluster.client.status == "running"
+
+
+def test_the_plan_describes_the_workers_and_not_the_client(cluster, tmp_path, monkeypatch):
+    real = environment._cpu_name()
+    monkeypatch.setattr(environment, "_cpu_name", lambda: "a login node")
+    results = trainlab.run(study(), tmp_path, scheduler=cluster.address, **OPTIONS)
+    assert (results.environment["cpu"], list(results.cells.status)) == (real, ["ok"])
+    with pytest.raises(TrainlabError, match=r"bench times its cases here.*a login node"):
+        trainlab.bench(study(), out=tmp_path, scheduler=cluster.address, **OPTIONS)
+
+
+def test_a_worker_that_is_unlike_the_plan_trains_nothing(cluster, tmp_path, monkeypatch):
+    survey = cluster_module.Cluster.machine
+
+    def with_another_torch(self, device):
+        machine = survey(self, device)
+        machine.environment["torch"] = "0.4.1"
+        return machine
+
+    monkeypatch.setattr(cluster_module.Cluster, "machine", with_another_torch)
+    with pytest.raises(TrainlabError, match=r"workers differ in torch \(0.4.1 against"):
+        trainlab.run(study(), tmp_path, scheduler=cluster.client, **OPTIONS)
+    assert trainlab.load(tmp_path).trials.empty
+
+
+def test_workers_on_other_training_code_are_refused(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(environment, "IMPORTED_CODE", "edited")
+    with pytest.raises(TrainlabError, match="another version of trainlab"):
+        trainlab.run(study(), tmp_path, scheduler=cluster.client, **OPTIONS)
+
+
+def test_a_worker_killed_mid_run_changes_no_fingerprint(cluster, tmp_path):
+    cnn = {"name": "cnn", "channels": [2, 2], "hidden": [8, 8]}  # its dropout draws at random
+    models = [{"name": "mlp", "depth": 3}, cnn]
+    mixed = study(
+        model=models, activation=["relu", "tanh"], lr="tune", seeds=[0, 1], keep_weights=True
+    )
+    local, out = trainlab.run(mixed, tmp_path / "local", workers=1, **OPTIONS), tmp_path / "remote"
+    victim = cluster.processes[-1]
+    pids = cluster.client.run(os.getpid)
+    (name,) = [worker for worker, pid in pids.items() if pid == victim.pid]
+
+    with ThreadPoolExecutor(1) as background:
+        running = background.submit(trainlab.run, mixed, out, scheduler=cluster.address, **OPTIONS)
+        wait_until(lambda: len(Store(out).parts(TrialRecord)) >= 2 or running.done())
+        wait_until(lambda: cluster.client.processing()[name] or running.done())
+        victim.kill()
+        assert not running.done()
+        remote = running.result(timeout=300)
+    assert_same_tables(remote, local)
+    assert len(Store(out).read(TrialRecord, ["seed"])) == len(local.trials)
+    assert all(remote.weights(cell, 1) for cell in remote.cells.cell)
+
+
+def test_workers_that_are_threads_of_this_process_are_refused(tmp_path):
+    with (
+        Client(
+            processes=False,
+            protocol="tcp",
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+        ) as threads,
+        pytest.raises(TrainlabError, match="processes=True"),
+    ):
+        trainlab.run(study(), tmp_path, scheduler=threads, **OPTIONS)
+
+
+def test_a_scheduler_that_is_not_there(tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster_module, "_SECONDS_TO_CONNECT", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(TrainlabError, match=f"cannot reach a Dask scheduler at {address}"):
+            trainlab.run(study(), tmp_path / "out", scheduler=address, **OPTIONS)
+    assert not (tmp_path / "out").exists()
