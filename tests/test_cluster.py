@@ -33,11 +33,14 @@ class Cluster:
         self.client = Client(self.address, set_as_default=False)
 
     def _start(self, role, *arguments):
+        folder = self._folders.mktemp(role)
+        if role == "scheduler":  # which must get by without it
+            (folder / "trainlab.py").write_text("raise ImportError")
         command = [sys.executable, "-m", f"distributed.cli.dask_{role}", *arguments]
         self.processes.append(
             subprocess.Popen(
                 [*command, "--host=127.0.0.1", "--no-dashboard"],
-                cwd=self._folders.mktemp(role),
+                cwd=folder,
                 env=os.environ | {"PYTHONPATH": str(ROOT)},
                 stderr=subprocess.DEVNULL,
             )

@@ -115,3 +115,11 @@ def test_a_capture_that_fails_costs_speed_and_no_bits(monkeypatch):
     monkeypatch.setitem(graphs.CAPTURES, "cpu", capture)
     with pytest.warns(graphs.UncapturedWarning, match="not permitted"):
         assert records(members) == expected
+    assert "cpu" not in graphs.CAPTURES  # it is not tried again
+
+
+def test_graphs_can_be_switched_off(tapes, monkeypatch):
+    made = tapes()
+    monkeypatch.setenv("TRAINLAB_CUDA_GRAPHS", "0")
+    assert records(cells())[0].status == "ok"
+    assert made == []

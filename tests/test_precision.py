@@ -31,6 +31,8 @@ def test_precision_is_an_axis_that_is_trained_and_timed(tmp_path):
     assert results.trials.fingerprint.nunique() == 2
     assert results.cells.val_loss[1] == pytest.approx(results.cells.val_loss[0], rel=0.02)
     assert results.cells.step_ms.notna().all()
+    full, reduced = results.layers.query("moment == 'initial' and layer == 1").gradient_std
+    assert 1e-5 < abs(reduced / full - 1) < 0.05
 
 
 def test_tf32_is_on_only_while_it_is_asked_for():

@@ -1,5 +1,7 @@
 import shutil
 from collections import Counter
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from helpers import assert_same_tables, plan, study
@@ -12,7 +14,9 @@ from trainlab.records import TrialRecord
 from trainlab.shards import Shard, assign
 from trainlab.store import Store
 from trainlab.training import environment
+from trainlab.training.timing import session
 
+OPTIONS = {"device": "cpu", "workers": 1, "progress": False}
 SETTINGS = {
     "model": [{"name": "mlp", "depth": 3}, {"name": "resmlp", "blocks": 1, "width": 8}],
     "activation": ["relu", "tanh"],
@@ -23,8 +27,11 @@ SETTINGS = {
 
 
 def run(out, shard, **changes):
-    options = {"device": "cpu", "workers": 1, "progress": False, "shard": shard}
-    return trainlab.run(study(**SETTINGS | changes), out, **options)
+    return trainlab.run(study(**SETTINGS | changes), out, shard=shard, **OPTIONS)
+
+
+def bench(out, shard):
+    return trainlab.bench(study(**SETTINGS), out=out, shard=shard, **OPTIONS)
 
 
 @pytest.fixture(scope="module")
@@ -45,9 +52,8 @@ def test_merged_shards_are_the_whole_run(shards, tmp_path):
 
 
 def test_timings_are_shared_out_and_merged_too(tmp_path):
-    options = {"device": "cpu", "workers": 1, "progress": False}
     two = study(activation=["relu", "tanh"])
-    parts = [trainlab.bench(two, out=tmp_path / n, shard=f"{n}/2", **options) for n in "12"]
+    parts = [trainlab.bench(two, out=tmp_path / n, shard=f"{n}/2", **OPTIONS) for n in "12"]
     assert [len(part.timings) for part in parts] == [1, 1]
     merged = trainlab.merge(tmp_path / "1", tmp_path / "2", out=tmp_path / "merged")
     assert sorted(merged.cells.step_ms) == sorted(part.timings.step_ms[0] for part in parts)
@@ -65,13 +71,33 @@ def assert_refused(folders, out, message):
     assert not out.exists()
 
 
-def test_missing_repeated_and_unfinished_shards_are_named(shards, tmp_path):
+def test_missing_repeated_and_unfinished_shards_are_named(shards, tmp_path, monkeypatch):
     out = tmp_path / "merged"
-    assert_refused(shards[1:2], out, "shard 1/3 is missing; shard 3/3 is missing")
+    assert_refused(shards[1:2], out, "missing shard 1/3, 3/3$")
     assert_refused([*shards, shards[1]], out, "both hold shard 2/3")
-    stopped = shutil.copytree(shards[2], tmp_path / "stopped")
-    Store(stopped).parts(TrialRecord)[-1].unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr(session, "time_plan", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            bench(stopped := tmp_path / "stopped", "3/3")
     assert_refused([*shards[:2], stopped], out, f"shard 3/3 in {stopped} is unfinished")
+    bench(stopped, "3/3")
+    assert_refused([*shards[:2], stopped], out, f"timed, but not {shards[0]}, {shards[1]};")
+
+
+@pytest.mark.parametrize("kind", ["trials", "weights"])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"PK")])
+def test_a_shard_that_lost_a_file_is_refused_and_a_merge_mends_its_own(
+    shards, tmp_path, kind, damage
+):
+    fetched = shutil.copytree(shards[2], tmp_path / "fetched")
+    damage(victim := min((fetched / kind).iterdir()))
+    assert_refused([*shards[:2], fetched], tmp_path / "merged", f"{victim} is damaged or missing")
+
+    merged = Store(trainlab.merge(*shards, out=tmp_path / "merged").folder)
+    whole = merged.checksums()
+    damage(merged.folder / kind / victim.name)
+    trainlab.merge(*shards, out=merged.folder)
+    assert merged.checksums() == whole
 
 
 @pytest.mark.parametrize(

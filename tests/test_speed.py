@@ -6,8 +6,10 @@ import pytest
 from helpers import CPU, cells, pack, study
 from torch.utils.flop_counter import FlopCounterMode
 
+import trainlab
 from benchmarks.speed import race
-from benchmarks.speed.baselines import Ensemble, LoaderLoop, PlainLoop
+from benchmarks.speed.baselines import Ensemble, LoaderLoop, PlainLoop, TunedLoop
+from trainlab.training.components.optimizers import OPTIMIZERS
 from trainlab.training.engines.execute import execute
 from trainlab.training.environment import this_machine
 
@@ -21,7 +23,7 @@ def assert_same_result(baseline, trials):
     assert baseline.evaluate("test").flatten().tolist() == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.parametrize("loop", [PlainLoop, LoaderLoop])
+@pytest.mark.parametrize("loop", [PlainLoop, TunedLoop, LoaderLoop])
 @pytest.mark.parametrize(
     "settings",
     [
@@ -37,6 +39,12 @@ def assert_same_result(baseline, trials):
 def test_a_loop_ends_where_the_engine_does(loop, settings):
     trials = pack(cells(**WELL_CONDITIONED | settings, optimizer="momentum"))
     assert_same_result(loop(trials), trials)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_the_fastest_form_of_each_optimizer_does_the_same(optimizer):
+    trials = pack(cells(**WELL_CONDITIONED, optimizer=optimizer))
+    assert_same_result(TunedLoop(trials), trials)
 
 
 @pytest.mark.parametrize("seeds", [[0], [0, 1]])
@@ -55,13 +63,20 @@ def test_the_arithmetic_is_what_pytorch_counts():
             list(loop.epoch())
             loop.evaluate("validation")
         loop.evaluate("test")
-    assert race.flops(trials, epochs=2, tests=1) == counter.get_total_flops()
+    assert race.flops(trials).of(epochs=2, tested=True) == counter.get_total_flops()
 
 
 def test_a_baseline_is_charged_only_until_its_model_diverges(tmp_path, monkeypatch):
-    monkeypatch.setattr(race, "_seconds", lambda baseline, pack, epochs, tests: epochs + tests / 10)
+    monkeypatch.setattr(race, "_seconds", lambda baseline, pack: race.Cost(epoch=1, test=0.1))
     two = study(optimizer="adamw", lr=[0.01, 1e12], epochs=3, batch_size=[256, 512])
     seconds = race.race(two, this_machine("cpu"), tmp_path)
     assert list(seconds.index) == [256, 512]
     for row in seconds.itertuples():
         assert (row.trials, row.plain, row.loader, row.vmap) == (2, 4.1, 4.1, 3.1)
+
+
+def test_nor_is_it_charged_for_rates_that_were_only_tried_ahead(tmp_path):
+    tuned = study(optimizer="adagrad", init="normal", lr="tune")
+    seconds = race.race(tuned, this_machine("cpu"), tmp_path)
+    assert 6 < seconds.trials.sum() == len(trainlab.load(tmp_path).trials)
+    assert (seconds > 0).all(axis=None)

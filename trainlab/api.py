@@ -100,6 +100,8 @@ def _carry_out(
                 from trainlab.training.timing.session import time_plan
 
                 time_plan(plan, store, retime=retime, progress=progress)
+            if part:
+                store.add_receipt(plan.manifest.id, str(part), timed)
             return load(out)
 
 

@@ -149,3 +149,12 @@ class Manifest(Record):
                 for study in self.studies
             ]
         )[:8]
+
+
+class Receipt(Record):
+    """What a shard's folder held when it finished. Artifact stores lose and damage files."""
+
+    run: str
+    shard: str
+    timed: bool
+    checksums: dict[str, str]

@@ -5,8 +5,10 @@ manifests/*.json    a run's studies, combinations and environment
 trials/*.parquet    the trials of one finished pack, with their history and layers
 timings/*.parquet   a few seconds' worth of timings
 weights/*.npz       final weights, where they are kept
+shard.json          a shard's receipt, once it has finished
 """
 
+import hashlib
 import json
 import time
 import types
@@ -26,11 +28,20 @@ import pyarrow.parquet as pq
 
 from trainlab.errors import TrainlabError, unknown
 from trainlab.files import atomic_write
-from trainlab.records import FORMAT_VERSION, Manifest, Record, TimingRecord, TrialRecord, Weights
+from trainlab.records import (
+    FORMAT_VERSION,
+    Manifest,
+    Receipt,
+    Record,
+    TimingRecord,
+    TrialRecord,
+    Weights,
+)
 
 Stored = type[TrialRecord] | type[TimingRecord]
 
 _FOLDERS: dict[Stored, str] = {TrialRecord: "trials", TimingRecord: "timings"}
+_RECEIPT = "shard.json"
 _SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
@@ -140,16 +151,30 @@ class Store:
         ):
             return dict(arrays)
 
-    def copy_from(self, other: "Store") -> None:
-        """Take the records and weights of another folder. A name is never used for two contents."""
-        parts = [path for kind in _FOLDERS for path in other.parts(kind)]
-        for path in [*(other.folder / "weights").glob("[!.]*.npz"), *parts]:
-            copy = self.folder / path.relative_to(other.folder)
-            if not copy.exists():
-                with _reading(path, "fetch it again"):
-                    content = path.read_bytes()
-                with atomic_write(copy) as file:
-                    file.write(content)
+    def checksums(self) -> dict[str, str]:
+        """Of each file of records or weights, by its path in the folder."""
+        weights = sorted((self.folder / "weights").glob("[!.]*.npz"))
+        checksums = {}
+        for path in [*weights, *(path for kind in _FOLDERS for path in self.parts(kind))]:
+            with _reading(path, "fetch it again"), path.open("rb") as file:
+                checksum = hashlib.file_digest(file, "sha256").hexdigest()
+            checksums[path.relative_to(self.folder).as_posix()] = checksum
+        return checksums
+
+    def add_receipt(self, run: str, shard: str, timed: bool) -> None:
+        receipt = Receipt(run=run, shard=shard, timed=timed, checksums=self.checksums())
+        with atomic_write(self.folder / _RECEIPT) as file:
+            file.write(receipt.model_dump_json().encode())
+
+    def receipt(self) -> Receipt | None:
+        if not (path := self.folder / _RECEIPT).exists():
+            return None
+        with _reading(path, "run the shard again to rewrite it"):
+            return Receipt.model_validate_json(path.read_bytes())
+
+    def copy(self, name: str, source: "Store") -> None:
+        with atomic_write(self.folder / name) as file:
+            file.write((source.folder / name).read_bytes())
 
     def _manifest_path(self, run: str) -> Path:
         return self.folder / "manifests" / f"{run}.json"

@@ -32,7 +32,7 @@ def _ratios(settings: dict[str, Any], machine: Machine, folder: Path) -> pd.Data
     table = seconds[["trials"]].astype(int)
     table["fused s"] = seconds.fused
     table["fused ms a trial"] = 1000 * seconds.fused / seconds.trials
-    for baseline in ("plain", "vmap", "loader"):
+    for baseline in ("plain", "tuned", "loader", "vmap"):
         table[f"× {baseline}"] = seconds[baseline] / seconds.fused
     table["% of matmul rate"] = 100 * seconds.matmul / seconds.fused
     return table.reset_index()

@@ -53,14 +53,18 @@ def _sums(logits: Tensor, y: Tensor) -> Tensor:
 
 
 class PlainLoop:
-    """One model, `torch.optim` as it comes, data in tensors, and no waiting for the device."""
+    """One model, its data in tensors, `torch.optim` as it comes, and no waiting for the device."""
 
     def __init__(self, pack: Pack) -> None:
         (trial,) = pack.trials
         self._recipe, self._seed, self._device = trial.cell.recipe, trial.seed, pack.device
         self._data = _ready(pack)
         self.network = self._recipe.network(trial.cell.source, trial.seed).to(pack.device)
-        self._optimizer = self._recipe.optimizer.build(self.network.parameters(), trial.lr)
+        groups: Any = [{"params": self.network.parameters(), **self._optimizer_options()}]
+        self._optimizer = self._recipe.optimizer.build(groups, trial.lr)
+
+    def _optimizer_options(self) -> dict[str, bool]:
+        return {}
 
     def epoch(self) -> Iterator[None]:
         x, y = self._data.train
@@ -82,6 +86,14 @@ class PlainLoop:
         rows: Split = getattr(self._data, split)
         sums = torch.stack([_sums(self.network(x), y) for x, y in _chunks(rows)])
         return sums.sum(0, keepdim=True) / len(rows.y)
+
+
+class TunedLoop(PlainLoop):
+    """The plain loop with the fastest form of its optimizer that PyTorch has."""
+
+    def _optimizer_options(self) -> dict[str, bool]:
+        unfused = ["rmsprop", "adagrad"] if self._device.type == "cuda" else ["rmsprop"]
+        return {"foreach" if self._recipe.optimizer.name in unfused else "fused": True}
 
 
 class LoaderLoop(PlainLoop):

@@ -9,12 +9,13 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 import torch
 
 import trainlab
-from benchmarks.speed.baselines import Baseline, Ensemble, LoaderLoop, PlainLoop
+from benchmarks.speed.baselines import Baseline, Ensemble, LoaderLoop, PlainLoop, TunedLoop
 from trainlab.records import TrialRecord
 from trainlab.store import Store
 from trainlab.training.components.inits import weight_layers
@@ -24,9 +25,19 @@ from trainlab.training.environment import Machine, this_machine
 from trainlab.training.plan import make_plan
 from trainlab.training.runner import Runner
 from trainlab.training.timing.footprint import clock, device_rates
-from trainlab.training.workers import Finished, Pool, work_on
+from trainlab.training.workers import Finished, Pool, work_here
 
 STEPS_TIMED = 60  # the baselines would take hours in full, and their steps all cost the same
+_TRIAL = ["cell", "seed", "lr"]
+_LOOPS = {"plain": PlainLoop, "tuned": TunedLoop, "loader": LoaderLoop}
+
+
+class Cost(NamedTuple):
+    epoch: float  # with its validation
+    test: float
+
+    def of(self, epochs: int, tested: bool) -> float:
+        return epochs * self.epoch + tested * self.test
 
 
 def race(study: trainlab.Study, machine: Machine, out: Path) -> pd.DataFrame:
@@ -41,7 +52,9 @@ def race(study: trainlab.Study, machine: Machine, out: Path) -> pd.DataFrame:
         raise trainlab.TrainlabError(f"the run failed, so it has no speed:\n{results.errors[0]}")
     whole = time.monotonic() - start - contenders.seconds_aside
 
-    seconds = pd.DataFrame(contenders.rows).groupby("batch_size").sum()
+    # A loop would never train the rates that the runner tried ahead and then threw away.
+    kept = results.trials[_TRIAL].merge(pd.DataFrame(contenders.by_trial)).drop(columns=_TRIAL)
+    seconds = pd.concat([kept, pd.DataFrame(contenders.by_pack)]).groupby("batch_size").sum()
     # Planning, storing and opening the tables are shared out by trials.
     seconds["fused"] += (whole - seconds.fused.sum()) * seconds.trials / seconds.trials.sum()
     seconds["matmul"] = seconds.pop("flops") / contenders.flops_per_second
@@ -50,7 +63,8 @@ def race(study: trainlab.Study, machine: Machine, out: Path) -> pd.DataFrame:
 
 class _Contenders:
     def __init__(self) -> None:
-        self.rows: list[dict[str, float]] = []
+        self.by_trial: list[dict[str, object]] = []
+        self.by_pack: list[dict[str, float]] = []
         self.seconds_aside = self.flops_per_second = 0.0
         self._draws = random.Random(0)
 
@@ -62,8 +76,8 @@ class _Contenders:
         yield Pool(self._submit, lambda: 1, lambda: 1)
 
     def _submit(self, pack: Pack) -> Future[Finished]:
-        future: Future[Finished] = Future()
-        future.set_result(finished := work_on(pack))
+        future = work_here(pack)
+        finished = future.result()
         start = time.monotonic()
         records = [outcome.record for outcome in finished.outcomes]
         if all(record.status != "error" for record in records):
@@ -77,28 +91,28 @@ class _Contenders:
         steps = recipe.steps_per_epoch(pack.cell.source)
         # A loop would stop at the end of the epoch in which its model diverged.
         epochs = [math.ceil((r.diverged_step or recipe.epochs * steps) / steps) for r in records]
-        tests = sum(record.test_loss is not None for record in records)
+        tested = [record.test_loss is not None for record in records]
         # NaNs slow some kernels, so the single-model loops get a trial that stays finite.
         healthy = [t for t, r in zip(pack.trials, records, strict=True) if r.status == "ok"]
         alone = replace(pack, trials=(self._draws.choice(healthy or pack.trials),))
-        self.rows.append(
-            {
-                "batch_size": recipe.batch_size,
-                "trials": len(records),
-                "fused": seconds,
-                "plain": _seconds(PlainLoop(alone), pack, sum(epochs), tests),
-                "vmap": _seconds(Ensemble(pack), pack, max(epochs), min(tests, 1)),
-                "loader": _seconds(LoaderLoop(alone), pack, sum(epochs), tests),
-                "flops": flops(pack, sum(epochs), tests),
-            }
-        )
-        if len(self.rows) % 8 == 1:  # the best of many moments, so a busy one cannot flatter us
+        order = self._draws.sample(list(_LOOPS), len(_LOOPS))
+        costs = {name: _seconds(_LOOPS[name](alone), pack) for name in order}
+        costs["flops"] = flops(pack)
+        for record, its_epochs, its_test in zip(records, epochs, tested, strict=True):
+            row = {key: getattr(record, key) for key in _TRIAL}
+            row |= {"batch_size": recipe.batch_size, "trials": 1}
+            self.by_trial.append(
+                row | {name: cost.of(its_epochs, its_test) for name, cost in costs.items()}
+            )
+        vmap = _seconds(Ensemble(pack), pack).of(max(epochs), any(tested))
+        self.by_pack.append({"batch_size": recipe.batch_size, "fused": seconds, "vmap": vmap})
+        if len(self.by_pack) % 8 == 1:  # the best of many moments, so a busy one cannot flatter us
             rate, _ = device_rates.__wrapped__(pack.device, recipe.torch_dtype, "full")
             self.flops_per_second = max(self.flops_per_second, rate)
 
 
-def _seconds(baseline: Baseline, pack: Pack, epochs: int, tests: int) -> float:
-    """What it needs for this much training and evaluation. Building models is not charged."""
+def _seconds(baseline: Baseline, pack: Pack) -> Cost:
+    """Training and evaluation alone: building models is not charged."""
     steps = pack.cell.recipe.steps_per_epoch(pack.cell.source)
     timed = min(STEPS_TIMED, steps - 1)
     updates = baseline.epoch()
@@ -107,11 +121,11 @@ def _seconds(baseline: Baseline, pack: Pack, epochs: int, tests: int) -> float:
     splits = pack.cell.recipe.feed(pack.cell.source, pack.device).splits
     validation = clock(lambda: baseline.evaluate("validation"), pack.device)
     test = validation * len(splits.test.y) / len(splits.validation.y)
-    return epochs * (steps * step + validation) + tests * test
+    return Cost(steps * step + validation, test)
 
 
-def flops(pack: Pack, epochs: int, tests: int) -> int:
-    """The operations in the matrix products of this much training and evaluation."""
+def flops(pack: Pack) -> Cost:
+    """The operations in the matrix products of one trial."""
     recipe, source = pack.cell.recipe, pack.cell.source
     splits = recipe.feed(source, pack.device).splits
     with torch.device("meta"):
@@ -120,4 +134,4 @@ def flops(pack: Pack, epochs: int, tests: int) -> int:
     forward = first + sum(others)
     training = 3 * forward - first  # the inputs need no gradient
     epoch = training * len(splits.train.y) + forward * len(splits.validation.y)
-    return epochs * epoch + tests * forward * len(splits.test.y)
+    return Cost(epoch, forward * len(splits.test.y))

@@ -26,6 +26,7 @@ SETTINGS = [
     *({"activation": activation} for activation in ACTIVATIONS),
     {"model": {"name": "mlp", "depth": 3, "width": 7}, "batch_size": 37, "norm": "batch"},
     {"schedule": "cosine", "l2": 0.01, "temperature": 2, "augment": "crop"},
+    {"batch_size": 130, "dtype": "float64"},
     {"dataset": IMAGES, "scaling": "standard"},
 ]
 
@@ -88,6 +89,7 @@ def test_no_step_waits_for_the_gpu(engine):
         loop.start_epoch(1)
         loop.make_updates()
         loop.start_epoch(2)
+        assert bool(loop._replay) == (engine == "fused")
         torch.cuda.set_sync_debug_mode("error")
         try:
             loop.make_updates()
@@ -138,3 +140,14 @@ def test_the_throughput_study_trains_and_is_timed(tmp_path):
     results = trainlab.bench("throughput", out=tmp_path, **OPTIONS)
     assert results.errors + results.timing_errors == []
     assert results.cells.step_ms.notna().all()
+
+
+def test_training_goes_on_after_a_broken_capture(monkeypatch):
+    """It comes last, in case it does not."""
+    stacked, with_dropout = on_cuda(), on_cuda(model="cnn")
+    expected = records(stacked), records(with_dropout)
+    monkeypatch.setitem(graphs.CAPTURES, "cuda", graphs.CAPTURES["cuda"])
+    total = torch.zeros(1, device=CUDA)
+    with pytest.warns(graphs.UncapturedWarning, match="could not be captured"):
+        assert graphs.replayable(total.item, [total], repeats=10) is None
+    assert (records(stacked), records(with_dropout)) == expected

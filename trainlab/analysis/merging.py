@@ -1,11 +1,13 @@
 """Joining the shards of a run into one results folder."""
 
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 
 from trainlab.analysis.results import Results, load
 from trainlab.errors import TrainlabError, differences
-from trainlab.shards import Shard, assign
+from trainlab.records import Receipt
+from trainlab.shards import Shard
 from trainlab.store import Store
 
 # These change no trial, so they cannot be why two runs differ.
@@ -18,15 +20,24 @@ def merge(*folders: str | Path, out: str | Path) -> Results:
     if not folders:
         raise TrainlabError("name the folders of the shards")
     parts = _one_run([load(folder) for folder in folders])
-    _require_whole(parts)
+    _require_all(parts)
+    receipts = {part: _checked_receipt(shard, part) for shard, part in parts.items()}
+    if len({receipt.timed for receipt in receipts.values()}) > 1:
+        untimed = (str(part.folder) for part, receipt in receipts.items() if not receipt.timed)
+        raise TrainlabError(
+            f"some shards were timed, but not {', '.join(untimed)}; use bench for all"
+        )
 
     first = next(iter(parts.values()))
     manifest = Store(first.folder).manifest(first.run)
     del manifest.environment["shard"]
     store = Store(out)
     with store.recording(manifest):
-        for part in parts.values():
-            store.copy_from(Store(part.folder))
+        present = store.checksums()
+        for part, receipt in receipts.items():
+            for name, checksum in receipt.checksums.items():
+                if present.get(name) != checksum:
+                    store.copy(name, Store(part.folder))
         return load(out)
 
 
@@ -68,20 +79,25 @@ def _cause(one: Results, other: Results) -> str:
     )
 
 
-def _require_whole(parts: Mapping[Shard, Results]) -> None:
-    shard, first = next(iter(parts.items()))
-    places = assign(first.studies, shard.count)
-    unfinished = set.intersection(
-        *(set(part.cells.cell[part.cells.status == "unfinished"]) for part in parts.values())
-    )
-    lacking = [Shard(number, shard.count) for number in sorted({places[c] for c in unfinished})]
-    problems = [
-        f"shard {shard} in {parts[shard].folder} is unfinished"
-        if shard in parts
-        else f"shard {shard} is missing"
-        for shard in lacking
-    ]
-    if problems[_MOST_NAMED:]:
-        problems[_MOST_NAMED:] = [f"and so are {len(problems) - _MOST_NAMED} more"]
-    if problems:
-        raise TrainlabError(f"cannot merge: {'; '.join(problems)}")
+def _require_all(parts: Mapping[Shard, Results]) -> None:
+    count = next(iter(parts)).count
+    every = (Shard(number, count) for number in range(1, count + 1))
+    if missing := list(islice((str(shard) for shard in every if shard not in parts), _MOST_NAMED)):
+        unnamed = count - len(parts) - len(missing)
+        more = f", and {unnamed:,} more" if unnamed else ""
+        raise TrainlabError(f"cannot merge: missing shard {', '.join(missing)}{more}")
+
+
+def _checked_receipt(shard: Shard, part: Results) -> Receipt:
+    store = Store(part.folder)
+    receipt = store.receipt()
+    if receipt is None or (receipt.run, receipt.shard) != (part.run, str(shard)):
+        raise TrainlabError(f"shard {shard} in {part.folder} is unfinished; run it again")
+    found = store.checksums()
+    for name, checksum in receipt.checksums.items():
+        if found.get(name) != checksum:
+            raise TrainlabError(
+                f"{part.folder / name} is damaged or missing; fetch shard {shard} again, or delete "
+                "the file and run the shard again"
+            )
+    return receipt

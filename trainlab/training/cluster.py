@@ -1,13 +1,16 @@
 """Training on a Dask cluster. Packs go out with the user's modules, and records come back."""
 
+import logging
 import os
+import pickle
 import sys
 import threading
 import uuid
-from collections.abc import Iterator
-from concurrent.futures import CancelledError, Future, wait
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Executor, Future, wait
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
+from typing import TypeVar
 
 import torch
 from distributed import Client, KilledWorker
@@ -19,8 +22,10 @@ from trainlab.training.environment import Machine, this_machine
 from trainlab.training.parcel import Files, Parcel
 from trainlab.training.workers import Finished, Pool, work_on
 
+T = TypeVar("T")
+
 _SECONDS_TO_CONNECT = 10
-_SECONDS_BEFORE_A_WORD = 15
+_SECONDS_BEFORE_A_WORD = 2
 _RESUME = "Finished trials are kept: run the same command again"
 
 
@@ -28,15 +33,18 @@ _RESUME = "Finished trials are kept: run the same command again"
 def connected(scheduler: str | Client) -> Iterator["Cluster"]:
     """A client that is handed in stays open."""
     with ExitStack() as stack:
-        client = (
-            scheduler if isinstance(scheduler, Client) else stack.enter_context(_connect(scheduler))
-        )
+        client = scheduler
+        if not isinstance(client, Client):
+            log = logging.getLogger("distributed")  # it would put tracebacks before our message
+            stack.callback(log.setLevel, log.level)
+            log.setLevel(logging.CRITICAL)
+            client = stack.enter_context(_connect(client))
+        assert isinstance(client, Client)
         try:
             yield Cluster(client)
         except KilledWorker as error:
             raise TrainlabError(
-                "one task killed several Dask workers, perhaps for lack of memory, or because they "
-                f"cannot import trainlab; see their logs. {_RESUME}"
+                f"one pack killed several Dask workers, perhaps for lack of memory. {_RESUME}"
             ) from error
         except Exception as error:
             if isinstance(error, CancelledError) or client.status != "running":
@@ -53,18 +61,30 @@ def _connect(address: object) -> Client:
         raise TrainlabError(f"cannot reach a Dask scheduler at {address}: {error}") from None
 
 
+def _submit(executor: Executor, function: Callable[..., T], *arguments: object) -> Future[T]:
+    """As bytes, which the scheduler passes on unopened, so that it needs no trainlab itself."""
+    task = pickle.dumps(partial(function, *arguments))
+    return executor.submit(lambda: pickle.loads(task)())  # a lambda travels whole, not by name
+
+
 class Cluster:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._files: dict[str, Files] = {}
+        self._waiting = False
 
     def machine(self, device: str) -> Machine:
         """That of whichever worker answers first. Each pack checks that its own is the same."""
-        answer = self._client.get_executor(pure=False).submit(_survey, device)
+        answer = _submit(self._client.get_executor(pure=False), _survey, device)
         if wait([answer], timeout=_SECONDS_BEFORE_A_WORD).not_done:
-            print("Waiting for a Dask worker", file=sys.stderr, flush=True)
+            self._size()
         machine: Machine
-        machine, process = answer.result()
+        try:
+            machine, process = answer.result()
+        except (ImportError, AttributeError) as error:
+            raise TrainlabError(
+                f"a Dask worker cannot import this trainlab ({error}); install it there"
+            ) from None
         if process == _this_process():
             raise TrainlabError(
                 "the Dask workers are threads of this process, which gains nothing, and lets other "
@@ -84,7 +104,7 @@ class Cluster:
 
         def submit(pack: Pack) -> Future[Finished]:
             parcel = Parcel(pack, self._files)
-            return executor.submit(_work_on_parcel, parcel, self._machine)
+            return _submit(executor, _work_on_parcel, parcel, self._machine)
 
         try:
             # More packs than workers also tell an adaptive cluster to grow.
@@ -94,7 +114,11 @@ class Cluster:
                 executor.shutdown(wait=False)
 
     def _size(self) -> int:
-        return max(1, len(self._client.nthreads()))
+        workers = len(self._client.nthreads())
+        if not workers and not self._waiting:
+            print("The Dask cluster has no worker; waiting for one", file=sys.stderr, flush=True)
+        self._waiting = not workers
+        return max(1, workers)
 
 
 # What follows runs on a worker.

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 import torch.utils.deterministic
+from torch import Tensor
+from torch.nn.functional import pad
 
 from trainlab.errors import TrainlabError, unknown
 from trainlab.records import Precision
@@ -58,6 +60,12 @@ def nvidia_driver() -> str | None:
 def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
+
+
+def row_sums(rows: Tensor) -> Tensor:
+    """In float64, and alike wherever a row lies: CUDA sums a row's unaligned start separately."""
+    ragged = -rows.shape[1] % 16
+    return (pad(rows, (0, ragged)) if ragged else rows).sum(1, dtype=torch.float64)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

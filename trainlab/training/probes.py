@@ -1,6 +1,6 @@
 """Per-layer statistics of activations and gradients, for the `layers` table."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from trainlab.records import LayerRecord, Moment
 from trainlab.training.components.inits import weight_layers
-from trainlab.training.data.feed import Batch
+from trainlab.training.device import row_sums
 from trainlab.training.seeding import seeded
 
 _ORDER = (
@@ -17,10 +17,8 @@ _ORDER = (
 )
 
 
-def probe(
-    network: nn.Module, batch: Batch, temperature: float, moment: Moment
-) -> list[LayerRecord]:
-    """Run one training pass. It moves running statistics, so give it a network to spare."""
+def probe(network: nn.Module, loss: Callable[[], Tensor], moment: Moment) -> list[LayerRecord]:
+    """Watch the pass that `loss` makes. That moves running statistics, so use a spare network."""
     layers = weight_layers(network)
     signals: dict[str, list[Tensor]] = {}
 
@@ -30,9 +28,9 @@ def probe(
 
     hooks = [layer.register_forward_hook(partial(watch, name)) for name, layer in layers.items()]
     try:
-        with seeded("probe", device=batch.x.device):
-            loss = nn.functional.cross_entropy(network.train()(batch.x) / temperature, batch.y)
-            gradients = torch.autograd.grad(loss, [layer.weight for layer in layers.values()])
+        weights = [layer.weight for layer in layers.values()]
+        with seeded("probe", device=weights[0].device):
+            gradients = torch.autograd.grad(loss(), weights)
     finally:
         for hook in hooks:
             hook.remove()
@@ -47,12 +45,12 @@ def probe(
 def of_signal(values: Tensor) -> list[Tensor]:
     """The mean and the standard deviation. Here and below, the first axis is the model."""
     rows = _rows(values)
-    mean = rows.mean(1)
-    return [mean, (rows - mean[:, None]).square_().mean(1).sqrt_()]
+    mean = _means(rows)
+    return [mean, _means((rows - mean[:, None]).square_()).sqrt_()]
 
 
 def of_gradient(gradient: Tensor) -> list[Tensor]:
-    return [_rows(gradient).abs().mean(1), of_signal(gradient)[1]]
+    return [_means(_rows(gradient).abs()), of_signal(gradient)[1]]
 
 
 def layer_records(
@@ -73,3 +71,7 @@ def layer_records(
 
 def _rows(values: Tensor) -> Tensor:
     return values.detach().flatten(1).double()  # exploding layers have squares beyond float32
+
+
+def _means(rows: Tensor) -> Tensor:
+    return row_sums(rows) / rows.shape[1]

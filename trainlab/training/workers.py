@@ -63,7 +63,7 @@ class LocalWorkers:
         by_default = len(gpus) or min(int(loky.cpu_count()), _MOST_BY_DEFAULT)
         count = min(self.count or by_default, useful)
         if count == 1:
-            yield Pool(_work_here, lambda: 1, lambda: 1)
+            yield Pool(work_here, lambda: 1, lambda: 1)
             return
         if environment.code_digest() != environment.IMPORTED_CODE:  # workers would import the new
             raise TrainlabError("trainlab's code has changed since it was imported; start again")
@@ -87,7 +87,7 @@ def like_gpus() -> list[int]:
     return sorted(alike, key=lambda gpu: gpu != current)
 
 
-def _work_here(pack: Pack) -> Future[Finished]:
+def work_here(pack: Pack) -> Future[Finished]:
     future: Future[Finished] = Future()
     future.set_result(work_on(pack))
     return future

@@ -38,9 +38,6 @@ def execute(pack: Pack) -> list[Outcome]:
     return [outcome for trial in pack.trials for outcome in execute(replace(pack, trials=(trial,)))]
 
 
-_dtype_name = cache(str)  # NumPy spells it out anew each time, at more cost than the hashing
-
-
 def error_message(error: Exception, recipe: Recipe, stacked: bool = False) -> str:
     if not is_out_of_memory(error):
         return "".join(traceback.format_exception(error))
@@ -51,6 +48,9 @@ def error_message(error: Exception, recipe: Recipe, stacked: bool = False) -> st
         f"{recipe.model.label} on {recipe.dataset.label} ran out of memory. Finished trials are "
         f"kept. {remedies}.\n{type(error).__name__}: {error}"
     )
+
+
+_dtype_name = cache(str)  # NumPy spells it out anew each time, at more cost than the hashing
 
 
 def fingerprint(weights: Weights) -> str:

@@ -5,6 +5,7 @@ with whatever numbers the host passed during capture. So a step must keep all th
 tensors, and update those in place.
 """
 
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -15,6 +16,7 @@ from torch import Tensor
 Step = Callable[[], None]
 
 CHECKED_STEPS = 3  # one could not show a frozen counter
+_SWITCH = "TRAINLAB_CUDA_GRAPHS"
 
 
 class UncapturedWarning(RuntimeWarning):
@@ -47,8 +49,9 @@ def replayable(step: Step, state: Sequence[Tensor], repeats: int) -> Step | None
 
     `state` is every tensor that the step changes. It is left as it was found.
     """
-    capture = CAPTURES.get(state[0].device.type)
-    if capture is None or repeats < CHECKED_STEPS:
+    device = state[0].device.type
+    capture = CAPTURES.get(device)
+    if capture is None or repeats < CHECKED_STEPS or os.environ.get(_SWITCH) == "0":
         return None
     start = [tensor.clone() for tensor in state]
 
@@ -67,10 +70,10 @@ def replayable(step: Step, state: Sequence[Tensor], repeats: int) -> Step | None
     expected = bits_after(step)
     try:
         replay = capture(step)
-    except torch.OutOfMemoryError:
-        raise
     except RuntimeError as error:
-        _warn(f"the step could not be captured as a CUDA graph ({error})")
+        # A broken capture can leave PyTorch's allocator in a state that the next would trip over.
+        del CAPTURES[device]
+        _warn(f"a step could not be captured as a CUDA graph ({error})")
         return None
     finally:
         rewind()
@@ -81,4 +84,5 @@ def replayable(step: Step, state: Sequence[Tensor], repeats: int) -> Step | None
 
 
 def _warn(problem: str) -> None:
-    warnings.warn(f"{problem}, so it runs without one", UncapturedWarning, stacklevel=3)
+    message = f"{problem}, so training goes on without one. {_SWITCH}=0 skips the attempt"
+    warnings.warn(message, UncapturedWarning, stacklevel=3)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from trainlab.records import LayerRecord, Moment
@@ -26,10 +26,13 @@ class ReferenceLearner:
         self._ode = next((m for m in self.network.modules() if isinstance(m, ODEBlock)), None)
 
     def logits(self, x: Tensor) -> Tensor:
+        return self._forward(self.network, x)
+
+    def _forward(self, network: nn.Module, x: Tensor) -> Tensor:
         if self.recipe.precision != "bfloat16":
-            return self.network(x)
+            return network(x)
         with torch.autocast(x.device.type, torch.bfloat16):
-            return self.network(x).float()
+            return network(x).float()
 
     def update(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The plain training step, which is also what `step_ms` times."""
@@ -49,7 +52,7 @@ class ReferenceLearner:
         self._lr_factors = iter(lr_factors)
 
     def step(self, batch: Batch) -> Score:
-        batch, lr_factor = _of_the_one_seed(batch), next(self._lr_factors)
+        batch, lr_factor = Batch(batch.x[0], batch.y[0]), next(self._lr_factors)
         for group, lr in zip(self.optimizer.param_groups, self._rates, strict=True):
             group["lr"] = lr * lr_factor
         loss, logits = self.update(batch)
@@ -77,8 +80,12 @@ class ReferenceLearner:
     def probe(self, batch: Batch, moment: Moment) -> list[list[LayerRecord]]:
         spare = self.recipe.network(self._trial.cell.source, self._trial.seed).to(batch.x.device)
         spare.load_state_dict(float_state(self.network), strict=False)
+
+        def loss() -> Tensor:
+            return cross_entropy(self._tempered(self._forward(spare, batch.x[0])), batch.y[0])
+
         with suppress(SolverError), solver_failures():
-            return [probe(spare, _of_the_one_seed(batch), self.recipe.temperature, moment)]
+            return [probe(spare, loss, moment)]
         return [[]]
 
     def state(self) -> dict[str, Tensor]:
@@ -86,10 +93,6 @@ class ReferenceLearner:
 
     def _tempered(self, logits: Tensor) -> Tensor:
         return logits if self.recipe.temperature == 1 else logits / self.recipe.temperature
-
-
-def _of_the_one_seed(batch: Batch) -> Batch:
-    return Batch(batch.x[0], batch.y[0])
 
 
 def _correct(logits: Tensor, batch: Batch) -> Tensor:

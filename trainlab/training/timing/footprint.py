@@ -56,7 +56,9 @@ class Footprint(TorchDispatchMode):
 
     def least_seconds(self, dtype: torch.dtype, precision: Precision) -> float:
         """The time that the work seen would take at the device's own rates, with no overhead."""
-        flops_per_second, bytes_per_second = device_rates(self._device, dtype, precision)
+        # A device that emulates a precision is not loaded by it, only slowed.
+        rates = (device_rates(self._device, dtype, each) for each in ("full", precision))
+        flops_per_second, bytes_per_second = map(max, zip(*rates, strict=True))
         return self.flops / flops_per_second + self.bytes_written / bytes_per_second
 
 

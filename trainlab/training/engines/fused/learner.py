@@ -12,6 +12,7 @@ from trainlab.training.components.activations import StackableActivation
 from trainlab.training.components.inits import weight_layers
 from trainlab.training.components.optimizers import StackableOptimizer
 from trainlab.training.data.feed import Batch
+from trainlab.training.device import row_sums
 from trainlab.training.engines.base import Pack, Score, Trial, float_state
 from trainlab.training.engines.fused.packing import mixes_seeds, models_in_stack
 from trainlab.training.engines.fused.stack import Stack
@@ -71,7 +72,7 @@ class FusedLearner:
 
     def _score(self, logits: Tensor, y: Tensor) -> Score:
         y = self._for_each_model(y[:, None])
-        loss = logits.log_softmax(1).gather(1, y).sum((1, 2), dtype=torch.float64).neg_()
+        loss = row_sums(logits.log_softmax(1).gather(1, y).squeeze(1)).neg_()
         # The first of the largest logits, as `argmax` would find it at ten times the cost.
         largest = torch.eq(logits, logits.amax(1, keepdim=True), out=torch.empty_like(logits))
         first = largest.mul_(self._countdown).amax(1, keepdim=True)
