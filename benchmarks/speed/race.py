@@ -27,7 +27,7 @@ from trainlab.training.runner import Runner
 from trainlab.training.timing.footprint import clock, device_rates
 from trainlab.training.workers import Finished, Pool, work_here
 
-STEPS_TIMED = 60  # the baselines would take hours in full, and their steps all cost the same
+STEPS_TIMED = 20  # the baselines would take hours in full, and their steps all cost the same
 _TRIAL = ["cell", "seed", "lr"]
 _LOOPS = {"plain": PlainLoop, "tuned": TunedLoop, "loader": LoaderLoop}
 
@@ -92,23 +92,28 @@ class _Contenders:
         # A loop would stop at the end of the epoch in which its model diverged.
         epochs = [math.ceil((r.diverged_step or recipe.epochs * steps) / steps) for r in records]
         tested = [record.test_loss is not None for record in records]
-        # NaNs slow some kernels, so the single-model loops get a trial that stays finite.
-        healthy = [t for t, r in zip(pack.trials, records, strict=True) if r.status == "ok"]
-        alone = replace(pack, trials=(self._draws.choice(healthy or pack.trials),))
-        order = self._draws.sample(list(_LOOPS), len(_LOOPS))
-        costs = {name: _seconds(_LOOPS[name](alone), pack) for name in order}
-        costs["flops"] = flops(pack)
-        for record, its_epochs, its_test in zip(records, epochs, tested, strict=True):
+        # NaNs slow some kernels, so each optimizer is timed on a trial that stays finite, if any.
+        pairs = sorted(zip(pack.trials, records, strict=True), key=lambda p: p[1].status == "ok")
+        samples = {trial.cell.recipe.optimizer: trial for trial, _ in pairs}
+        arithmetic = flops(pack)
+        costs = {
+            optimizer: self._loops(replace(pack, trials=(trial,))) | {"flops": arithmetic}
+            for optimizer, trial in samples.items()
+        }
+        for index, (trial, record) in enumerate(zip(pack.trials, records, strict=True)):
             row = {key: getattr(record, key) for key in _TRIAL}
-            row |= {"batch_size": recipe.batch_size, "trials": 1}
-            self.by_trial.append(
-                row | {name: cost.of(its_epochs, its_test) for name, cost in costs.items()}
-            )
+            for name, cost in costs[trial.cell.recipe.optimizer].items():
+                row[name] = cost.of(epochs[index], tested[index])
+            self.by_trial.append(row | {"batch_size": recipe.batch_size, "trials": 1})
         vmap = _seconds(Ensemble(pack), pack).of(max(epochs), any(tested))
         self.by_pack.append({"batch_size": recipe.batch_size, "fused": seconds, "vmap": vmap})
         if len(self.by_pack) % 8 == 1:  # the best of many moments, so a busy one cannot flatter us
             rate, _ = device_rates.__wrapped__(pack.device, recipe.torch_dtype, "full")
             self.flops_per_second = max(self.flops_per_second, rate)
+
+    def _loops(self, alone: Pack) -> dict[str, Cost]:
+        order = self._draws.sample(list(_LOOPS), len(_LOOPS))  # the first meets a cold cache
+        return {name: _seconds(_LOOPS[name](alone), alone) for name in order}
 
 
 def _seconds(baseline: Baseline, pack: Pack) -> Cost:
@@ -119,7 +124,7 @@ def _seconds(baseline: Baseline, pack: Pack) -> Cost:
     next(updates)  # nor is the first step, which sets up the optimizer
     step = clock(lambda: list(itertools.islice(updates, timed)), pack.device) / timed
     splits = pack.cell.recipe.feed(pack.cell.source, pack.device).splits
-    validation = clock(lambda: baseline.evaluate("validation"), pack.device)
+    validation = min(clock(lambda: baseline.evaluate("validation"), pack.device) for _ in range(2))
     test = validation * len(splits.test.y) / len(splits.validation.y)
     return Cost(steps * step + validation, test)
 
