@@ -25,9 +25,7 @@ class Cluster:
     def __init__(self, folders):
         self._folders, self.processes = folders, []
         file = folders.mktemp("scheduler") / "address.json"
-        self._start(
-            "scheduler", "--port=0", "--dashboard-address=127.0.0.1:0", "--scheduler-file", file
-        )
+        self._start("scheduler", "--port=0", "--scheduler-file", file)
         wait_until(lambda: file.exists() and file.read_text().endswith("}"))
         self.address = json.loads(file.read_text())["address"]
         self.client = Client(self.address, set_as_default=False)
@@ -39,7 +37,7 @@ class Cluster:
         command = [sys.executable, "-m", f"distributed.cli.dask_{role}", *arguments]
         self.processes.append(
             subprocess.Popen(
-                [*command, "--host=127.0.0.1", "--no-dashboard"],
+                [*command, "--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"],
                 cwd=folder,
                 env=os.environ | {"PYTHONPATH": str(ROOT)},
                 stderr=subprocess.DEVNULL,
@@ -156,6 +154,7 @@ def test_workers_that_are_threads_of_this_process_are_refused(tmp_path):
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
+            worker_dashboard_address="127.0.0.1:0",
         ) as threads,
         pytest.raises(TrainlabError, match="processes=True"),
     ):

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from helpers import CPU, cells
+from helpers import CPU, cells, run
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainlab.training.data.datasets import Mnist1D
+from trainlab.training.data.datasets import DATASETS, Mnist1D
 from trainlab.training.data.feed import batch_sizes
 from trainlab.training.data.splits import Split, Splits
 from trainlab.training.data.transforms import SCALINGS, Crop
@@ -93,3 +93,12 @@ def test_scalings():
         assert (scaled[name].min(), scaled[name].max()) == limits
     assert scaled["standard"].mean((0, 2, 3)).tolist() == pytest.approx([0] * 3, abs=1e-9)
     assert scaled["standard"].std((0, 2, 3), correction=0).tolist() == pytest.approx([1] * 3)
+
+
+def test_generated_images_are_balanced_and_can_be_learned(tmp_path):
+    images = {"name": "generated", "examples": 1000}
+    arrays = DATASETS["generated"](examples=1000).read(tmp_path)
+    assert (arrays.train_x.shape, arrays.test_x.shape) == ((1000, 1, 28, 28), (200, 1, 28, 28))
+    assert set(np.bincount(arrays.train_y)) == {100}
+    results = run(tmp_path, dataset=images, model={"name": "mlp", "depth": 1}, epochs=5)
+    assert results.cells.test_accuracy[0] > 0.9

@@ -1,5 +1,6 @@
 """One study in words and rounded numbers, as both the terminal and the report show it."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +27,9 @@ def _spelled_out(levels: dict[str, dict[str, Any]]) -> dict[str, str]:
         kin = [other for label, other in levels.items() if label.startswith(f"{plain}(")]
         varied = [name for name in options if any(other[name] != options[name] for other in kin)]
         if len(varied) == 1 and options[varied[0]] is not None:
-            spellings[plain] = f"{plain}({varied[0]}={options[varied[0]]})"
+            value = options[varied[0]]
+            written = value if isinstance(value, str) else json.dumps(value)  # as in a label
+            spellings[plain] = f"{plain}({varied[0]}={written})"
     return spellings
 
 

@@ -77,7 +77,7 @@ class Cluster:
         """That of whichever worker answers first. Each pack checks that its own is the same."""
         answer = _submit(self._client.get_executor(pure=False), _survey, device)
         if wait([answer], timeout=_SECONDS_BEFORE_A_WORD).not_done:
-            self._size()
+            self._size()  # which says so, if the wait is for a worker
         machine: Machine
         try:
             machine, process = answer.result()

@@ -70,7 +70,7 @@ def _generate_mnist1d() -> Arrays:
 class Generated(Dataset):
     """Ten random patterns under noise, in MNIST's shape. For timing; accuracy means little."""
 
-    default_scaling = "unit"
+    default_scaling = "standard"
     examples: Annotated[Count, Field(ge=100, le=1_000_000)] = 10_000
 
     def read(self, root: Path) -> Arrays:
