@@ -30,7 +30,7 @@ bench: install ## Train and time STUDY on DEVICE, keep the tables in OUT, and wr
 report: install ## Write the report again from the tables in OUT, without training
 	@$(PY) -m trainlab report "$(OUT)" --out "$(REPORT)" $(ARGS)
 
-speed: install ## Measure the fused engine against other loops; ARGS=grid picks one part
+speed: install ## Measure the fused engine against other loops, for about an hour; ARGS=grid picks one part
 	@$(PY) -m benchmarks.speed --device $(DEVICE) $(ARGS)
 
 test: install ## Run the tests, which need no GPU and download nothing
