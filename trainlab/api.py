@@ -85,7 +85,8 @@ def _carry_out(
 
     with _workers(count, scheduler) as workers:
         machine = workers.machine(device)
-        if timed and (unlike := differences(machine.environment, this_machine(device).environment)):
+        here = this_machine(device) if timed and scheduler is not None else machine
+        if unlike := differences(machine.environment, here.environment):
             raise TrainlabError(
                 f"bench times its cases here, but the workers differ from this machine in {unlike}"
                 ". Start it on a machine like theirs, or only train, with `run`"
