@@ -2,24 +2,31 @@ STUDY  ?=
 DEVICE ?= auto
 OUT    ?= runs/bench
 REPORT ?= reports/latest
+BASELINE ?= runs/baseline
+VERDICT  ?= runs/regress
 VENV   ?= .venv
 PYTHON ?= python3
 ARGS   ?=
+BASE   ?=
+BASE_VENV ?=
 
 # Make leaves a ~ alone, and so does the shell inside quotes.
 ENV      := $(patsubst ~/%,$(HOME)/%,$(VENV))
 PY       := $(ENV)/bin/python
 INSTALLED := $(ENV)/.trainlab-installed
 PINNED   := $(ENV)/.trainlab-pinned
+INTERLEAVED = $(if $(BASE),--base "$(BASE)") $(if $(BASE_VENV),--base-venv "$(BASE_VENV)")
+AGAINST     = $(or $(strip $(INTERLEAVED)),--baseline "$(BASELINE)")
 
 .DEFAULT_GOAL := help
-.PHONY: help install bench report speed test test-gpu lint pins
+.PHONY: help install bench report baseline regress gate-rates speed test test-gpu lint pins
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
 	@echo
 	@echo 'STUDY="$(STUDY)" DEVICE=$(DEVICE) OUT=$(OUT) REPORT=$(REPORT) VENV=$(VENV)'
 	@echo 'With no STUDY: grid and resnet-vs-odenet, and on CUDA also throughput.'
+	@echo 'BASELINE=$(BASELINE) VERDICT=$(VERDICT); for baseline and regress, STUDY defaults to gate.'
 	@echo 'ARGS= passes further options to trainlab or pytest.'
 
 install: $(INSTALLED) ## Install trainlab and its pinned dependencies into VENV
@@ -29,6 +36,15 @@ bench: install ## Train and time STUDY on DEVICE, keep the tables in OUT, and wr
 
 report: install ## Write the report again from the tables in OUT, without training
 	@$(PY) -m trainlab report "$(OUT)" --out "$(REPORT)" $(ARGS)
+
+baseline: install ## Train and time STUDY afresh, and store it as BASELINE
+	@$(PY) -m trainlab baseline $(STUDY) --device $(DEVICE) --out "$(BASELINE)" $(ARGS)
+
+regress: install ## Gate STUDY against BASELINE, the git ref BASE or the environment BASE_VENV
+	@$(PY) -m trainlab regress $(STUDY) --device $(DEVICE) --out "$(VERDICT)" $(AGAINST) $(ARGS)
+
+gate-rates: install ## Measure how often the gate is wrong, for over an hour; ARGS=quiet picks one part
+	@$(PY) -m benchmarks.gate $(ARGS)
 
 speed: install ## Measure the fused engine against other loops, for about an hour; ARGS=grid picks one part
 	@$(PY) -m benchmarks.speed --device $(DEVICE) $(ARGS)

@@ -5,21 +5,28 @@ results = trainlab.load("runs/a")  # needs no PyTorch
 results.cells                      # a pandas DataFrame
 """
 
+from trainlab.analysis.gate.verdict import Comparison, Rules
 from trainlab.analysis.merging import merge
 from trainlab.analysis.results import Results, load
-from trainlab.api import bench, report, run
+from trainlab.api import baseline, bench, compare, regress, report, run, verify
 from trainlab.errors import TrainlabError
 from trainlab.study import Study
 from trainlab.version import VERSION as __version__
 
 __all__ = [
+    "Comparison",
     "Results",
+    "Rules",
     "Study",
     "TrainlabError",
     "__version__",
+    "baseline",
     "bench",
+    "compare",
     "load",
     "merge",
+    "regress",
     "report",
     "run",
+    "verify",
 ]

@@ -5,6 +5,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from trainlab.analysis import verification
+from trainlab.analysis.gate.verdict import Comparison, Rules
 from trainlab.analysis.results import Results, load
 from trainlab.errors import TrainlabError, differences
 from trainlab.shards import Shard
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from trainlab.training.workers import Workers
 
 StudyLike = Study | str | Path  # a study, the name of a built-in one, or a TOML file
+ResultsLike = Results | str | Path  # a run, or the folder whose newest run is meant
 
 
 def run(
@@ -29,12 +32,14 @@ def run(
     scheduler: "str | Client | None" = None,
     shard: str | None = None,
     progress: bool = True,
+    rates_from: ResultsLike | None = None,
 ) -> Results:
     """Train whatever the folder `out` still lacks of a study, and return its tables.
 
     `scheduler` is a Dask client or its scheduler's address. `shard`, such as "2/4", does one part.
+    With `rates_from`, combinations take that run's learning rates and are not tuned.
     """
-    return _carry_out([study], out, device, engine, workers, scheduler, shard, progress)
+    return _carry_out([study], out, device, engine, workers, scheduler, shard, progress, rates_from)
 
 
 def bench(
@@ -47,20 +52,105 @@ def bench(
     shard: str | None = None,
     progress: bool = True,
     retime: bool = False,
+    rates_from: ResultsLike | None = None,
 ) -> Results:
     """Train like `run`, then time each combination alone. `retime` replaces stored timings.
 
     With no study it takes those of `make bench`.
     """
-    options = device, engine, workers, scheduler, shard, progress
+    options = device, engine, workers, scheduler, shard, progress, rates_from
     return _carry_out([*studies], out, *options, timed=True, retime=retime)
 
 
-def report(results: Results | str | Path, out: str | Path) -> Path:
+def report(results: ResultsLike, out: str | Path) -> Path:
     """Write a report into the folder `out`, from stored tables alone, and return its page."""
     from trainlab.analysis.report.page import write_report
 
-    return write_report(results if isinstance(results, Results) else load(results), Path(out))
+    return write_report(_opened(results), Path(out))
+
+
+def compare(base: ResultsLike, new: ResultsLike, rules: Rules | None = None) -> Comparison:
+    """Judge the run `new` against `base`, from their stored tables alone."""
+    from trainlab.analysis.gate.compare import compare
+
+    return compare(_opened(base), _opened(new), rules or Rules())
+
+
+def baseline(
+    study: str | Path = "gate",
+    *,
+    out: str | Path,
+    device: str = "auto",
+    engine: str = "both",
+    workers: int | None = None,
+    progress: bool = True,
+) -> Results:
+    """Train and time a study afresh for `regress`, in place of the baseline that `out` holds."""
+    from trainlab.gating import commands
+    from trainlab.gating.sitting import Job
+
+    job = Job(device, engine, workers, progress)
+    return commands.baseline(commands.this_side("base", study), Path(out), job)
+
+
+def regress(
+    study: str | Path = "gate",
+    *,
+    out: str | Path,
+    baseline: ResultsLike | None = None,
+    base: str | None = None,
+    base_venv: str | Path | None = None,
+    rules: Rules | None = None,
+    device: str = "auto",
+    engine: str = "both",
+    workers: int | None = None,
+    progress: bool = True,
+) -> Comparison:
+    """Train and time a study afresh, and judge it against a stored `baseline`.
+
+    Or else interleave it with the git ref `base`, the environment `base_venv`, or both.
+    """
+    from trainlab.gating import commands
+    from trainlab.gating.sitting import Job
+
+    new, job = commands.this_side("new", study), Job(device, engine, workers, progress)
+    stored = None if baseline is None else _opened(baseline)
+    with commands.base_of(new, base, base_venv, stored) as earlier:
+        return commands.regress(earlier, new, Path(out), job, rules or Rules())
+
+
+def verify(
+    results: ResultsLike,
+    *studies: StudyLike,
+    sample: int | None = verification.SAMPLE,
+    device: str | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+) -> verification.Verification:
+    """Train a sample of a run's trials again, or with `sample=None` all, and compare their bits.
+
+    Custom code runs only if one of your own `studies` names it. The device defaults to the run's.
+    """
+    results = _opened(results)
+    wanted = verification.chosen(results, sample)
+
+    from trainlab.training.retraining import Retraining
+    from trainlab.training.workers import LocalWorkers
+
+    pool = LocalWorkers(workers)
+    machine = pool.machine(device or results.environment["device"])
+    retraining = Retraining(results.studies, list(map(_read, studies)), machine)
+    records = retraining.run(wanted.to_dict("records"), pool, progress)
+    now = machine.environment | {"data": retraining.data}
+    return verification.verification(results, wanted, records, now)
+
+
+def _read(study: StudyLike) -> Study:
+    return study if isinstance(study, Study) else Study.read(study)
+
+
+def _opened(results: ResultsLike) -> Results:
+    return results if isinstance(results, Results) else load(results)
 
 
 def _carry_out(
@@ -72,12 +162,14 @@ def _carry_out(
     scheduler: "str | Client | None",
     shard: str | None,
     progress: bool,
+    rates_from: ResultsLike | None,
     *,
     timed: bool = False,
     retime: bool = False,
 ) -> Results:
-    studies = [source if isinstance(source, Study) else Study.read(source) for source in sources]
+    studies = list(map(_read, sources))
     part = None if shard is None else Shard.parse(shard)
+    rates = None if rates_from is None else _opened(rates_from).rates
 
     from trainlab.training.environment import this_machine
     from trainlab.training.plan import make_plan
@@ -92,7 +184,11 @@ def _carry_out(
                 ". Start it on a machine like theirs, or only train, with `run`"
             )
         studies = studies or [Study.read(name) for name in default_studies(machine.device.type)]
-        plan, store = make_plan(studies, machine, engine), Store(out)
+        plan, store = make_plan(studies, machine, engine, rates), Store(out)
+        if rates is not None and not any(
+            cell.recipe.key in rates for planned in plan.studies for cell in planned.cells
+        ):
+            raise TrainlabError(f"{rates_from} has a rate for none of this study's combinations")
         plan = plan.part(part) if part else plan
         with store.recording(plan.manifest):
             for planned in plan.studies:

@@ -43,9 +43,9 @@ class Progress:
             self._bar.stop()
         self._log()
 
-    def advance(self) -> None:
-        """Count one more of many pieces of work that cost much the same."""
-        done, elapsed = self._done + 1, time.monotonic() - self._started
+    def advance(self, count: int = 1) -> None:
+        """Count more of many pieces of work that cost much the same."""
+        done, elapsed = self._done + count, time.monotonic() - self._started
         self.update(done, self._total, elapsed * (self._total / done - 1))
 
     def update(self, done: int, total: int, seconds_left: float) -> None:

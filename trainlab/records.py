@@ -21,7 +21,16 @@ Engine = Literal["fused", "reference"]
 Precision = Literal["full", "tf32", "bfloat16"]
 Moment = Literal["initial", "trained"]
 Settings = dict[str, str | int | float | None]
+Rates = Mapping[str, float]  # a learning rate for each `cell`
 Weights = Mapping[str, NDArray[np.floating[Any]]]
+
+
+# The keys of an environment that change no trial's bits.
+_INCIDENTAL = ("trainlab", "numpy", "git_commit", "git_dirty", "shard", "measured_for")
+
+
+def deciding(environment: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in environment.items() if key not in _INCIDENTAL}
 
 
 def digest(value: object) -> str:
@@ -86,9 +95,18 @@ class TrialRecord(Keyed):
     nfe_backward: float | None = None
     diverged_step: int | None = None
     fingerprint: str | None = None
+    draws: str | None = None  # a hash of the initial weights and the first epoch's batches
     message: str | None = None
     history: tuple[EpochRecord, ...] = ()
     layers: tuple[LayerRecord, ...] = ()
+
+
+class Sample(Record):
+    """One time, and how fast the machine was running when it was taken."""
+
+    engine: Engine
+    step_ms: float
+    yardstick_ms: float
 
 
 class TimingRecord(Keyed):
@@ -114,6 +132,8 @@ class TimingRecord(Keyed):
     tf32: bool | None = None
     flush_denormal: bool | None = None
     message: str | None = None
+    sitting: str | None = None  # set by the gate; two sides that share it were interleaved
+    samples: tuple[Sample, ...] = ()
 
 
 class CellRecord(Keyed):

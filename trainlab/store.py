@@ -68,8 +68,8 @@ class Store:
         self._index = self.folder / "trainlab.json"
 
     @contextmanager
-    def recording(self, manifest: Manifest) -> Iterator[None]:
-        """Hold the folder against other runs, and make `manifest` its newest run."""
+    def held(self) -> Iterator[None]:
+        """Keep other runs out of the folder."""
         lock = filelock.FileLock(self.folder / ".lock", timeout=0)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -81,19 +81,33 @@ class Store:
         except OSError as error:
             raise TrainlabError(f"cannot keep results in {self.folder}: {error.strerror}") from None
         try:
-            earlier = self.runs() if self._index.exists() else []
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def recording(self, manifest: Manifest) -> Iterator[None]:
+        """Hold the folder, and make `manifest` its newest run."""
+        with self.held():
+            earlier = self.runs() if self.exists() else []
             with atomic_write(self._manifest_path(manifest.id)) as file:
                 file.write(manifest.model_dump_json().encode())
             runs = [*(run for run in earlier if run != manifest.id), manifest.id]
             with atomic_write(self._index) as file:
                 file.write(json.dumps({"format": FORMAT_VERSION, "runs": runs}).encode())
             yield
-        finally:
-            lock.release()
+
+    def exists(self) -> bool:
+        return self._index.is_file()
+
+    def files(self) -> list[Path]:
+        """All that make up the results, with the index last. Anything else here is the user's."""
+        manifests = [self._manifest_path(run) for run in self.runs()]
+        return [*self._record_files(), *manifests, self._index]
 
     def runs(self) -> list[str]:
         """The ids of the folder's runs, from oldest to newest."""
-        if not self._index.is_file():
+        if not self.exists():
             raise TrainlabError(f"{self.folder} holds no results: it has no {self._index.name}")
         with _reading(self._index, "restore it, or delete it and run the study again"):
             index = json.loads(self._index.read_bytes())
@@ -127,13 +141,18 @@ class Store:
         self, kind: Stored, columns: Sequence[str], parts: Sequence[Path] | None = None
     ) -> pa.Table:
         """These columns of the records of every run, oldest first."""
-        tables = [schema(kind).empty_table().select(columns)]
+        wanted = schema(kind).empty_table().select(columns)
+        optional = {name for name, field in kind.model_fields.items() if not field.is_required()}
+        tables = [wanted]
         for path in self.parts(kind) if parts is None else parts:
             with (
                 _reading(path, "delete it and run the study again to replace what it held"),
                 pq.ParquetFile(path, page_checksum_verification=True) as file,
             ):
-                tables.append(file.read(columns, use_threads=False).cast(tables[0].schema))
+                table = file.read(columns, use_threads=False)
+                for name in optional.intersection(columns).difference(table.column_names):
+                    table = table.append_column(name, pa.nulls(len(table)))  # added since
+                tables.append(table.select(columns).cast(wanted.schema))
         return pa.concat_tables(tables)
 
     def add_weights(self, trial: TrialRecord, weights: Weights) -> None:
@@ -153,9 +172,8 @@ class Store:
 
     def checksums(self) -> dict[str, str]:
         """Of each file of records or weights, by its path in the folder."""
-        weights = sorted((self.folder / "weights").glob("[!.]*.npz"))
         checksums = {}
-        for path in [*weights, *(path for kind in _FOLDERS for path in self.parts(kind))]:
+        for path in self._record_files():
             with _reading(path, "fetch it again"), path.open("rb") as file:
                 checksum = hashlib.file_digest(file, "sha256").hexdigest()
             checksums[path.relative_to(self.folder).as_posix()] = checksum
@@ -175,6 +193,10 @@ class Store:
     def copy(self, name: str, source: "Store") -> None:
         with atomic_write(self.folder / name) as file:
             file.write((source.folder / name).read_bytes())
+
+    def _record_files(self) -> list[Path]:
+        weights = sorted((self.folder / "weights").glob("[!.]*.npz"))
+        return [*weights, *(path for kind in _FOLDERS for path in self.parts(kind))]
 
     def _manifest_path(self, run: str) -> Path:
         return self.folder / "manifests" / f"{run}.json"

@@ -27,7 +27,10 @@ from trainlab.records import Precision
 BUILT_IN_FOLDER = Path(__file__).parent / "studies"
 MAX_TRIALS = 1_000_000
 
+EngineChoice = Literal["auto", "fused", "reference", "both"]
 T = TypeVar("T")
+
+_NOT_AXES = ("seeds", "include", "include_on_cuda")
 
 
 def _is_list(value: object) -> bool:
@@ -78,6 +81,7 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_n
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
 Rate = Annotated[Positive, Field(le=1e30)]  # PyTorch raises on a step beyond float32
 Axis = Annotated[tuple[T, ...], BeforeValidator(_listed), AfterValidator(_distinct)]
+Included = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Seeds = Annotated[
     tuple[Annotated[Whole, Field(lt=2**63)], ...],
     BeforeValidator(_already_listed),
@@ -135,6 +139,10 @@ class Study(BaseModel):
     seeds: Seeds = (0, 1, 2)
     tune_on: Annotated[Literal["loss", "accuracy"] | None, BeforeValidator(_lowered)] = None
     keep_weights: bool = False
+    combinations: Count | None = None  # only so many, in which every pair of levels occurs
+    engine: Annotated[EngineChoice, BeforeValidator(_lowered)] = "auto"
+    include: Included = ()
+    include_on_cuda: Included = ()
 
     _folder: Path | None = PrivateAttr(None)
 
@@ -156,7 +164,7 @@ class Study(BaseModel):
     @property
     def given(self) -> dict[str, tuple[Any, ...]]:
         """The levels of each setting that is not left to the model or the data set."""
-        return {key: value for key, value in self if isinstance(value, tuple) and key != "seeds"}
+        return {k: value for k, value in self if isinstance(value, tuple) and k not in _NOT_AXES}
 
     @property
     def axes(self) -> list[str]:
@@ -166,6 +174,19 @@ class Study(BaseModel):
     def folder(self) -> Path | None:
         """Where the study file lies, and with it the user's own modules."""
         return self._folder
+
+    def included(self, device: str) -> list["Study"]:
+        """The other studies that run with this one on this kind of device."""
+        names = [*self.include, *(self.include_on_cuda if device == "cuda" else ())]
+        built_in, folder = built_in_studies(), self.folder or Path()
+        studies = [
+            Study.read(name if name.lower() in built_in else folder / Path(name).expanduser())
+            for name in names
+        ]
+        for study in studies:
+            if study.include or study.include_on_cuda:
+                raise TrainlabError(f"{self.name} includes {study.name}, which includes others")
+        return studies
 
     @classmethod
     def read(cls, source: str | Path) -> Self:

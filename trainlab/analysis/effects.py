@@ -5,6 +5,7 @@ combinations at once cancels, and the interval comes from how the seeds disagree
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
@@ -34,7 +35,8 @@ def scored(study: StudyRecord, trials: pd.DataFrame) -> pd.DataFrame:
 
 def effects(study: StudyRecord, trials: pd.DataFrame) -> Iterator[dict[str, object]]:
     final = scored(study, trials)
-    if final.empty:
+    # In a part of the product each level meets other levels, and its mean would mix their effects.
+    if final.empty or len(study.cells) < math.prod(final[axis].nunique() for axis in study.axes):
         return
     final = final.assign(diverged=final.status == "diverged")
     for size in (1, 2):

@@ -6,12 +6,10 @@ from pathlib import Path
 
 from trainlab.analysis.results import Results, load
 from trainlab.errors import TrainlabError, differences
-from trainlab.records import Receipt
+from trainlab.records import Receipt, deciding
 from trainlab.shards import Shard
 from trainlab.store import Store
 
-# These change no trial, so they cannot be why two runs differ.
-_INCIDENTAL = ("shard", "trainlab", "numpy", "git_commit", "git_dirty")
 _MOST_NAMED = 20
 
 
@@ -61,12 +59,11 @@ def _one_run(runs: list[Results]) -> dict[Shard, Results]:
 
 def _cause(one: Results, other: Results) -> str:
     def facts(run: Results) -> dict[str, object]:
-        deciding = {key: value for key, value in run.environment.items() if key not in _INCIDENTAL}
         studies = {
             "studies": [s.name for s in run.studies],
             "seeds": [s.seeds for s in run.studies],
         }
-        return studies | deciding
+        return studies | deciding(run.environment)
 
     def levels(run: Results) -> dict[str, object]:
         cells = [cell.settings | {"engine": cell.engine} for s in run.studies for cell in s.cells]
@@ -75,7 +72,7 @@ def _cause(one: Results, other: Results) -> str:
     return (
         differences(facts(one), facts(other))
         or differences(levels(one), levels(other))
-        or "the code of your own modules"
+        or "the code of your own modules, or the rates that they were given"
     )
 
 

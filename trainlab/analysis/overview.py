@@ -95,6 +95,8 @@ class Overview:
         used = 0 if self.main_effects.empty else self.main_effects.seeds.iloc[0]
         if self.is_small or used == len(self.study.seeds):
             return ""
+        if not used and self.cells.status.isin(["ok", "diverged"]).all():
+            return "Means by level need every combination, and this study takes only some."
         seeds = plural(len(self.study.seeds), "seed")
         return f"Means by level need every combination, so they use {used} of {seeds}."
 

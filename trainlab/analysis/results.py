@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from trainlab.analysis import effects
 from trainlab.analysis.cells import summarise
-from trainlab.analysis.timings import by_combination
+from trainlab.analysis.timings import by_combination, newest_series
 from trainlab.errors import TrainlabError, unknown
-from trainlab.records import KEYS, StudyRecord, TimingRecord, TrialRecord, Weights
+from trainlab.records import KEYS, Rates, Sample, StudyRecord, TimingRecord, TrialRecord, Weights
 from trainlab.store import Store
 
-TABLES = ("cells", "trials", "history", "layers", "timings", "effects")
+TABLES = ("cells", "trials", "history", "layers", "timings", "samples", "effects")
 
 _TRIAL = [*KEYS, "phase", "seed", "lr"]
 _NESTED = ("history", "layers")
@@ -71,10 +71,21 @@ class Results:
     @cached_property
     def timings(self) -> pd.DataFrame:
         """A row for each timed combination."""
-        columns = list(TimingRecord.model_fields)
-        stored = self._store.read(TimingRecord, columns, self._timing_parts)
-        timed = by_combination(stored.to_pandas(types_mapper=_NULLABLE.get))
+        timed = by_combination(self._passes.drop(columns=["sitting", "samples"]))
         return _identifiers_last(self._settings.merge(timed, on=KEYS))
+
+    @cached_property
+    def samples(self) -> pd.DataFrame:
+        """A row for each time that the gate judges: by combination, pass and engine."""
+        passes = self._passes[["pass_number", "sitting", "weights", "samples", *KEYS]]
+        own = self._settings.merge(passes, on=KEYS).explode("samples").dropna(subset="samples")
+        samples = pd.DataFrame(list(own.pop("samples")), columns=list(Sample.model_fields))
+        return _identifiers_last(own.reset_index(drop=True).join(samples))
+
+    @cached_property
+    def _passes(self) -> pd.DataFrame:
+        stored = self._store.read(TimingRecord, list(TimingRecord.model_fields), self._timing_parts)
+        return newest_series(stored.to_pandas(types_mapper=_NULLABLE.get))
 
     @cached_property
     def cells(self) -> pd.DataFrame:
@@ -103,6 +114,12 @@ class Results:
         """The traceback of each timing that raised."""
         initial = self.timings.message[self.timings.status == "error"]
         return [*initial, *self.timings.trained_message[self.timings.trained_status == "error"]]
+
+    @property
+    def rates(self) -> Rates:
+        """The learning rate of each combination that has one yet."""
+        chosen = self.cells.dropna(subset="lr")
+        return dict(zip(chosen.cell, chosen.lr, strict=True))
 
     def weights(self, cell: str, seed: int) -> Weights:
         """A final trial's `state_dict` as NumPy arrays, by its `cell` and `seed` in the tables."""

@@ -13,22 +13,27 @@ _TIMED_TWICE = (
 
 
 def by_combination(records: pd.DataFrame) -> pd.DataFrame:
-    """From timing records, oldest first. Figures on trained weights get `trained_` columns."""
+    """From each case's passes. Figures on trained weights get `trained_` columns."""
     cases = _fastest_passes(records)
     initial = cases[cases.weights == "initial"].drop(columns="weights")
     trained = cases[cases.weights == "trained"].set_index(KEYS)[list(_TIMED_TWICE)]
     return initial.merge(trained.add_prefix("trained_").reset_index(), "outer", on=KEYS)
 
 
-def _fastest_passes(records: pd.DataFrame) -> pd.DataFrame:
-    """A busy machine only ever adds time, so of a case's newest series the fastest pass counts."""
+def newest_series(records: pd.DataFrame) -> pd.DataFrame:
+    """Of timing records, oldest first, those since each case's last first pass."""
     starts = records.assign(series=(records.pass_number == 1).astype(int))
     starts["series"] = starts.groupby(_CASE).series.cumsum()
-    newest = records[starts.series == starts.groupby(_CASE).series.transform("max")]
+    return records[starts.series == starts.groupby(_CASE).series.transform("max")]
+
+
+def _fastest_passes(newest: pd.DataFrame) -> pd.DataFrame:
+    """A busy machine only ever adds time, so a case's fastest pass counts."""
     passes = newest.groupby(_CASE)
     reduced = newest.assign(
         step_ms_slowest=passes.step_ms.transform("max"),
         inference_ms=passes.inference_ms.transform("min"),
+        peak_bytes=passes.peak_bytes.transform("max"),  # the gate measures it in one pass only
         passes=passes.step_ms.transform("count"),
     )
     failures_first = reduced.sort_values("step_ms", na_position="first", kind="stable")

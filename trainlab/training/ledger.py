@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from trainlab.records import TrialRecord
@@ -35,8 +36,11 @@ class Ledger:
 
     def search(self, cell: Cell) -> tuning.Search:
         recipe = cell.recipe
-        if recipe.lr is not None:
-            return tuning.Search(chosen=recipe.lr)
+        if lr := recipe.lr or cell.given_lr:
+            return tuning.Search(chosen=lr)
+        if cell.tuned_under:
+            tuned = replace(cell, provenance=cell.tuned_under, tuned_under=None)
+            return tuning.Search(chosen=self.search(tuned).chosen)
         costs = {}
         for row in self._rows[*cell.key, "tune"].values():
             if row["status"] == "error":  # a choice without this rate might not be the best

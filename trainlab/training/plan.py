@@ -1,16 +1,16 @@
 """From studies to the combinations to train. Every bad setting is refused here, before any work."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, get_args
 
 import torch
 
 from trainlab.errors import TrainlabError, unknown
-from trainlab.records import CellRecord, Engine, Manifest, StudyRecord, digest
+from trainlab.records import CellRecord, Engine, Manifest, Rates, StudyRecord, digest
 from trainlab.shards import Shard, assign
-from trainlab.study import Study
+from trainlab.study import EngineChoice, Study
 from trainlab.training.components.catalog import UserLevel
 from trainlab.training.data.splits import Source, open_source
 from trainlab.training.engines import fused
@@ -26,6 +26,7 @@ _LARGEST_WORTH_STACKING = 250_000
 class PlannedStudy:
     study: Study
     cells: list[Cell]
+    timed: bool = True
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,23 @@ class Plan:
         )
 
 
-def make_plan(studies: Sequence[Study], machine: Machine, engine: str = "auto") -> Plan:
-    if engine not in (engines := ("auto", "fused", "reference")):
+def make_plan(
+    studies: Sequence[Study], machine: Machine, engine: str = "auto", rates: Rates | None = None
+) -> Plan:
+    """A combination with a rate in `rates` trains at it, and is not tuned."""
+    if engine not in (engines := get_args(EngineChoice)):
         raise TrainlabError(unknown("engine", engine, engines))
-    names = [study.name for study in studies]
+    named = [*studies, *(s for study in studies for s in study.included(machine.device.type))]
+    resolved = [(study, list(recipes(study))) for study in named]  # before any download
+    planner = Planner(machine, rates)
+    planned = [
+        part
+        for study, found in resolved
+        for part in planner.parts(study, found, study.engine if engine == "auto" else engine)
+    ]
+    names = [part.study.name for part in planned]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise TrainlabError(f"two studies are named '{repeated[0]}'; give one another name")
-    planner = _Planner(machine, engine)
-    resolved = [(study, list(recipes(study))) for study in studies]  # before any download
-    planned = [PlannedStudy(study, list(map(planner.cell, found))) for study, found in resolved]
     checksums = {label: source.checksum for label, source in planner.sources.items()}
     manifest = Manifest(
         started=datetime.now(UTC),
@@ -67,25 +76,42 @@ def make_plan(studies: Sequence[Study], machine: Machine, engine: str = "auto") 
     return Plan(planned, planner.device, manifest)
 
 
-class _Planner:
-    def __init__(self, machine: Machine, engine: str) -> None:
+class Planner:
+    def __init__(self, machine: Machine, rates: Rates | None = None) -> None:
         self.device, self.environment = machine
-        self._requested_engine = engine
+        self._rates = rates or {}
         self.sources: dict[str, Source] = {}
         self._parameters: dict[tuple[str, ...], int] = {}
 
-    def cell(self, recipe: Recipe) -> Cell:
+    def parts(self, study: Study, found: list[Recipe], engine: str) -> Iterator[PlannedStudy]:
+        """On both engines, what was stacked trains again as a second study, at the same rates."""
+        cells = [self.cell(recipe, engine) for recipe in found]
+        yield PlannedStudy(study, cells)
+        twins = [self._twin(cell) for cell in cells if engine == "both" and cell.engine == "fused"]
+        if twins:
+            renamed = study.model_copy(update={"name": f"{study.name}-reference"})
+            yield PlannedStudy(renamed, twins, timed=False)  # its steps are the first study's
+
+    def _twin(self, stacked: Cell) -> Cell:
+        twin = self.cell(stacked.recipe, "reference")
+        if twin.recipe.lr or twin.given_lr:
+            return twin
+        provenance = digest([twin.provenance, stacked.provenance])
+        return replace(twin, provenance=provenance, tuned_under=stacked.provenance)
+
+    def cell(self, recipe: Recipe, requested_engine: str) -> Cell:
         if recipe.dataset.label not in self.sources:
             self.sources[recipe.dataset.label] = open_source(recipe.dataset)
         source = self.sources[recipe.dataset.label]
         _check(recipe, source)
         _check_precision(recipe, self.environment)
         parameters = self._count_parameters(recipe, source)
-        engine = self._engine(recipe, parameters)
+        engine = _engine(recipe, parameters, requested_engine)
         stack_size = fused.stack_size(recipe, source, self.device) if engine == "fused" else 1
         user_code = [level.code for level in recipe.levels.values() if isinstance(level, UserLevel)]
-        provenance = digest([self.environment, source.checksum, engine, user_code])
-        return Cell(recipe, source, engine, stack_size, parameters, provenance)
+        lr = None if recipe.lr else self._rates.get(recipe.key)
+        provenance = digest([self.environment, source.checksum, engine, user_code, lr])
+        return Cell(recipe, source, engine, stack_size, parameters, provenance, given_lr=lr)
 
     def _count_parameters(self, recipe: Recipe, source: Source) -> int:
         """Building the model also refuses the settings that it cannot take."""
@@ -105,15 +131,16 @@ class _Planner:
                 ) from error
         return self._parameters[shape]
 
-    def _engine(self, recipe: Recipe, parameters: int) -> Engine:
-        obstacle = fused.obstacle(recipe)
-        if self._requested_engine == "fused":
-            if obstacle:
-                raise TrainlabError(f"the fused engine cannot stack the {obstacle}; use 'auto'")
-            return "fused"
-        if self._requested_engine == "reference" or obstacle:
-            return "reference"
-        return "fused" if parameters <= _LARGEST_WORTH_STACKING else "reference"
+
+def _engine(recipe: Recipe, parameters: int, requested: str) -> Engine:
+    obstacle = fused.obstacle(recipe)
+    if requested == "fused":
+        if obstacle:
+            raise TrainlabError(f"the fused engine cannot stack the {obstacle}; use 'auto'")
+        return "fused"
+    if requested == "reference" or obstacle:
+        return "reference"
+    return "fused" if parameters <= _LARGEST_WORTH_STACKING else "reference"
 
 
 def _check(recipe: Recipe, source: Source) -> None:

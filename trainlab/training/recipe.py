@@ -1,7 +1,7 @@
 """One combination of settings, with every name and default resolved."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from trainlab.training.components.inits import INITS, Init
 from trainlab.training.components.norms import NORMS, Norm
 from trainlab.training.components.optimizers import OPTIMIZERS, Optimizer
 from trainlab.training.components.schedules import SCHEDULES, Schedule
+from trainlab.training.covering import covering
 from trainlab.training.data.datasets import DATASETS, Dataset
 from trainlab.training.data.feed import Feed, batch_sizes
 from trainlab.training.data.splits import Source, load_splits
@@ -93,13 +94,16 @@ class Recipe:
 
 
 def recipes(study: Study) -> Iterator[Recipe]:
-    """The product of the study's axes."""
+    """The product of the study's axes, or the part of it that the study asks for."""
     axes = {
         setting: _resolve(setting, values, study.folder) if setting in CATALOGS else values
         for setting, values in study.given.items()
     }
     tune_on = None if study.lr else study.tune_on or "loss"
-    for values in itertools.product(*axes.values()):
+    wanted: Iterable[Sequence[Any]] = itertools.product(*axes.values())
+    if study.combinations:
+        wanted = covering(list(axes.values()), study.combinations)
+    for values in wanted:
         chosen = dict(zip(axes, values, strict=True))
         yield Recipe(**{"lr": None, "tune_on": tune_on, **_defaults(chosen), **chosen})
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
 
@@ -170,24 +170,35 @@ class Runner:
         return self._study.keep_weights or cell.recipe.model.timed_when_trained
 
     def _packs(self, trials: Iterable[Trial]) -> Iterator[Pack]:
-        groups = defaultdict(list)
-        # Neighbours with the same optimizer are updated together.
-        for trial in sorted(trials, key=lambda trial: trial.cell.recipe.optimizer.label):
-            groups[None if fused.mixes_seeds(trial.cell.source) else trial.seed].append(trial)
-        for alike in groups.values():
-            first = alike[0]
-            keep_weights = first.phase == "final" and self._keeps_weights(first.cell)
-            size = math.ceil(len(alike) / math.ceil(len(alike) / first.cell.stack_size))
-            for start in range(0, len(alike), size):
-                yield Pack(tuple(alike[start : start + size]), self._device, keep_weights)
+        return packed(
+            trials, self._device, lambda t: t.phase == "final" and self._keeps_weights(t.cell)
+        )
+
+
+def packed(
+    trials: Iterable[Trial], device: torch.device, keeps_weights: Callable[[Trial], bool]
+) -> Iterator[Pack]:
+    """As few packs as will hold the trials."""
+    groups = defaultdict(list)
+    # Neighbours with the same optimizer are updated together.
+    for trial in sorted(trials, key=lambda trial: trial.cell.recipe.optimizer.label):
+        seed = None if fused.mixes_seeds(trial.cell.source) else trial.seed
+        groups[_family_key(trial.cell), trial.phase, seed].append(trial)
+    for alike in groups.values():
+        size = math.ceil(len(alike) / math.ceil(len(alike) / alike[0].cell.stack_size))
+        for start in range(0, len(alike), size):
+            yield Pack(tuple(alike[start : start + size]), device, keeps_weights(alike[0]))
+
+
+def _family_key(cell: Cell) -> Hashable:
+    return stack_signature(cell.recipe.settings) if cell.engine == "fused" else cell
 
 
 def _families(cells: Iterable[Cell]) -> list[_Family]:
     """In a mixed order, so that the work done so far is a fair sample of what is left."""
     groups: dict[Hashable, list[Cell]] = defaultdict(list)
     for cell in cells:
-        stacked = cell.engine == "fused"
-        groups[stack_signature(cell.recipe.settings) if stacked else cell].append(cell)
+        groups[_family_key(cell)].append(cell)
     families = [_Family(group) for group in groups.values()]
     order = torch.randperm(len(families), generator=generator("families"))
     return [families[index] for index in order.tolist()]

@@ -120,6 +120,12 @@ def _processes(count: int, gpu: int | None) -> Iterator[Executor]:
 
 
 def _settle_in(parent: int, gpu: int | None) -> None:
+    follow_parent(parent)
+    if gpu is not None:
+        torch.cuda.set_device(gpu)
+
+
+def follow_parent(parent: int) -> None:
     """Leave Ctrl-C to the parent, and end when it does, however it dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
@@ -129,5 +135,3 @@ def _settle_in(parent: int, gpu: int | None) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-    if gpu is not None:
-        torch.cuda.set_device(gpu)

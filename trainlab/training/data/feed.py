@@ -73,6 +73,10 @@ class Cursor:
             self._draws[row].copy_(self._draw(seed, epoch))
         torch.arange(len(self.window), out=self.window)
 
+    def drawn(self) -> Tensor:
+        """The epoch's order and augmentation, with a row for each seed."""
+        return torch.cat([self._order, self._draws.flatten(1)], dim=1)
+
     def _draw(self, seed: int, epoch: int) -> Tensor:
         stream = generator(seed, "augment", epoch)
         return self._feed.augment.draw(len(self._y), self._x.ndim - 2, stream)

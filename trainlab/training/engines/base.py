@@ -24,6 +24,8 @@ class Cell:
     stack_size: int  # how many trials may share a pack
     parameters: int
     provenance: str
+    given_lr: float | None = None  # another run's choice, which takes the place of tuning
+    tuned_under: str | None = None  # the provenance of the search whose choice it shares
 
     @cached_property
     def key(self) -> tuple[str, str]:

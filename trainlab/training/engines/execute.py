@@ -2,9 +2,12 @@
 
 import hashlib
 import traceback
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
+
+import torch
 
 from trainlab.records import LayerRecord, Moment, Status, TrialRecord, Weights
 from trainlab.training.data.feed import Cursor, Feed
@@ -65,7 +68,7 @@ def fingerprint(weights: Weights) -> str:
 def _train(pack: Pack) -> list[Outcome]:
     feed = pack.cell.recipe.feed(pack.cell.source, pack.device)
     learner = make_learner(pack)
-    initial = _layers(pack, feed, learner, "initial")
+    initial, draws = _layers(pack, feed, learner, "initial"), _draws(pack, feed, learner)
     courses = Loop(pack, learner, feed).run()
     survivors = any(not course.diverged_step for course in courses)
     trained = _layers(pack, feed, learner, "trained") if survivors else []
@@ -74,10 +77,13 @@ def _train(pack: Pack) -> list[Outcome]:
     outcomes = []
     for index, (trial, course) in enumerate(zip(pack.trials, courses, strict=True)):
         if course.diverged_step:
-            outcomes.append(Outcome(_diverged(trial, course, initial[index])))
+            outcomes.append(
+                Outcome(_diverged(trial, course, layers=initial[index], draws=draws[index]))
+            )
         else:
             weights = {name: values[index] for name, values in state.items()}
-            record = _finished(trial, course, initial[index] + trained[index], weights)
+            layers = initial[index] + trained[index]
+            record = _finished(trial, course, weights, layers=layers, draws=draws[index])
             outcomes.append(Outcome(record, weights if pack.keep_weights else None))
     return outcomes
 
@@ -91,27 +97,37 @@ def _layers(pack: Pack, feed: Feed, learner: Learner, moment: Moment) -> list[li
     return learner.probe(cursor.take(feed.batch_sizes[0]), moment)
 
 
-def _diverged(trial: Trial, course: Course, layers: list[LayerRecord]) -> TrialRecord:
+def _draws(pack: Pack, feed: Feed, learner: Learner) -> Sequence[str | None]:
+    """What chance gave each final trial. Float32 hides the last bits in which machines differ."""
+    if pack.trials[0].phase == "tune":
+        return [None] * len(pack.trials)
+    cursor = Cursor(feed, pack.seeds)
+    cursor.start(epoch=1)
+    state = [value.flatten(1).float() for _, value in sorted(learner.state().items())]
+    weights, epochs = torch.cat(state, 1).cpu().numpy(), cursor.drawn().cpu().numpy()
+    return [
+        fingerprint({"weights": row, "epoch": epochs[pack.seeds.index(trial.seed)]})[:16]
+        for trial, row in zip(pack.trials, weights, strict=True)
+    ]
+
+
+def _diverged(trial: Trial, course: Course, **details: Any) -> TrialRecord:
     return _record(
         trial,
         "diverged",
         diverged_step=course.diverged_step,
         message=course.message or "the loss, weights or outputs stopped being finite",
         history=course.history,
-        layers=layers,
+        **details,
     )
 
 
-def _finished(
-    trial: Trial, course: Course, layers: list[LayerRecord], weights: Weights
-) -> TrialRecord:
+def _finished(trial: Trial, course: Course, weights: Weights, **details: Any) -> TrialRecord:
     scores = course.history[-1].model_dump(exclude={"epoch", "step"})
     if course.test:
         scores["test_loss"], scores["test_accuracy"] = course.test
     checksum = fingerprint(weights)
-    return _record(
-        trial, "ok", fingerprint=checksum, history=course.history, layers=layers, **scores
-    )
+    return _record(trial, "ok", fingerprint=checksum, history=course.history, **details, **scores)
 
 
 def _record(trial: Trial, status: Status, **details: Any) -> TrialRecord:

@@ -47,7 +47,7 @@ class Loop:
 
     def __init__(self, pack: Pack, learner: Learner, feed: Feed) -> None:
         self._pack, self._learner, self._feed = pack, learner, feed
-        self._recipe = pack.cell.recipe
+        self._recipe, self._sizes = pack.cell.recipe, feed.batch_sizes
         self._courses = [Course() for _ in pack.trials]
         self._cursor = Cursor(feed, pack.seeds)
         self._training = Totals(len(pack.trials), pack.device)
@@ -77,7 +77,7 @@ class Loop:
 
     def start_epoch(self, epoch: int) -> None:
         """Hand the device all that the epoch needs from the host."""
-        sizes, epochs = self._feed.batch_sizes, self._recipe.epochs
+        sizes, epochs = self._sizes, self._recipe.epochs
         steps = range((epoch - 1) * len(sizes), epoch * len(sizes))
         self._learner.start_epoch(
             [self._recipe.schedule.factor(step / len(sizes), epochs) for step in steps]
@@ -89,15 +89,24 @@ class Loop:
 
     def make_updates(self) -> list[tuple[int, int]]:
         """Those of one epoch. It returns what each cost an ODE solver."""
-        sizes, evaluations = self._feed.batch_sizes, []
-        for size in sizes:
-            if self._replay and size == sizes[0]:
-                self._replay()
-            else:
-                self._step(size)
+        evaluations = []
+        for size in self._sizes:
+            self.update(size)
             if counts := self._learner.solver_evaluations():
                 evaluations.append(counts)
         return evaluations
+
+    def update(self, size: int) -> None:
+        if self._replay and size == self._sizes[0]:
+            self._replay()
+        else:
+            self._step(size)
+
+    def carried_state(self) -> list[Tensor] | None:
+        """Every tensor that an update changes, or None if the host holds some of the state."""
+        if (state := self._learner.replayable_state()) is None:
+            return None
+        return [*state, self._cursor.window, self._training.sums, self._healthy, self._steps_begun]
 
     def _step(self, size: int) -> None:
         self._steps_begun += self._healthy
@@ -108,16 +117,14 @@ class Loop:
 
     def _record(self, sizes: list[int]) -> Callable[[], None] | None:
         """The step on a whole batch as a graph, where the device and the engine allow one."""
-        state = self._learner.replayable_state()
-        if state is None:
+        if (state := self.carried_state()) is None:
             return None
-        state += [self._cursor.window, self._training.sums, self._healthy, self._steps_begun]
         return graphs.replayable(partial(self._step, sizes[0]), state, sizes.count(sizes[0]))
 
     def _epoch(self, epoch: int) -> None:
         self.start_epoch(epoch)
         evaluations = self.make_updates()
-        steps, splits = len(self._feed.batch_sizes), self._feed.splits
+        steps, splits = len(self._sizes), self._feed.splits
         scores = [self._training.means(splits.train), self._evaluate(splits.validation)]
         rows = torch.cat(scores, dim=1).tolist()
         nfe = [sum(counts) / steps for counts in zip(*evaluations, strict=True)] or [None, None]

@@ -61,7 +61,7 @@ def cases(plan: Plan) -> list[Case]:
     """Shuffled, so that a machine's drift over the minutes cannot pass for a level's effect."""
     found: dict[tuple[object, ...], Case] = {}
     for planned in plan.studies:
-        for cell in planned.cells:
+        for cell in planned.cells if planned.timed else []:
             moments: list[Moment] = ["initial"]
             if cell.recipe.model.timed_when_trained:
                 moments.append("trained")
@@ -88,13 +88,13 @@ class Timer:
         try:
             figures = measure(benchmark, case.cell, seed, weights, self._device)
         except (FloatingPointError, SolverError) as error:
-            self._add(case, seed, "diverged", message=str(error))
+            self.add(case, seed, "diverged", message=str(error))
             pytest.skip(f"diverged: {error}")
         except Exception as error:
-            self._add(case, seed, "error", message=error_message(error, case.cell.recipe))
+            self.add(case, seed, "error", message=error_message(error, case.cell.recipe))
             raise
         if figures:
-            self._add(case, seed, "ok", **figures)
+            self.add(case, seed, "ok", **figures)
 
     def _trained(self, case: Case) -> tuple[int, Weights]:
         """The first seed that survives training, trained here and now if the folder lacks it."""
@@ -108,7 +108,7 @@ class Timer:
             pytest.fail("training raised an error, which the trials table holds")
         pytest.skip("every seed diverged, so there are no trained weights")
 
-    def _add(self, case: Case, seed: int, status: Status, **figures: Any) -> None:
+    def add(self, case: Case, seed: int, status: Status, **figures: Any) -> None:
         cell, provenance = case.cell.key
         self._unwritten.append(
             TimingRecord(

@@ -1,36 +1,58 @@
 """The one routine that times a combination, for `trainlab bench` and `pytest benchmarks` alike."""
 
 import statistics
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from pytest_benchmark.fixture import BenchmarkFixture
 from torch import Tensor
 
-from trainlab.records import Weights
+from trainlab.records import Sample, Weights
+from trainlab.training.data.feed import batch_sizes
 from trainlab.training.device import flushes_denormals, pinned, synchronize
 from trainlab.training.engines.base import Cell, Pack, Trial
+from trainlab.training.engines.execute import make_learner
+from trainlab.training.engines.loop import Loop
 from trainlab.training.engines.reference import ReferenceLearner
 from trainlab.training.models.odenet import solver_failures
 from trainlab.training.seeding import seeded
 from trainlab.training.timing.footprint import Footprint, clock
+from trainlab.training.timing.yardstick import yardstick_ms
 
 ROUNDS = 15
 WARMUP_ROUNDS = 3
 INFERENCE_ROUNDS = 7
+STACKED_MODELS = 16
 OVERHEAD_BOUND_BELOW = 0.1  # of device load
 
 
-class Step:
-    """One training step of plain PyTorch, which can be repeated from the same state."""
+class Repeatable:
+    """A training step that can be made again and again from the same state."""
+
+    device: torch.device
+    _saved: list[tuple[Tensor, Tensor]]
+
+    @torch.no_grad()
+    def restore(self) -> None:
+        for live, saved in self._saved:
+            live.copy_(saved)
+        synchronize(self.device)
+
+    def __call__(self) -> None:
+        raise NotImplementedError
+
+
+class Step(Repeatable):
+    """One step of plain PyTorch."""
 
     def __init__(
         self, cell: Cell, seed: int, weights: Weights | None, device: torch.device
     ) -> None:
         recipe = cell.recipe
-        trial = Trial(cell, "final", seed, recipe.lr or recipe.optimizer.usual_lr())
         self.device = device
-        self.learner = ReferenceLearner(Pack((trial,), device))
+        self.learner = ReferenceLearner(Pack((_trial(cell, seed),), device))
         self.batch = next(recipe.feed(cell.source, device).training(seed, epoch=1))
         network = self.learner.network
         if weights:
@@ -46,12 +68,6 @@ class Step:
             for live in state.values()
             if isinstance(live, Tensor)
         ]
-
-    @torch.no_grad()
-    def restore(self) -> None:
-        for live, saved in self._saved:
-            live.copy_(saved)
-        synchronize(self.device)
 
     def __call__(self) -> None:
         self.learner.update(self.batch)
@@ -74,6 +90,26 @@ class Step:
         return statistics.median(seconds[WARMUP_ROUNDS:])
 
 
+class StackStep(Repeatable):
+    """One step of the fused engine, on a stack of copies of one model."""
+
+    def __init__(self, cell: Cell, seed: int, device: torch.device) -> None:
+        pack = Pack((_trial(cell, seed),) * min(cell.stack_size, STACKED_MODELS), device)
+        feed = cell.recipe.feed(cell.source, device)
+        self.device, self._size = device, feed.batch_sizes[0]
+        self._loop = Loop(pack, make_learner(pack), feed)
+        self._loop.start_epoch(1)
+        self._saved = [(live, live.clone()) for live in self._loop.carried_state() or []]
+
+    def __call__(self) -> None:
+        self._loop.update(self._size)
+        synchronize(self.device)
+
+
+def _trial(cell: Cell, seed: int) -> Trial:
+    return Trial(cell, "final", seed, cell.recipe.lr or cell.recipe.optimizer.usual_lr())
+
+
 def measure(
     benchmark: BenchmarkFixture,
     cell: Cell,
@@ -88,28 +124,46 @@ def measure(
     recipe = cell.recipe
     with pinned(recipe.precision), seeded(seed, "timing", device=device), solver_failures():
         step = Step(cell, seed, weights, device)
+        before = yardstick_ms(beside=clock(step, device))
         benchmark.pedantic(step, setup=step.restore, rounds=ROUNDS, warmup_rounds=WARMUP_ROUNDS)
         if benchmark.stats is None:
             return None
         stats = benchmark.stats.stats
+        yardstick = max(before, yardstick_ms(beside=stats.median))
+        sample = Sample(engine="reference", step_ms=1000 * stats.median, yardstick_ms=yardstick)
         footprint = step.footprint()
         forward, backward = step.learner.solver_evaluations() or (None, None)
         load = footprint.least_seconds(recipe.torch_dtype, recipe.precision) / stats.median
         return {
-            "step_ms": 1000 * stats.median,
-            "step_ms_min": 1000 * stats.min,
-            "step_ms_q1": 1000 * stats.q1,
-            "step_ms_q3": 1000 * stats.q3,
-            "rounds": stats.rounds,
+            **_figures(cell, [1000 * seconds for seconds in stats.data]),
             "inference_ms": 1000 * step.inference_seconds(),
-            "examples_per_second": len(step.batch.y) / stats.median,
             "peak_bytes": footprint.peak_bytes,
             "step_nfe_forward": forward,
             "step_nfe_backward": backward,
             "device_load": load,
             "overhead_bound": load < OVERHEAD_BOUND_BELOW,
-            "threads": torch.get_num_threads(),
-            "deterministic": torch.are_deterministic_algorithms_enabled(),
-            "tf32": torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32,
-            "flush_denormal": flushes_denormals(),
+            "samples": [sample],
         }
+
+
+def sampled_figures(cell: Cell, samples: Sequence[Sample]) -> dict[str, Any]:
+    """Those of a `TimingRecord`, from the gate's samples. Only the plain step is a step time."""
+    plain = [sample.step_ms for sample in samples if sample.engine == "reference"]
+    return {**_figures(cell, plain), "samples": samples}
+
+
+def _figures(cell: Cell, rounds_ms: Sequence[float]) -> dict[str, Any]:
+    q1, median, q3 = np.quantile(rounds_ms, [0.25, 0.5, 0.75]).tolist()
+    examples = batch_sizes(cell.source.train_size, cell.recipe.batch_size)[0]
+    return {
+        "step_ms": median,
+        "step_ms_min": min(rounds_ms),
+        "step_ms_q1": q1,
+        "step_ms_q3": q3,
+        "rounds": len(rounds_ms),
+        "examples_per_second": 1000 * examples / median,
+        "threads": torch.get_num_threads(),
+        "deterministic": torch.are_deterministic_algorithms_enabled(),
+        "tf32": torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32,
+        "flush_denormal": flushes_denormals(),
+    }

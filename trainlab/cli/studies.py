@@ -1,4 +1,4 @@
-"""The command line. Results go to standard output, and progress to standard error."""
+"""The commands that train a study and show its results."""
 
 import sys
 from enum import StrEnum
@@ -16,15 +16,21 @@ from trainlab.analysis.merging import merge as merge_shards
 from trainlab.analysis.overview import plural
 from trainlab.analysis.results import TABLES, load
 from trainlab.analysis.summary import summary
-from trainlab.errors import TrainlabError
+from trainlab.cli.options import (
+    STUDY_HELP,
+    Device,
+    Engine,
+    Folder,
+    Out,
+    RatesFrom,
+    Run,
+    Scheduler,
+    Shard,
+    Workers,
+)
 from trainlab.study import Study, built_in_studies
 
-app = typer.Typer(
-    help="Benchmark neural-network training, with numbers that can be reproduced.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-)
+app = typer.Typer()
 
 
 class Format(StrEnum):
@@ -34,40 +40,30 @@ class Format(StrEnum):
 
 
 _WRITERS = {Format.table: export.as_text, Format.csv: export.as_csv, Format.json: export.as_json}
-_STUDY_HELP = "A built-in name (see `trainlab list`), or a TOML file."
 _DEFAULT_HELP = " By default grid and resnet-vs-odenet, and on CUDA also throughput."
-
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")]
-Out = Annotated[Path, typer.Option(metavar="DIR", help="The results folder. Runs resume in it.")]
-Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="auto takes CUDA if present.")]
-Engine = Annotated[
-    str, typer.Option(metavar="auto|fused|reference", help="auto stacks whatever it can.")
-]
-Workers = Annotated[
-    int | None, typer.Option(metavar="N", help="By default one a core, or one a GPU.")
-]
-Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Train on the workers of this Dask scheduler.")
-]
-Shard = Annotated[
-    str | None, typer.Option(metavar="I/N", help="Do only part I of N, for `trainlab merge`.")
-]
-Run = Annotated[str | None, typer.Option(metavar="ID", help="An earlier run, not the newest.")]
 
 
 @app.command()
 def run(
-    study: Annotated[str, typer.Argument(metavar="STUDY", help=_STUDY_HELP)],
+    study: Annotated[str, typer.Argument(metavar="STUDY", help=STUDY_HELP)],
     out: Out,
     device: Device = "auto",
     engine: Engine = "auto",
     workers: Workers = None,
     scheduler: Scheduler = None,
     shard: Shard = None,
+    rates_from: RatesFrom = None,
 ) -> None:
     """Train a study."""
     results = api.run(
-        study, out, device=device, engine=engine, workers=workers, scheduler=scheduler, shard=shard
+        study,
+        out,
+        device=device,
+        engine=engine,
+        workers=workers,
+        scheduler=scheduler,
+        shard=shard,
+        rates_from=rates_from,
     )
     Console().print(summary(results))
     _exit_on_errors(results.errors)
@@ -77,13 +73,14 @@ def run(
 def bench(
     out: Out,
     studies: Annotated[
-        list[str] | None, typer.Argument(metavar="[STUDY...]", help=_STUDY_HELP + _DEFAULT_HELP)
+        list[str] | None, typer.Argument(metavar="[STUDY...]", help=STUDY_HELP + _DEFAULT_HELP)
     ] = None,
     device: Device = "auto",
     engine: Engine = "auto",
     workers: Workers = None,
     scheduler: Scheduler = None,
     shard: Shard = None,
+    rates_from: RatesFrom = None,
     report: Annotated[
         Path | None, typer.Option(metavar="DIR", help="By default, report/ in the results folder.")
     ] = None,
@@ -101,6 +98,7 @@ def bench(
         scheduler=scheduler,
         shard=shard,
         retime=retime,
+        rates_from=rates_from,
     )
     Console().print(summary(results))
     print(f"\nTables: {out}  Report: {api.report(results, report or out / 'report')}")
@@ -133,6 +131,9 @@ def show(
         Console().print(summary(results))
     else:
         sys.stdout.write(_WRITERS[format](results.table(table or "cells")))
+        if unfinished := (results.cells.status == "unfinished").sum():
+            lacking = plural(unfinished, "combination")
+            print(f"This run is unfinished: it lacks trials of {lacking}.", file=sys.stderr)
 
 
 @app.command()
@@ -169,11 +170,3 @@ def _exit_on_errors(errors: list[str]) -> None:
         count = plural(len(errors), "error")
         print(f"\n{count}; the next run tries again. The first:\n{errors[0]}", file=sys.stderr)
         raise typer.Exit(1)
-
-
-def main() -> None:
-    try:
-        app(prog_name="trainlab")
-    except TrainlabError as error:
-        print(f"trainlab: {error}", file=sys.stderr)
-        sys.exit(2)

@@ -1,0 +1,90 @@
+"""What a comparison is asked, and what it answers."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from trainlab.errors import TrainlabError, unknown
+
+Verdict = Literal["pass", "regression", "cannot tell", "not measured"]
+
+_TIMING, _LEARNING = ("speed", "memory"), ("accuracy", "divergence", "bits")
+PARTS = _TIMING + _LEARNING
+_EXIT_CODES = {"pass": 0, "regression": 1, "cannot tell": 3}
+
+
+@dataclass(frozen=True)
+class Rules:
+    speed_margin: float = 5  # percent; three times as much for a single case
+    memory_margin: float = 5  # percent
+    accuracy_margin: float = 1  # points
+    fail_on_bits: bool = False
+    across_hardware: bool = False
+    only: tuple[str, ...] = PARTS
+
+    def __post_init__(self) -> None:
+        for name in ("speed_margin", "memory_margin", "accuracy_margin"):
+            if not 0 < (margin := getattr(self, name)) < math.inf:
+                raise TrainlabError(f"the {name.replace('_', ' ')} is {margin}; it must be over 0")
+        for part in self.only or [""]:
+            if part not in PARTS:
+                raise TrainlabError(unknown("part", part, PARTS))
+        if self.fail_on_bits and "bits" not in self.only:
+            raise TrainlabError("to fail on changed bits, bits must be among the parts judged")
+
+    @property
+    def judges_timing(self) -> bool:
+        return not set(self.only).isdisjoint(_TIMING)
+
+    @property
+    def judges_learning(self) -> bool:
+        return not set(self.only).isdisjoint(_LEARNING)
+
+
+@dataclass(frozen=True)
+class Change:
+    """What happened to the cases that have these levels; with none, to all."""
+
+    levels: dict[str, str]
+    cases: int
+    size: float  # in percent; for accuracy in points, and for divergence and bits, of trials
+    low: float | None  # its 95% interval, where it is measured with noise
+    high: float | None
+    text: str
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    summary: str
+    regressions: list[Change] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # why some of it cannot be judged
+    notes: list[str] = field(default_factory=list)
+    measured: bool = True
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.regressions:
+            return "regression"
+        if self.doubts:
+            return "cannot tell"
+        return "pass" if self.measured else "not measured"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    base: str
+    new: str
+    differences: str  # between the two environments
+    parts: dict[str, Part]
+
+    @property
+    def verdict(self) -> Verdict:
+        verdicts = {part.verdict for part in self.parts.values()}
+        worst: Iterable[Verdict] = ("regression", "cannot tell")
+        return next((verdict for verdict in worst if verdict in verdicts), "pass")
+
+    @property
+    def exit_code(self) -> int:
+        return _EXIT_CODES[self.verdict]

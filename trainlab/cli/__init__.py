@@ -1,0 +1,25 @@
+"""The command line. Results go to standard output, and progress to standard error."""
+
+import sys
+
+import typer
+
+from trainlab.cli import checks, studies
+from trainlab.errors import TrainlabError
+
+app = typer.Typer(
+    help="Benchmark neural-network training, with numbers that can be reproduced.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(studies.app)
+app.add_typer(checks.app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="trainlab")
+    except TrainlabError as error:
+        print(f"trainlab: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,161 @@
+"""The commands that give a verdict: the gate's, and `verify`."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+from rich.console import Console
+
+from trainlab import api
+from trainlab.analysis.gate import formats
+from trainlab.analysis.gate.verdict import PARTS, Comparison, Rules
+from trainlab.analysis.results import load
+from trainlab.analysis.summary import summary
+from trainlab.analysis.verification import SAMPLE
+from trainlab.cli.options import STUDY_HELP, Device, Engine, Folder, Run, Workers
+
+app = typer.Typer()
+
+
+class Format(StrEnum):
+    text = "text"
+    markdown = "markdown"
+    junit = "junit"
+    json = "json"
+
+
+_WRITERS = {
+    Format.markdown: formats.as_markdown,
+    Format.junit: formats.as_junit,
+    Format.json: formats.as_json,
+}
+
+GateStudy = Annotated[str, typer.Argument(metavar="[STUDY]", help=STUDY_HELP)]
+Shown = Annotated[Format, typer.Option("--format", help="What to print.")]
+SpeedMargin = Annotated[
+    float, typer.Option(metavar="PERCENT", help="Allowed slowdown; one case gets three times it.")
+]
+MemoryMargin = Annotated[float, typer.Option(metavar="PERCENT", help="Allowed growth in memory.")]
+AccuracyMargin = Annotated[float, typer.Option(metavar="POINTS", help="Allowed loss of accuracy.")]
+FailOnBits = Annotated[
+    bool, typer.Option("--fail-on-bits", help="Fail if any trial's bits change.")
+]
+AcrossHardware = Annotated[
+    bool, typer.Option("--across-hardware", help="Compare times from different hardware.")
+]
+Only = Annotated[str, typer.Option(metavar="PART,...", help="The parts to judge.")]
+
+_ALL_PARTS = ",".join(PARTS)
+
+
+@app.command()
+def compare(
+    base: Annotated[Path, typer.Argument(metavar="BASE", help="The earlier results folder.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="The results folder to judge.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also write comparison.md, .xml and .json.")
+    ] = None,
+    format: Shown = Format.text,
+    base_run: Run = None,
+    speed_margin: SpeedMargin = Rules.speed_margin,
+    memory_margin: MemoryMargin = Rules.memory_margin,
+    accuracy_margin: AccuracyMargin = Rules.accuracy_margin,
+    fail_on_bits: FailOnBits = False,
+    across_hardware: AcrossHardware = False,
+    only: Only = _ALL_PARTS,
+) -> None:
+    """Judge one run against another. Exits 0 on a pass, 1 on a regression, 3 if it cannot tell."""
+    margins = speed_margin, memory_margin, accuracy_margin
+    rules = Rules(*margins, fail_on_bits, across_hardware, _parts(only))
+    comparison = api.compare(load(base, base_run), new, rules)
+    if out:
+        formats.write_files(comparison, out)
+    _conclude(comparison, format)
+
+
+@app.command()
+def baseline(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Its earlier baseline is replaced.")],
+    study: GateStudy = "gate",
+    device: Device = "auto",
+    engine: Engine = "both",
+    workers: Workers = None,
+) -> None:
+    """Train and time a study afresh, for `regress` to judge against."""
+    results = api.baseline(study, out=out, device=device, engine=engine, workers=workers)
+    Console().print(summary(results))
+    print(f"\nBaseline: {out}")
+
+
+@app.command()
+def regress(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the results and the verdict.")],
+    study: GateStudy = "gate",
+    baseline: Annotated[Path | None, typer.Option(metavar="DIR", help="A stored baseline.")] = None,
+    base: Annotated[
+        str | None, typer.Option(metavar="GIT_REF", help="Interleave with this commit.")
+    ] = None,
+    base_venv: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Interleave with this environment.")
+    ] = None,
+    device: Device = "auto",
+    engine: Engine = "both",
+    workers: Workers = None,
+    format: Shown = Format.text,
+    speed_margin: SpeedMargin = Rules.speed_margin,
+    memory_margin: MemoryMargin = Rules.memory_margin,
+    accuracy_margin: AccuracyMargin = Rules.accuracy_margin,
+    fail_on_bits: FailOnBits = False,
+    across_hardware: AcrossHardware = False,
+    only: Only = _ALL_PARTS,
+) -> None:
+    """Train and time a study afresh, and judge it as `compare` does."""
+    margins = speed_margin, memory_margin, accuracy_margin
+    comparison = api.regress(
+        study,
+        out=out,
+        baseline=baseline,
+        base=base,
+        base_venv=base_venv,
+        rules=Rules(*margins, fail_on_bits, across_hardware, _parts(only)),
+        device=device,
+        engine=engine,
+        workers=workers,
+    )
+    _conclude(comparison, format)
+
+
+@app.command()
+def verify(
+    folder: Folder,
+    everything: Annotated[bool, typer.Option("--all", help="Every trial, tuning too.")] = False,
+    sample: Annotated[int, typer.Option(metavar="N", help="How many trials otherwise.")] = SAMPLE,
+    study: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Your own study, if the results name custom code."),
+    ] = None,
+    device: Annotated[
+        str | None, typer.Option(metavar="auto|cpu|cuda", help="By default, the run's own.")
+    ] = None,
+    workers: Workers = None,
+    run: Run = None,
+) -> None:
+    """Train stored trials again and compare their bits. Exits 0 if the same, 1 if not."""
+    size = None if everything else sample
+    found = api.verify(load(folder, run), *study or [], sample=size, device=device, workers=workers)
+    print(found)
+    raise typer.Exit(0 if found.same else 1)
+
+
+def _parts(names: str) -> tuple[str, ...]:
+    return tuple(names.lower().replace(",", " ").split())
+
+
+def _conclude(comparison: Comparison, format: Format) -> NoReturn:
+    if format is Format.text:
+        Console().print(formats.for_terminal(comparison))
+    else:
+        sys.stdout.write(_WRITERS[format](comparison))
+    raise typer.Exit(comparison.exit_code)

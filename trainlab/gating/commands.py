@@ -1,0 +1,105 @@
+"""`baseline` and `regress`. Both measure afresh, and replace only what one of them wrote."""
+
+import shutil
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from trainlab.analysis.gate import formats
+from trainlab.analysis.gate.compare import compare
+from trainlab.analysis.gate.pairing import Pairing
+from trainlab.analysis.gate.speed import Speed
+from trainlab.analysis.gate.verdict import Comparison, Rules
+from trainlab.analysis.results import Results, load
+from trainlab.errors import TrainlabError
+from trainlab.gating.sides import Side
+from trainlab.gating.sitting import Job, Sitting
+from trainlab.store import Store
+from trainlab.study import Study, built_in_studies
+
+FIRST_PASSES, MOST_PASSES = 3, 8
+BASELINE_PASSES = 5  # it cannot be measured again later, as the new side can
+
+
+def this_side(name: str, study: str | Path) -> Side:
+    Study.read(study)  # a bad file is refused before any process starts
+    built_in = isinstance(study, str) and study.lower() in built_in_studies()
+    return Side(name, str(study if built_in else Path(study).expanduser().absolute()))
+
+
+def baseline(side: Side, out: Path, job: Job) -> Results:
+    """The earlier baseline stays until the new one is whole."""
+    store = Store(out)
+    with store.held():
+        earlier = _replaceable(store)
+        draft = Store(store.folder / ".draft")
+        shutil.rmtree(draft.folder, ignore_errors=True)
+        sitting = Sitting([(side, draft.folder)], job)
+        while sitting.passes < BASELINE_PASSES:
+            sitting.make_pass()
+            made = load(draft.folder)
+            if errors := made.errors + made.timing_errors:
+                raise TrainlabError(f"no baseline was stored, since a case raised:\n{errors[0]}")
+        _remove(earlier)
+        for path in draft.files():
+            store.copy(path.relative_to(draft.folder).as_posix(), draft)
+        shutil.rmtree(draft.folder)
+    return load(out)
+
+
+def regress(base: Side | Results, new: Side, out: Path, job: Job, rules: Rules) -> Comparison:
+    """Against a side that is measured in turns with the new one, or against a stored baseline."""
+    out = out.expanduser()
+    folders = [(side, out / side.name) for side in (base, new) if isinstance(side, Side)]
+    stored = base if isinstance(base, Results) else None
+    if stored and stored.folder.resolve() in [folder.resolve() for _, folder in folders]:
+        raise TrainlabError(f"{stored.folder} would be overwritten; choose another --out")
+    job = replace(job, trains=rules.judges_learning, times=rules.judges_timing)
+
+    def runs() -> tuple[Results, Results]:
+        return stored or load(folders[0][1]), load(folders[-1][1])
+
+    with Store(out).held():
+        _remove([path for _, folder in folders for path in _replaceable(Store(folder))])
+        for name in formats.FILES:  # or a run that fails would leave the last verdict standing
+            (out / name).unlink(missing_ok=True)
+        sitting = Sitting(folders, job, stored)
+        while sitting.passes < (FIRST_PASSES if "speed" in rules.only else 1):
+            sitting.make_pass()
+        confirmed: set[str] = set()
+        while "speed" in rules.only and sitting.passes < MOST_PASSES:
+            slower, undecided = Speed(Pairing(*runs()), rules).suspects()
+            if not (suspects := undecided | (slower - confirmed)):
+                break
+            sitting.make_pass(suspects)
+            confirmed |= suspects
+        comparison = compare(*runs(), rules)
+        formats.write_files(comparison, out)
+    return comparison
+
+
+def base_of(
+    new: Side, ref: str | None, venv: str | Path | None, stored: Results | None
+) -> AbstractContextManager[Side | Results]:
+    if stored and (ref or venv):
+        raise TrainlabError("give a stored baseline, or a base to measure now; not both")
+    if not (stored or ref or venv):
+        raise TrainlabError("name the base: --baseline DIR, --base GIT_REF or --base-venv DIR")
+    side = replace(new, name="base")
+    side = side.in_environment(venv) if venv else side
+    return side.at_commit(ref) if ref else nullcontext(stored or side)
+
+
+def _replaceable(store: Store) -> list[Path]:
+    if not store.exists():
+        return []
+    if any("measured_for" not in store.manifest(run).environment for run in store.runs()):
+        raise TrainlabError(
+            f"{store.folder} holds results that the gate did not make; choose another folder"
+        )
+    return store.files()
+
+
+def _remove(files: list[Path]) -> None:
+    for path in files:
+        path.unlink(missing_ok=True)

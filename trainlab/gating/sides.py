@@ -1,0 +1,112 @@
+"""What one side of the gate runs: which interpreter, which code and which study file."""
+
+import os
+import site
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from trainlab.errors import TrainlabError
+from trainlab.study import built_in_studies
+
+_SERVER = Path("training", "timing", "server.py")
+
+
+class Checkout(NamedTuple):
+    """A commit's files, beside the working tree that they stand in for."""
+
+    tree: Path
+    folder: Path
+
+    def counterpart(self, path: str | Path) -> Path | None:
+        path = Path(path).resolve()
+        if not path.is_relative_to(self.tree):
+            return None
+        found = self.folder / path.relative_to(self.tree)
+        return found if found.exists() else None
+
+
+def _own_import_path() -> tuple[Path, ...]:
+    """What this process imports from, less what belongs to its interpreter and environment."""
+    installed = [sys.prefix, sys.base_prefix, *site.getsitepackages(), site.getusersitepackages()]
+    entries = (Path(entry).absolute() for entry in sys.path)
+    return tuple(e for e in entries if e.exists() and not any(map(e.is_relative_to, installed)))
+
+
+@dataclass(frozen=True)
+class Side:
+    """By default, what this process would run."""
+
+    name: str
+    study: str
+    python: Path = Path(sys.executable)
+    package: Path = Path(__file__).resolve().parent.parent
+    import_path: tuple[Path, ...] = field(default_factory=_own_import_path)
+    directory: Path = field(default_factory=Path.cwd)
+    variables: Mapping[str, str] = field(default_factory=dict)
+    checkout: Checkout | None = None
+
+    def in_environment(self, venv: str | Path) -> "Side":
+        python = Path(venv).expanduser().absolute() / "bin" / "python"
+        if not os.access(python, os.X_OK):
+            raise TrainlabError(f"{venv} is not a Python environment: it has no bin/python")
+        return replace(self, python=python)
+
+    @contextmanager
+    def at_commit(self, ref: str) -> Iterator["Side"]:
+        """Whatever of this side the repository tracks is replaced by its version at `ref`."""
+        tree = Path(_git("there is no git repository here", "rev-parse", "--show-toplevel"))
+        commit = _git(
+            f"'{ref}' names no commit here; a shallow clone may have to fetch it",
+            *("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}"),
+        )
+        with tempfile.TemporaryDirectory(prefix="trainlab_") as folder:
+            # Not `git worktree`, which a killed run would leave registered in the repository.
+            for command in [
+                ("init", "--quiet"),
+                ("fetch", "--quiet", "--depth=1", tree.as_uri(), commit),
+                ("-c", "advice.detachedHead=false", "checkout", "--quiet", commit),
+            ]:
+                _git(f"cannot check out {ref}", *command, inside=folder)
+            checkout = Checkout(tree.resolve(), Path(folder).resolve())
+            is_file = self.study.lower() not in built_in_studies()
+            study = checkout.counterpart(self.study) if is_file else None
+            package = checkout.counterpart(self.package) or self.package
+            if not (package / _SERVER).exists():
+                raise TrainlabError(f"trainlab at {ref} has no gate yet; choose a later commit")
+            yield replace(
+                self,
+                study=str(study or self.study),
+                package=package,
+                import_path=tuple(checkout.counterpart(p) or p for p in self.import_path),
+                directory=checkout.counterpart(self.directory) or checkout.folder,
+                checkout=checkout,
+            )
+
+    def check_imports(self, files: list[str]) -> None:
+        """A base that imported the new code would pass whatever that code does."""
+        for file in files if self.checkout else []:
+            if self.checkout and Path(file).is_absolute() and self.checkout.counterpart(file):
+                raise TrainlabError(
+                    f"the base imports {file} from the working tree, not from its commit. Commit "
+                    "the study file, or put the module's top folder on PYTHONPATH"
+                )
+
+
+def _git(problem: str, *arguments: str, inside: str | None = None) -> str:
+    # A git hook sets variables that would point these commands at the user's repository.
+    variables = {k: v for k, v in os.environ.items() if not (inside and k.startswith("GIT_"))}
+    try:
+        done = subprocess.run(
+            ["git", *arguments], cwd=inside, env=variables, capture_output=True, text=True
+        )
+    except OSError as error:
+        raise TrainlabError(f"cannot run git: {error.strerror}") from None
+    if done.returncode:
+        raise TrainlabError(": ".join(filter(None, [problem, done.stderr.strip()])))
+    return done.stdout.strip()

@@ -1,0 +1,127 @@
+"""Training and timing one side, or two in turns. Every pass has fresh processes."""
+
+import sys
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trainlab.analysis.gate.speed import calm_below
+from trainlab.analysis.results import Results, load
+from trainlab.errors import TrainlabError
+from trainlab.gating.process import Process, started
+from trainlab.gating.sides import Side
+from trainlab.progress import Progress
+from trainlab.records import Rates
+
+ROUNDS = 6
+
+_PROTOCOL = 1
+_AT_ONCE = 16  # combinations whose steps are in memory together
+_CALM_SAMPLES = 3
+_PATIENCE_SECONDS = 4
+
+Steps = list[tuple[str, str]]  # each a combination and an engine
+
+
+@dataclass(frozen=True)
+class Job:
+    device: str = "auto"
+    engine: str = "both"
+    workers: int | None = None
+    progress: bool = True
+    trains: bool = True
+    times: bool = True
+
+
+class Sitting:
+    def __init__(
+        self, folders: Sequence[tuple[Side, Path]], job: Job, baseline: Results | None = None
+    ) -> None:
+        """A side trains at the rates of the one before it, or of the stored `baseline`."""
+        self.passes = 0
+        self._folders, self._job, self._id = folders, job, uuid.uuid4().hex[:12]
+        self._rates: list[Rates] = [baseline.rates if baseline else {}]
+        self._yardsticks: list[float] = []
+        self._calm_in_baseline = float("inf")
+        if baseline and len(stored := baseline.samples.yardstick_ms):
+            self._calm_in_baseline = calm_below(stored)
+
+    def make_pass(self, only: set[str] | None = None) -> None:
+        """Time the combinations that all sides have, or `only` these. The first pass trains."""
+        self.passes += 1
+        with ExitStack() as running:
+            processes = [running.enter_context(started(side)) for side, _ in self._folders]
+            plans = [self._open(process, number) for number, process in enumerate(processes)]
+            if not self._job.times:
+                return
+            shared = set.intersection(*(set(plan["cells"]) for plan in plans))
+            cells = [cell for cell in plans[0]["cells"] if cell in (only or shared)]
+            rounds = 2 * ROUNDS if only and len(only) <= _AT_ONCE else ROUNDS
+            title = f"timing{' suspects' if only else ''}, pass {self.passes}"
+            with Progress(title, len(cells), "cases", shown=self._job.progress) as bar:
+                for start in range(0, len(cells), _AT_ONCE):
+                    block = cells[start : start + _AT_ONCE]
+                    self._time(processes, block, rounds, pinned=plans[0]["device"] == "cpu")
+                    bar.advance(len(block))
+
+    def _open(self, process: Process, number: int) -> Mapping[str, Any]:
+        (side, folder), job = self._folders[number], self._job
+        if process.ask("protocol") != _PROTOCOL:
+            raise TrainlabError(f"the {side.name} side's trainlab is too far from this one")
+        plan: Mapping[str, Any] = process.ask(
+            "open",
+            study=side.study,
+            out=str(folder.absolute()),
+            device=job.device,
+            engine=job.engine,
+            rates=self._rates[number],
+            sitting=self._id,
+        )
+        if self.passes == 1:
+            side.check_imports(plan["imported"])
+            if job.trains:
+                if job.progress:
+                    print(f"Training the {side.name} side", file=sys.stderr, flush=True)
+                process.ask("train", workers=job.workers, progress=job.progress)
+            self._rates.append(load(folder).rates)
+        return plan
+
+    def _time(self, processes: list[Process], cells: list[str], rounds: int, pinned: bool) -> None:
+        for turn, process in enumerate(processes):
+            if pinned:
+                process.pin(turn)  # apart while they prepare
+            process.send("prepare", cells=cells, pass_number=self.passes)
+        prepared: list[Steps] = [list(map(tuple, process.receive())) for process in processes]
+        steps = [step for step in prepared[0] if all(step in side for side in prepared)]
+        for process in processes if pinned else []:
+            process.pin(self.passes)
+
+        seen = defaultdict(list)
+
+        def visit(wanted: Steps, round_number: int) -> None:
+            for place, (cell, engine) in enumerate(wanted):
+                # Each side goes first as often as the other.
+                for process in processes[:: 1 if (place + round_number) % 2 else -1]:
+                    if yardstick := process.ask("visit", cell=cell, engine=engine):
+                        seen[cell, engine].append(yardstick)
+                        self._yardsticks.append(yardstick)
+
+        for round_number in range(rounds):
+            visit(steps, round_number)
+        if len(processes) == 1:  # with no other side to share a slow spell, wait it out
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+            while time.monotonic() < deadline and (wanting := self._lacking_calm(seen)):
+                visit(wanting, 0)
+        for process in processes:
+            process.ask("finish")
+
+    def _lacking_calm(self, seen: Mapping[tuple[str, str], list[float]]) -> Steps:
+        if not seen:
+            return []
+        calm = min(calm_below(self._yardsticks), self._calm_in_baseline)
+        return [step for step, ys in seen.items() if sum(y <= calm for y in ys) < _CALM_SAMPLES]

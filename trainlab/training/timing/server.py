@@ -1,0 +1,151 @@
+"""One side of the gate: a process that trains, and times single steps, as it is told to.
+
+It reads a line of JSON, [method, arguments], and answers with one. The process that tells it may
+be a later trainlab, so a change to these methods must raise `PROTOCOL`.
+"""
+
+import gc
+import json
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch._dynamo  # noqa: F401  The first optimizer would import it, when it is slower to.
+
+from trainlab.errors import TrainlabError
+from trainlab.records import Engine, Rates, Sample
+from trainlab.store import Store
+from trainlab.study import Study
+from trainlab.training.device import pinned
+from trainlab.training.engines.execute import error_message
+from trainlab.training.environment import this_machine
+from trainlab.training.models.odenet import SolverError, solver_failures
+from trainlab.training.plan import make_plan
+from trainlab.training.runner import Runner
+from trainlab.training.timing.cases import TIMING_SEED, Case, Timer, cases
+from trainlab.training.timing.footprint import clock
+from trainlab.training.timing.routine import Repeatable, StackStep, Step, sampled_figures
+from trainlab.training.timing.yardstick import yardstick_ms
+from trainlab.training.workers import LocalWorkers, follow_parent
+
+PROTOCOL = 1
+
+_WARMS_ITSELF_SECONDS = 0.03  # beside so long a step, cold caches do not count
+
+
+class Server:
+    def __init__(self) -> None:
+        self._holding = ExitStack()
+        self._steps: dict[str, dict[Engine, Repeatable]] = {}
+        self._seconds: dict[Repeatable, float] = {}
+        self._samples: dict[str, list[Sample]] = defaultdict(list)
+        self._peaks: dict[str, int] = {}
+
+    def protocol(self) -> int:
+        return PROTOCOL
+
+    def open(
+        self, study: str, out: str, device: str, engine: str, rates: Rates, sitting: str
+    ) -> dict[str, Any]:
+        self._plan = make_plan([Study.read(study)], this_machine(device), engine, rates)
+        self._plan.manifest.environment["measured_for"] = "gate"
+        self._store, self._sitting = Store(out), sitting
+        self._holding.enter_context(self._store.recording(self._plan.manifest))
+        self._timer = Timer(self._plan, self._store)
+        # Trained weights differ between the sides, and with them an ODE solver's work.
+        self._cases = {c.cell.recipe.key: c for c in cases(self._plan) if c.weights == "initial"}
+        files = (getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.values())
+        return {
+            "device": self._plan.device.type,
+            "cells": list(self._cases),
+            "imported": [file for file in files if isinstance(file, str)],
+        }
+
+    def train(self, workers: int | None, progress: bool) -> None:
+        for planned in self._plan.studies:
+            Runner(planned, self._plan.device, self._store).run(LocalWorkers(workers), progress)
+
+    def prepare(self, cells: list[str], pass_number: int) -> list[tuple[str, Engine]]:
+        """Build and warm up these combinations' steps, and say which can be timed."""
+        self._pass_number, device = pass_number, self._plan.device
+        for key in cells:
+            with self._timing(key) as case:
+                plain = Step(case.cell, TIMING_SEED, None, device)
+                if pass_number == 1:
+                    self._peaks[key] = plain.footprint().peak_bytes
+                self._steps[key] = {"reference": plain}
+                if case.cell.engine == "fused":
+                    self._steps[key]["fused"] = StackStep(case.cell, TIMING_SEED, device)
+                for step in self._steps[key].values():
+                    self._clock(step)
+        return [(key, engine) for key, steps in self._steps.items() for engine in steps]
+
+    def visit(self, cell: str, engine: Engine) -> float | None:
+        """Time one step once, and return the yardstick beside it."""
+        if cell in self._steps:
+            with self._timing(cell):
+                step = self._steps[cell][engine]
+                if self._seconds[step] < _WARMS_ITSELF_SECONDS:
+                    self._clock(step)
+                before = yardstick_ms(beside=self._seconds[step])
+                seconds = self._clock(step)
+                yardstick = max(before, yardstick_ms(beside=seconds))
+                self._samples[cell].append(
+                    Sample(engine=engine, step_ms=1000 * seconds, yardstick_ms=yardstick)
+                )
+                return yardstick
+        return None
+
+    def finish(self) -> None:
+        """Store what was timed since `prepare`, and let go of its steps."""
+        for key in list(self._steps):
+            with self._timing(key) as case:
+                if samples := self._samples[key]:
+                    figures = sampled_figures(case.cell, samples)
+                    self._add(case, "ok", peak_bytes=self._peaks.get(key), **figures)
+        self._timer.write()
+        for held in (self._steps, self._seconds, self._samples):
+            held.clear()
+        gc.collect()  # now, and not inside the next steps
+
+    def _clock(self, step: Repeatable) -> float:
+        step.restore()
+        self._seconds[step] = clock(step, step.device)
+        return self._seconds[step]
+
+    @contextmanager
+    def _timing(self, key: str) -> Iterator[Case]:
+        """A case that raises is recorded and dropped, and the others go on."""
+        case = self._cases[key]
+        try:
+            with pinned(case.cell.recipe.precision), solver_failures():
+                yield case
+        except Exception as error:
+            self._steps.pop(key, None)
+            if isinstance(error, FloatingPointError | SolverError):
+                self._add(case, "diverged", message=str(error))
+            else:
+                self._add(case, "error", message=error_message(error, case.cell.recipe))
+
+    def _add(self, case: Case, status: Any, **figures: Any) -> None:
+        numbered = Case(case.study, case.cell, case.weights, self._pass_number)
+        self._timer.add(numbered, TIMING_SEED, status, sitting=self._sitting, **figures)
+
+
+def serve(parent: int, answers: int) -> None:
+    """Answers go to a descriptor of their own, since the user's code may print."""
+    follow_parent(parent)
+    gc.freeze()  # what the imports made lives on, and a collection need never walk it
+    gc.enable()
+    server = Server()
+    with os.fdopen(answers, "w") as out:
+        for line in sys.stdin:
+            method, arguments = json.loads(line)
+            try:
+                answer = {"result": getattr(server, method)(**arguments)}
+            except TrainlabError as error:
+                answer = {"error": str(error)}
+            print(json.dumps(answer), file=out, flush=True)
