@@ -32,7 +32,6 @@ SCENARIOS = {
     "everything": "Everything 10% slower, interleaved",
     "case": "One case's plain step 30% slower, interleaved",
     "stored": "Unchanged, against a stored baseline",
-    "stored-level": "One level 10% slower, against a stored baseline",
 }
 
 _JOB = Job(device="cpu", workers=1, progress=False)
@@ -84,7 +83,7 @@ def _compare_once(scenario: str, number: int, out: Path) -> dict[str, Any]:
     base, new = (commands.this_side(name, STUDY) for name in ("base", "new"))
     if fault := _fault(scenario, number):
         new = replace(new, variables=planting(slow=fault))
-    stored = _baseline(number, out) if scenario.startswith("stored") else None
+    stored = _baseline(number, out) if scenario == "stored" else None
     comparison = commands.regress(stored or base, new, folder, _JOB, Rules())
     named = [
         {facet: level for facet, level in change.levels.items() if facet != "engine"}
@@ -114,7 +113,7 @@ def _fault(scenario: str, number: int) -> dict[str, Any]:
         "everything": {"by": 0.1, "where": {}},
         "case": {"by": 0.3, "where": case, "fused_too": False},
     }
-    return faults.get(scenario.removeprefix("stored-"), {})
+    return faults.get(scenario, {})
 
 
 def _old_gate_fails(base: Results, new: Results) -> bool:
@@ -158,6 +157,14 @@ def simulate(count: int, draws: int, out: Path) -> None:
 
     bases = [_baseline(number, out) for number in range(count)]
     news = [load(out / "stored" / str(number) / "new") for number in range(count)]
+    for factor in (1.1, 1.5):
+        slowed = [
+            _with_samples(new, new.samples.eval(f"step_ms = step_ms * {factor}")) for new in news
+        ]
+        report(
+            f"Simulation: every time multiplied by {factor}, against a stored baseline",
+            [compare(*pair, rules).verdict for pair in zip(bases, slowed, strict=True)],
+        )
     crossed = [(b, n) for i, b in enumerate(bases) for j, n in enumerate(news) if i != j]
     report(
         f"Simulation: {SCENARIOS['stored']}; each run against every other's baseline",
@@ -167,10 +174,11 @@ def simulate(count: int, draws: int, out: Path) -> None:
 
 
 def _with_passes(run: Results, passes: tuple[pd.DataFrame, ...]) -> Results:
+    numbered = [rows.assign(pass_number=n, sitting="drawn") for n, rows in enumerate(passes, 1)]
+    return _with_samples(run, pd.concat(numbered, ignore_index=True))
+
+
+def _with_samples(run: Results, samples: pd.DataFrame) -> Results:
     made = copy.copy(run)
-    made.timings, made.cells = run.timings, run.cells
-    made.samples = pd.concat(
-        [rows.assign(pass_number=n, sitting="drawn") for n, rows in enumerate(passes, start=1)],
-        ignore_index=True,
-    )
+    made.timings, made.cells, made.samples = run.timings, run.cells, samples
     return made

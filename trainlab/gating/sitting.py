@@ -1,5 +1,6 @@
 """Training and timing one side, or two in turns. Every pass has fresh processes."""
 
+import itertools
 import sys
 import time
 import uuid
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainlab.analysis.gate.speed import calm_below
+from trainlab.analysis.gate.samples import calm_below
 from trainlab.analysis.results import Results, load
 from trainlab.errors import TrainlabError
 from trainlab.gating.process import Process, started
@@ -18,12 +19,12 @@ from trainlab.gating.sides import Side
 from trainlab.progress import Progress
 from trainlab.records import Rates
 
-ROUNDS = 6
+ROUNDS = 8
 
 _PROTOCOL = 1
 _AT_ONCE = 16  # combinations whose steps are in memory together
 _CALM_SAMPLES = 3
-_PATIENCE_SECONDS = 4
+_PATIENCE_SECONDS = 3
 
 Steps = list[tuple[str, str]]  # each a combination and an engine
 
@@ -115,8 +116,12 @@ class Sitting:
             visit(steps, round_number)
         if len(processes) == 1:  # with no other side to share a slow spell, wait it out
             deadline = time.monotonic() + _PATIENCE_SECONDS
-            while time.monotonic() < deadline and (wanting := self._lacking_calm(seen)):
-                visit(wanting, 0)
+            for turn in itertools.count(self.passes + 1):
+                if time.monotonic() > deadline or not (wanting := self._lacking_calm(seen)):
+                    break
+                if pinned:
+                    processes[0].pin(turn)
+                visit(wanting, turn)
         for process in processes:
             process.ask("finish")
 

@@ -56,8 +56,9 @@ class Judge:
             found.append(self._finding(group, estimates, left))
             left = left & ~found[-1].cases
 
-    def overall(self) -> Change:
-        return self._finding(0, self._among(self.judged), self.judged).change
+    def overall(self) -> str:
+        text = self._finding(0, self._among(self.judged), self.judged).change.text
+        return text.replace("everything:", "overall")
 
     def _significant(
         self, margin: Floats | float, turned: Callable[[Estimates], Estimates]

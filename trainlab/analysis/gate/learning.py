@@ -66,7 +66,7 @@ class Learning:
                 for finding in judge.doubts(limits, limits, worse)
             ]
             notes += [f"better: {finding.change.text}" for finding in judge.improvements(margin)]
-            summaries.append(f"{judge.overall().text}; {method}")
+            summaries.append(f"{judge.overall()}; {method}")
         if self._paired.all() and self._both.same_bits.all():
             summaries = [f"the same in all {len(self._both):,} paired trials"]
         return Part("accuracy", ". ".join(summaries), regressions, doubts, notes)

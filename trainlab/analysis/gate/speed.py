@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
 
 from trainlab.analysis.gate import estimates
-from trainlab.analysis.gate.estimates import Estimates, Flags, Floats, Floor
+from trainlab.analysis.gate.estimates import Floats
 from trainlab.analysis.gate.groups import Groups, Kind
-from trainlab.analysis.gate.judging import Estimator, Finding, Judge, Unit
+from trainlab.analysis.gate.judging import Finding, Judge, Unit
 from trainlab.analysis.gate.pairing import SIDES, Pairing, counted, last_line
+from trainlab.analysis.gate.samples import Slowdowns, apart, interleaved
 from trainlab.analysis.gate.verdict import Part, Rules
 from trainlab.analysis.overview import plural
 from trainlab.errors import differences
@@ -22,15 +21,7 @@ PERCENT = Unit(lambda log_ratio: 100 * math.expm1(log_ratio), "%")
 
 _HARDWARE = ("device", "device_name", "cpu", "threads")
 _SINGLE_CASE_FACTOR = 3
-_CALM_QUANTILE, _CALM_BAND = 0.05, 1.15
-# Two processes differ by about 1% on the same code, from where their memory happens to lie.
-_INTERLEAVED = Floor(own=0.01, shared=0.01, weight=10)
-_APART = Floor(own=0.02, shared=0.015, weight=10)
-
-
-def calm_below(yardsticks: "pd.Series[float] | list[float]") -> float:
-    """The longest yardstick at which the machine counts as running at its full speed."""
-    return _CALM_BAND * float(np.quantile(yardsticks, _CALM_QUANTILE))
+_BUSY_DRIFT = math.log(1.1)
 
 
 class Speed:
@@ -59,18 +50,16 @@ class Speed:
         if obstacle := self._obstacle("speed") or self._unlike_methods():
             return obstacle
         judge, regressions, doubts = self._findings
-        reasons = [*self._untimed(self._steps, self._has_samples), *self._disturbed()]
-        reasons += [f"too noisy to clear {doubt.change.text}" for doubt in doubts]
+        reasons = list(self._untimed(self._steps, self._has_samples))
+        if doubts:
+            reasons.append(self._undecided(doubts))
         if not judge.judged.any():
             return Part("speed", "no step could be compared", doubts=reasons or ["none was timed"])
-        passes = " and ".join(
-            dict.fromkeys(str(side.pass_number.max()) for side in self._samples.values())
-        )
         how = "interleaved" if self._interleaved else "timed apart"
         notes = [f"faster: {found.change.text}" for found in judge.improvements(self._margins())]
         if self._identical:
             how = "with the very same measurements on both sides"
-        summary = f"{judge.overall().text}; {how}, in up to {passes} passes"
+        summary = f"{judge.overall()}; {how}"
         return Part("speed", summary, [found.change for found in regressions], reasons, notes)
 
     def suspects(self) -> tuple[set[str], set[str]]:
@@ -80,8 +69,7 @@ class Speed:
         _, regressions, doubts = self._findings
         cells = self._steps.cell
         slower = {cell for finding in regressions for cell in cells[finding.cases]}
-        undecided = {cell for finding in doubts for cell in cells[finding.cases]}
-        return slower, undecided | set(cells[self._never_calm])
+        return slower, {cell for finding in doubts for cell in cells[finding.cases]}
 
     def memory(self) -> Part:
         if obstacle := self._obstacle("memory"):
@@ -98,7 +86,7 @@ class Speed:
         judge = Judge(groups, lambda m: estimates.exact(m, growth), PERCENT, np.isfinite(growth))
         return Part(
             "memory",
-            judge.overall().text,
+            judge.overall(),
             [found.change for found in judge.regressions(math.log1p(margin))],
             doubts,
             [f"smaller: {found.change.text}" for found in judge.improvements(math.log1p(margin))],
@@ -108,18 +96,15 @@ class Speed:
         untimed = [side for side, run in self._pairing.runs.items() if run.timings.empty]
         if len(untimed) == len(SIDES) and self._rules.judges_learning:
             return Part(name, "neither run was timed", measured=False)
-        base, new = (
-            {key: run.environment[key] for key in _HARDWARE} for run in self._pairing.runs.values()
-        )
         if untimed:
             reason = (
                 f"the {untimed[0]} run was not timed; time it, or judge other parts with --only"
             )
         elif self._combinations.empty:
             reason = "the runs share no case"
-        elif name == "speed" and base != new and not self._rules.across_hardware:
+        elif name == "speed" and self._other_hardware and not self._rules.across_hardware:
             reason = (
-                f"the hardware differs in {differences(base, new)}; to compare hardware, pass "
+                f"the hardware differs in {self._other_hardware}; to compare hardware, pass "
                 "--across-hardware"
             )
         else:
@@ -155,20 +140,24 @@ class Speed:
             if len(lacking := cases[timeable & ~timed[side] & (status[side] != "error")]):
                 yield counted(lacking.drop_duplicates("cell"), f"not timed in the {side} run")
 
-    @property
-    def _never_calm(self) -> Flags:
-        return np.asarray(self._has_samples.all(axis=1) & ~self._findings[0].judged)
-
-    def _disturbed(self) -> Iterator[str]:
-        if (lost := self._never_calm).any():
-            base, new = (side.yardstick_ms.median() for side in self._samples.values())
-            side, ratio = ("new", new / base) if new > base else ("base", base / new)
-            cases = plural(self._steps.cell[lost].nunique(), "case")
-            yield (
-                f"the machine was too busy to match {cases}: fixed work that PyTorch has no part "
-                f"in took {ratio - 1:.0%} longer in the {side} run. Time that again on a quiet "
-                "machine, or interleave the two with `regress --base`"
+    def _undecided(self, doubts: list[Finding]) -> str:
+        cases = np.any([doubt.cases for doubt in doubts], axis=0)
+        count = plural(self._steps.cell[cases].nunique(), "case")
+        reason = f"{count} too noisy or too near the margin to call; {doubts[0].change.text}"
+        if self._interleaved:
+            return reason
+        if abs(drift := self._slowdowns.drift[cases].mean()) > _BUSY_DRIFT:
+            side = "new" if drift > 0 else "base"
+            reason = (
+                f"the machine was too busy to match {count}: fixed work in plain Python took "
+                f"{math.expm1(abs(drift)):.0%} longer in the {side} run"
             )
+        return f"{reason}. Time again on a quiet machine, or interleave with `regress --base`"
+
+    @cached_property
+    def _other_hardware(self) -> str:
+        runs = self._pairing.runs.values()
+        return differences(*({key: run.environment[key] for key in _HARDWARE} for run in runs))
 
     @cached_property
     def _identical(self) -> bool:
@@ -189,50 +178,16 @@ class Speed:
         return np.log1p(times * factors * self._rules.speed_margin / 100)
 
     @cached_property
+    def _slowdowns(self) -> Slowdowns:
+        sides, steps = list(self._samples.values()), len(self._steps)
+        if self._interleaved:
+            return interleaved(sides, steps)
+        return apart(sides, steps, same_hardware=not self._other_hardware)
+
+    @cached_property
     def _findings(self) -> tuple[Judge, list[Finding], list[Finding]]:
-        estimator, values = self._paired() if self._interleaved else self._apart()
-        judge = Judge(self._groups, estimator, PERCENT, np.isfinite(values))
+        judge = Judge(self._groups, self._slowdowns.estimator, PERCENT, self._slowdowns.measured)
         regressions = judge.regressions(self._margins())
         waived = np.where(self._groups.kinds == Kind.PAIR, np.inf, 0)
         doubts = judge.doubts(self._margins() + waived, self._margins(2) + waived, regressions)
         return judge, regressions, doubts
-
-    def _paired(self) -> tuple[Estimator, Floats]:
-        """Two samples taken back to back met the same machine, however busy it was."""
-        keys = ["case", "pass_number"]
-        base, new = (
-            side.set_index([*keys, side.groupby(keys).cumcount()]).step_ms
-            for side in self._samples.values()
-        )
-        ratios = self._by_pass((new / base).dropna().rename("ratio").reset_index(keys), "ratio")
-        floor = _raised(_INTERLEAVED, ratios)
-        return lambda m: estimates.over_repeats(m, ratios, floor), estimates.row_means(ratios)
-
-    def _apart(self) -> tuple[Estimator, Floats]:
-        """Only samples from calm moments count. The yardstick widens a bound; it scales no time."""
-        timed = [side for side in self._samples.values() if len(side)]
-        calm = []
-        for side in self._samples.values():
-            judges = [side] if self._rules.across_hardware and len(side) else timed
-            limit = min((calm_below(each.yardstick_ms) for each in judges), default=0)
-            calm.append(side[side.yardstick_ms <= limit])
-        base, new = (self._by_pass(side, "step_ms") for side in calm)
-        before, after = (estimates.row_means(self._by_pass(side, "yardstick_ms")) for side in calm)
-        drift = (after - before) * (not self._rules.across_hardware)
-        floors = _raised(_APART, base), _raised(_APART, new)
-
-        def estimator(members: csr_array) -> Estimates:
-            earlier = estimates.over_repeats(members, base, floors[0])
-            later = estimates.over_repeats(members, new, floors[1])
-            return replace(later - earlier, drift=estimates.averaged(members, drift))
-
-        return estimator, drift
-
-    def _by_pass(self, samples: pd.DataFrame, column: str) -> Floats:
-        """The median logarithm, with a row for each step and a column for each pass."""
-        logs = np.log(samples[column].astype(float)).groupby([samples.case, samples.pass_number])
-        return np.asarray(logs.median().unstack().reindex(self._steps.index), dtype=float)
-
-
-def _raised(floor: Floor, values: Floats) -> Floor:
-    return floor._replace(own=max(floor.own, estimates.pooled_noise(values)))
