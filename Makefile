@@ -12,6 +12,7 @@ BASE_VENV ?=
 
 # Make leaves a ~ alone, and so does the shell inside quotes.
 ENV      := $(patsubst ~/%,$(HOME)/%,$(VENV))
+BASE_ENV := $(patsubst ~/%,$(HOME)/%,$(BASE_VENV))
 PY       := $(ENV)/bin/python
 INSTALLED := $(ENV)/.trainlab-installed
 PINNED   := $(ENV)/.trainlab-pinned
@@ -41,6 +42,11 @@ baseline: install ## Train and time STUDY afresh, and store it as BASELINE
 	@$(PY) -m trainlab baseline $(STUDY) --device $(DEVICE) --out "$(BASELINE)" $(ARGS)
 
 regress: install ## Gate STUDY against BASELINE, the git ref BASE or the environment BASE_VENV
+ifneq ($(BASE_VENV),)
+	@# Only once: installing again would move a pinned environment to the new pins.
+	@test ! -x $(BASE_ENV)/bin/python -o -e $(BASE_ENV)/.trainlab-installed || \
+	$(MAKE) --no-print-directory install VENV=$(BASE_ENV)
+endif
 	@$(PY) -m trainlab regress $(STUDY) --device $(DEVICE) --out "$(VERDICT)" $(AGAINST) $(ARGS)
 
 gate-rates: install ## Measure how often the gate is wrong, for over an hour; ARGS=quiet picks one part

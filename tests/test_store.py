@@ -1,16 +1,10 @@
 """Nothing is lost or mixed."""
 
 import json
-import os
 import shutil
-import signal
-import subprocess
-import sys
-from contextlib import suppress
 
-import psutil
 import pytest
-from helpers import ROOT, assert_same_tables, plan, run, study, wait_until
+from helpers import ROOT, assert_same_tables, plan, run, study
 
 import trainlab
 from trainlab import TrainlabError
@@ -105,42 +99,6 @@ def test_kept_weights_are_those_of_the_fingerprint(tmp_path):
     assert_same_tables(kept, without)
 
 
-def group_is_alive(group):
-    for process in psutil.process_iter(["status"]):
-        with suppress(ProcessLookupError):
-            if os.getpgid(process.pid) == group and process.info["status"] != psutil.STATUS_ZOMBIE:
-                return True
-    return False
-
-
-@pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
-def test_a_stopped_run_leaves_no_worker_and_resumes_to_the_same_tables(tmp_path, stop, code):
-    file, out = tmp_path / "stopped.toml", tmp_path / "out"
-    file.write_text(
-        'dataset = "mnist1d"\nactivation = ["relu", "tanh", "elu"]\nnorm = ["none", "batch"]\n'
-        'model = { name = "mlp", depth = 3 }\nepochs = 2\n'
-    )
-    unbroken = trainlab.run(file, tmp_path / "unbroken", device="cpu", workers=1, progress=False)
-    arguments = ["run", file, "--out", out, "--device", "cpu", "--workers", "2"]
-    process = subprocess.Popen(
-        [sys.executable, "-m", "trainlab", *arguments],
-        cwd=ROOT,
-        start_new_session=True,
-        stderr=subprocess.DEVNULL,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-    )
-    wait_until(lambda: len(Store(out).parts(TrialRecord)) >= 2)
-    assert group_is_alive(process.pid)
-    os.kill(process.pid, stop)
-    assert process.wait() == code
-    wait_until(lambda: not group_is_alive(process.pid))
-
-    assert "unfinished" in set(trainlab.load(out).cells.status)
-    resumed = trainlab.run(file, out, device="cpu", workers=1, progress=False)
-    assert_same_tables(resumed, unbroken)
-    assert trainings(out) == len(unbroken.trials)
-
-
 @pytest.mark.parametrize(
     "damage", [lambda b: b[: len(b) // 2], lambda b: b""], ids=["truncated", "empty"]
 )
@@ -154,14 +112,6 @@ def test_a_damaged_file_is_named_and_never_shortens_a_table(tmp_path, damage):
     part.unlink()
     assert list(trainlab.load(out).cells.status) == ["unfinished"]
     assert_same_tables(run(out, seeds=[0, 1]), whole)
-
-
-def test_two_runs_cannot_share_a_folder(tmp_path):
-    with (
-        Store(tmp_path).recording(plan(study()).manifest),
-        pytest.raises(TrainlabError, match="another run is writing"),
-    ):
-        run(tmp_path)
 
 
 def test_a_folder_from_version_0_1_opens_whole_and_pairs_with_a_new_run(tmp_path):

@@ -21,7 +21,7 @@ from trainlab.records import Rates
 
 ROUNDS = 8
 
-_PROTOCOL = 1
+PROTOCOL = 1
 _AT_ONCE = 16  # combinations whose steps are in memory together
 _CALM_SAMPLES = 3
 _PATIENCE_SECONDS = 3
@@ -72,7 +72,7 @@ class Sitting:
 
     def _open(self, process: Process, number: int) -> Mapping[str, Any]:
         (side, folder), job = self._folders[number], self._job
-        if process.ask("protocol") != _PROTOCOL:
+        if process.ask("protocol") != PROTOCOL:
             raise TrainlabError(f"the {side.name} side's trainlab is too far from this one")
         plan: Mapping[str, Any] = process.ask(
             "open",

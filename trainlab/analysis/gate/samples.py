@@ -44,7 +44,7 @@ def interleaved(sides: Sequence[pd.DataFrame], steps: int) -> Slowdowns:
     keys = ["case", "pass_number"]
     base, new = (side.set_index([*keys, side.groupby(keys).cumcount()]).step_ms for side in sides)
     ratios = _by_pass((new / base).dropna().reset_index(keys), "step_ms", steps)
-    floor, measured = _raised(_INTERLEAVED, ratios), np.isfinite(ratios).any(axis=1)
+    floor, measured = _raised(_INTERLEAVED, ratios), np.isfinite(row_means(ratios))
     return Slowdowns(lambda m: over_repeats(m, ratios, floor), measured, np.zeros(steps))
 
 

@@ -1,0 +1,70 @@
+"""Results folders with timings and accuracies of a test's choosing, for a real plan."""
+
+import numpy as np
+
+import trainlab
+from trainlab.records import Sample, TimingRecord, TrialRecord
+from trainlab.store import Store
+
+YARDSTICK = 0.1
+
+
+def timed(
+    folder,
+    manifest,
+    slowdown=lambda settings, engine: 1,
+    *,
+    seed=0,
+    sitting="one",
+    passes=3,
+    noise=0.03,
+    machine=1,
+    memory=lambda settings: 1000,
+    engines=("reference",),
+    environment=None,
+):
+    """`machine` slows the steps and the yardstick alike; it may be a function of the pass."""
+    draws, records = np.random.default_rng(seed), []
+    for number in range(1, passes + 1):
+        pace = machine(number) if callable(machine) else machine
+        process = np.exp(draws.normal(0, noise / 6))
+        for cell in manifest.studies[0].cells:
+            samples = [
+                Sample(
+                    engine=engine,
+                    step_ms=pace * process * slowdown(cell.settings, engine) * np.exp(error),
+                    yardstick_ms=pace * YARDSTICK,
+                )
+                for engine in engines
+                for error in draws.normal(0, noise, 3)
+            ]
+            keys = {"cell": cell.cell, "provenance": cell.provenance, "pass_number": number}
+            figures = {"step_ms": samples[0].step_ms, "peak_bytes": memory(cell.settings)}
+            fixed = {"weights": "initial", "seed": 0, "status": "ok", "timed_at": ""}
+            records.append(
+                TimingRecord(**keys, **figures, **fixed, sitting=sitting, samples=samples)
+            )
+    return _stored(folder, manifest, records, environment)
+
+
+def trained(folder, manifest, accuracy, *, draws="same", bits="same", environment=None):
+    """`accuracy(settings, seed)` is None for a trial that diverged."""
+    study, records = manifest.studies[0], []
+    for cell in study.cells:
+        for seed in study.seeds:
+            score = accuracy(cell.settings, seed)
+            outcome = {"status": "ok", "test_accuracy": score, "fingerprint": f"{bits} {score}"}
+            if score is None:
+                outcome = {"status": "diverged", "diverged_step": 1}
+            keys = {"cell": cell.cell, "provenance": cell.provenance, "seed": seed, "lr": 0.01}
+            records.append(
+                TrialRecord(**keys, **outcome, phase="final", engine="fused", draws=draws)
+            )
+    return _stored(folder, manifest, records, environment)
+
+
+def _stored(folder, manifest, records, environment):
+    store, changed = Store(folder), manifest.environment | (environment or {})
+    with store.recording(manifest.model_copy(update={"environment": changed})):
+        store.add(records)
+    return trainlab.load(folder)
