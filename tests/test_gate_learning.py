@@ -116,7 +116,7 @@ def test_missing_cases_errors_and_an_untimed_side_are_no_pass(tmp_path, monkeypa
         found = trainlab.compare(one, other)
         assert found.exit_code == 3
         assert any(reason in doubt for p in found.parts.values() for doubt in p.doubts)
-    assert trainlab.compare(part, part, Rules(only=("speed",))).exit_code == 3
+    assert trainlab.compare(part, part, Rules(only=("speed", "accuracy"))).exit_code == 3
 
 
 def test_this_commit_learns_as_the_committed_baseline_did(tmp_path):
@@ -199,3 +199,43 @@ def in_one_case(*accuracies):
 def test_newly_diverged_trials(judged, before, after, draws, verdict):
     found = judged(in_one_case(*after), in_one_case(*before), draws=draws, bits="other")
     assert found.parts["divergence"].verdict == verdict
+
+
+def test_a_case_that_collapses_on_some_seeds_is_no_pass(judged):
+    assert judged(in_one_case(0.1, 0.1, 0.4)).verdict == "cannot tell"
+
+
+def on_seeds(folder, seeds, diverged=()):
+    manifest = plan(study(optimizer=["sgd", "adam"], seeds=seeds)).manifest
+
+    def accuracy(settings, seed):
+        return None if settings["optimizer"] == "adam" and seed in diverged else 0.4
+
+    return trained(folder, manifest, accuracy)
+
+
+def test_one_trial_counts_where_its_case_is_a_whole_level(tmp_path):
+    base, new = on_seeds(tmp_path / "a", range(9)), on_seeds(tmp_path / "b", range(9), [3])
+    found = trainlab.compare(base, new, Rules(fail_on_bits=True))
+    assert named(found, "divergence") == named(found, "bits") == [{"optimizer": "adam"}]
+
+
+def test_seeds_that_only_one_side_has_are_not_ignored(tmp_path):
+    base = on_seeds(tmp_path / "a", range(5))
+    fewer, others = on_seeds(tmp_path / "b", [0]), on_seeds(tmp_path / "c", [0, 7, 8], [7, 8])
+    assert trainlab.compare(base, fewer, Rules(fail_on_bits=True)).parts["bits"].doubts
+    assert trainlab.compare(base, fewer).verdict == "cannot tell"
+    assert trainlab.compare(base, others).parts["divergence"].verdict == "cannot tell"
+    disjoint = on_seeds(tmp_path / "d", [9])
+    assert trainlab.compare(base, disjoint, Rules(only=("bits",))).exit_code == 3
+
+
+def test_the_same_bits_pass_at_any_margin(tmp_path):
+    same = on_seeds(tmp_path, [0])
+    assert trainlab.compare(same, same, Rules(accuracy_margin=0.01)).verdict == "pass"
+
+
+def test_a_case_is_unfinished_if_any_of_its_studies_is(tmp_path):
+    manifest = plan(study(name="a"), study(name="b", seeds=[1])).manifest
+    half = trained(tmp_path, manifest, lambda settings, seed: 0.4)
+    assert "unfinished" in trainlab.compare(half, half).parts["cases"].doubts[0]

@@ -62,7 +62,7 @@ def test_with_no_floor_the_intervals_are_students(seed, cases, repeats):
     by_repeat = [over_repeats(members, values, NO_FLOOR) for values in (one, other)]
     for ours, theirs in [
         (by_repeat[0], stats.ttest_1samp(one.mean(0), 0)),
-        (over_values(members, one, NO_FLOOR), stats.ttest_1samp(one.ravel(), 0)),
+        (over_values(members, one, NO_FLOOR, np.ones(cases)), stats.ttest_1samp(one.ravel(), 0)),
         (by_repeat[0] - by_repeat[1], stats.ttest_ind(one.mean(0), other.mean(0), equal_var=False)),
     ]:
         interval = ours.least(0.025)[0], ours.most(0.025)[0]
@@ -193,3 +193,13 @@ def test_a_run_passes_against_itself_and_says_so(benched):
     found = trainlab.compare(benched, benched)
     assert found.verdict == "pass"
     assert "very same measurements" in found.parts["speed"].summary
+
+
+def test_memory_on_another_kind_of_device_is_no_regression(judged):
+    found = judged(environment={"device": "cuda"}, memory=lambda settings: 2000)
+    assert found.parts["memory"].verdict == "cannot tell"
+
+
+def test_a_step_that_fell_off_the_fused_engine_is_no_pass(judged):
+    (doubt,) = judged({"engines": ("reference", "fused")}).parts["speed"].doubts
+    assert "not timed in the new run" in doubt

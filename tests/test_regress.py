@@ -85,6 +85,23 @@ def test_a_base_that_would_import_the_new_code_is_refused(repository):
         trainlab.regress("untracked.toml", out="out", base="HEAD", **OPTIONS)
 
 
+def test_so_is_one_that_would_import_an_installed_copy_or_a_submodule(
+    repository, tmp_path, monkeypatch
+):
+    record = tmp_path / "site" / "mine-1.0.dist-info"
+    record.mkdir(parents=True)
+    (record / "METADATA").write_text("Name: mine\nVersion: 1.0\n")
+    (record / "RECORD").write_text("mine.py,,\n")
+    (record / "direct_url.json").write_text(json.dumps({"url": repository.as_uri()}))
+    (record.parent / "mine.py").touch()
+    monkeypatch.syspath_prepend(record.parent)
+    with Side("base", "study.toml").at_commit("HEAD") as side:
+        with pytest.raises(TrainlabError, match="mine is an installed copy"):
+            side.check_imports(own=[], installed=[str(record.parent / "mine.py")])
+        with pytest.raises(TrainlabError, match="from the working tree"):
+            side.check_imports(own=[str(repository / "submodule" / "layers.py")], installed=[])
+
+
 def test_the_base_runs_the_commits_own_trainlab(repository):
     shutil.copytree(ROOT / "trainlab", "trainlab", ignore=shutil.ignore_patterns("__pycache__"))
     git("add", "trainlab")
@@ -112,12 +129,17 @@ def test_a_stored_baseline_catches_a_sabotaged_adam_and_nothing_is_reused(
     file, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(commands, "BASELINE_PASSES", 1)
-    stored, out = tmp_path / "baseline", tmp_path / "out"
+    stored, out = tmp_path / "base", tmp_path / "out"
     (stored / "trials").mkdir(parents=True)
     (stored / "notes.txt").write_text("mine")
     made = trainlab.baseline(file, out=stored, **OPTIONS)
     assert made.cells.query("engine == 'fused'").step_ms.notna().all()
+    first = set(stored.glob("t*s/*"))
+    made = trainlab.baseline(file, out=stored, **OPTIONS)
+    assert first.isdisjoint(stored.glob("t*s/*"))
     assert (stored / "notes.txt").read_text() == "mine"
+    with pytest.raises(TrainlabError, match="did not make"):
+        trainlab.regress(file, out=tmp_path, base_venv=sys.prefix)
 
     options = {"out": out, "baseline": stored, "rules": Rules(only=("accuracy",)), **OPTIONS}
     assert trainlab.regress(file, **options).exit_code == 0
@@ -143,6 +165,9 @@ def test_results_that_the_gate_did_not_make_are_never_replaced(file, tmp_path):
     with pytest.raises(TrainlabError, match="would be overwritten"):
         trainlab.regress(file, out=tmp_path, baseline=mine)
     assert trainlab.load(mine.folder).trials.equals(mine.trials)
+    (mine.folder / "trainlab.json").unlink()  # its trials would be reused
+    with pytest.raises(TrainlabError, match="lost its index"):
+        trainlab.regress(file, out=tmp_path, base_venv=sys.prefix)
 
 
 @pytest.mark.parametrize(
@@ -155,8 +180,10 @@ def test_results_that_the_gate_did_not_make_are_never_replaced(file, tmp_path):
     ],
 )
 def test_a_bad_base_is_refused(repository, base, message):
+    Path("comparison.md").write_text("An earlier pass")
     with pytest.raises(TrainlabError, match=message):
-        trainlab.regress("study.toml", out="out", **base)
+        trainlab.regress("study.toml", out=".", **base)
+    assert not Path("comparison.md").exists()
 
 
 def test_both_ends_speak_one_protocol():

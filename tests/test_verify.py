@@ -35,7 +35,8 @@ def test_every_trial_is_the_same_again_and_the_folder_is_left_alone(tmp_path):
 
 def test_a_level_that_refuses_its_unused_options_is_rebuilt(tmp_path):
     model = {"name": "odenet", "solver": "euler", "channels": 4}
-    assert verify(run(tmp_path, model=model, batch_size=2048, schedule="cosine")).same
+    schedule = {"name": "step", "milestones": [1]}
+    assert verify(run(tmp_path, model=model, batch_size=2048, schedule=schedule, epochs=2)).same
 
 
 def test_a_sample_holds_every_level_and_diverged_trials(benched):
@@ -76,6 +77,12 @@ def test_other_ways_to_differ(tmp_path, monkeypatch, target, change, step, gap):
     (found,) = verify(stored).differences
     assert found.step == step
     assert gap in found.gap
+
+
+def test_the_same_weights_with_another_score_are_a_difference(tmp_path):
+    results = run(tmp_path)
+    results.trials.loc[0, "test_accuracy"] += 0.25
+    assert "a gap of 0.25" in verify(results).differences[0].gap
 
 
 def test_custom_code_runs_only_from_the_users_own_study(tmp_path):

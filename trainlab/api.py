@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainlab.analysis import verification
+from trainlab.analysis.gate import formats
 from trainlab.analysis.gate.verdict import Comparison, Rules
 from trainlab.analysis.results import Results, load
 from trainlab.errors import TrainlabError, differences
@@ -113,6 +114,7 @@ def regress(
     from trainlab.gating import commands
     from trainlab.gating.sitting import Job
 
+    formats.remove_files(Path(out))
     new, job = commands.this_side("new", study), Job(device, engine, workers, progress)
     stored = None if baseline is None else _opened(baseline)
     with commands.base_of(new, base, base_venv, stored) as earlier:

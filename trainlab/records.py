@@ -105,7 +105,7 @@ class Sample(Record):
     """One time, and how fast the machine was running when it was taken."""
 
     engine: Engine
-    step_ms: float
+    step_ms: float  # on the fused engine, a stack's step divided among its models
     yardstick_ms: float
 
 

@@ -102,6 +102,8 @@ class Store:
 
     def files(self) -> list[Path]:
         """All that make up the results, with the index last. Anything else here is the user's."""
+        if not self.exists():
+            return self._record_files()
         manifests = [self._manifest_path(run) for run in self.runs()]
         return [*self._record_files(), *manifests, self._index]
 

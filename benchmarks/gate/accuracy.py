@@ -35,7 +35,7 @@ class Trainings:
         self.base, self.reordered = self._pairing.trials
         # The fault leaves the other optimizers' bits alone, so they need not train again.
         weak = self._trained("weakened", reorder={}, weaken_adam={"to": _WEAKENED_TO})
-        adam = Pairing(base, weak).trials[1]
+        adam = Pairing(base, weak).trials[1].query("optimizer == 'adam'").copy()
         adam["case"] = adam.cell.map(self.base.groupby("cell").case.first())
         self.weakened = pd.concat([self.reordered[self.reordered.optimizer != "adam"], adam])
 

@@ -1,7 +1,7 @@
 """Whether trials that were trained again gave their stored bits, and if not, where they part."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +10,12 @@ import pandas as pd
 from trainlab.analysis.overview import Overview, plural
 from trainlab.analysis.results import Results
 from trainlab.errors import TrainlabError, differences
-from trainlab.records import KEYS, EpochRecord, LayerRecord, TrialRecord, deciding
+from trainlab.records import KEYS, TrialRecord, deciding
 
 SAMPLE = 20
 
 _TRIAL = [*KEYS, "phase", "seed", "lr"]
+_TESTED = ("test_accuracy", "test_loss")
 _MOST_SHOWN = 5
 
 Row = Mapping[str, Any]
@@ -126,7 +127,7 @@ def _by_trial(table: pd.DataFrame, wanted: pd.DataFrame) -> dict[Any, list[Row]]
 def _gaps(
     trial: Row, history: list[Row], layers: list[Row], now: TrialRecord
 ) -> Iterator[tuple[int, str]]:
-    """From the earliest on. A trial whose end is the same has none, however it was recorded."""
+    """From the earliest on; none if its weights and scores are the same."""
     if now.status == "error":
         yield 0, f"it now raises {(now.message or '').strip().splitlines()[-1]}"
     was = None if pd.isna(trial["diverged_step"]) else int(trial["diverged_step"])
@@ -136,8 +137,8 @@ def _gaps(
         for stored, epoch in zip(history, now.history, strict=False)
         for gap in _unequal(stored, epoch)
     ]
-    # A diverged trial has no fingerprint, so its epochs stand in for one.
-    if (fingerprint, was) == (now.fingerprint, now.diverged_step) and not (was and epochs):
+    tests = list(_unequal(trial, [(name, getattr(now, name)) for name in _TESTED]))
+    if (fingerprint, was) == (now.fingerprint, now.diverged_step) and not (epochs or tests):
         return
     if pd.notna(trial["draws"]) and trial["draws"] != now.draws:
         yield 0, "the initial weights or the order of the examples differ"
@@ -148,10 +149,10 @@ def _gaps(
     if was != now.diverged_step:
         then, later = (f"at step {step}" if step else "never" for step in (was, now.diverged_step))
         yield min(filter(None, [was, now.diverged_step])), f"it diverged {then}, and now {later}"
-    yield now.history[-1].step, "only the final weights differ"
+    yield now.history[-1].step, next(iter(tests), "only the final weights differ")
 
 
-def _unequal(stored: Row, now: EpochRecord | LayerRecord) -> Iterator[str]:
+def _unequal(stored: Row, now: Iterable[tuple[str, object]]) -> Iterator[str]:
     for name, value in now:
         was = stored[name]
         if isinstance(value, float) and value != was and not (pd.isna(was) and math.isnan(value)):

@@ -1,6 +1,7 @@
 """The command line. Results go to standard output, and progress to standard error."""
 
 import sys
+import traceback
 
 import typer
 
@@ -23,3 +24,6 @@ def main() -> None:
     except TrainlabError as error:
         print(f"trainlab: {error}", file=sys.stderr)
         sys.exit(2)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(70)  # Python's own 1 would read as a regression

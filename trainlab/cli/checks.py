@@ -67,6 +67,8 @@ def compare(
     only: Only = _ALL_PARTS,
 ) -> None:
     """Judge one run against another. Exits 0 on a pass, 1 on a regression, 3 if it cannot tell."""
+    if out:
+        formats.remove_files(out)
     margins = speed_margin, memory_margin, accuracy_margin
     rules = Rules(*margins, fail_on_bits, across_hardware, _parts(only))
     comparison = api.compare(load(base, base_run), new, rules)

@@ -31,18 +31,19 @@ def baseline(side: Side, out: Path, job: Job) -> Results:
     """The earlier baseline stays until the new one is whole."""
     store = Store(out)
     with store.held():
-        earlier = _replaceable(store)
+        earlier = _replaceable(store, "baseline")
         draft = Store(store.folder / ".draft")
         shutil.rmtree(draft.folder, ignore_errors=True)
-        sitting = Sitting([(side, draft.folder)], job)
+        sitting = Sitting("baseline", [(side, draft.folder)], job)
         while sitting.passes < BASELINE_PASSES:
             sitting.make_pass()
             made = load(draft.folder)
             if errors := made.errors + made.timing_errors:
                 raise TrainlabError(f"no baseline was stored, since a case raised:\n{errors[0]}")
-        _remove(earlier)
-        for path in draft.files():
-            store.copy(path.relative_to(draft.folder).as_posix(), draft)
+        names = [path.relative_to(draft.folder) for path in draft.files()]
+        for name in names:
+            store.copy(name.as_posix(), draft)
+        _remove([path for path in earlier if path.relative_to(store.folder) not in names])
         shutil.rmtree(draft.folder)
     return load(out)
 
@@ -60,10 +61,8 @@ def regress(base: Side | Results, new: Side, out: Path, job: Job, rules: Rules) 
         return stored or load(folders[0][1]), load(folders[-1][1])
 
     with Store(out).held():
-        _remove([path for _, folder in folders for path in _replaceable(Store(folder))])
-        for name in formats.FILES:  # or a run that fails would leave the last verdict standing
-            (out / name).unlink(missing_ok=True)
-        sitting = Sitting(folders, job, stored)
+        _remove([path for _, folder in folders for path in _replaceable(Store(folder), "regress")])
+        sitting = Sitting("regress", folders, job, stored)
         while sitting.passes < (FIRST_PASSES if "speed" in rules.only else 1):
             sitting.make_pass()
         confirmed: set[str] = set()
@@ -90,14 +89,15 @@ def base_of(
     return side.at_commit(ref) if ref else nullcontext(stored or side)
 
 
-def _replaceable(store: Store) -> list[Path]:
-    if not store.exists():
-        return []
-    if any("measured_for" not in store.manifest(run).environment for run in store.runs()):
+def _replaceable(store: Store, purpose: str) -> list[Path]:
+    runs = store.runs() if store.exists() else []
+    purposes = {store.manifest(run).environment.get("measured_for") for run in runs}
+    if (files := store.files()) and purposes != {purpose}:
         raise TrainlabError(
-            f"{store.folder} holds results that the gate did not make; choose another folder"
+            f"{store.folder} holds results that `{purpose}` did not make, or has lost its index; "
+            "choose another folder, or delete this one"
         )
-    return store.files()
+    return files
 
 
 def _remove(files: list[Path]) -> None:

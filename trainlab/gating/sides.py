@@ -1,5 +1,6 @@
 """What one side of the gate runs: which interpreter, which code and which study file."""
 
+import json
 import os
 import site
 import subprocess
@@ -8,6 +9,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,7 +57,12 @@ class Side:
         python = Path(venv).expanduser().absolute() / "bin" / "python"
         if not os.access(python, os.X_OK):
             raise TrainlabError(f"{venv} is not a Python environment: it has no bin/python")
-        return replace(self, python=python)
+        # The other entries come from this environment's editable installs, perhaps of PyTorch.
+        given = [str(self.directory), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+        kept = {Path(entry).absolute() for entry in given}
+        return replace(
+            self, python=python, import_path=tuple(p for p in self.import_path if p in kept)
+        )
 
     @contextmanager
     def at_commit(self, ref: str) -> Iterator["Side"]:
@@ -88,14 +95,31 @@ class Side:
                 checkout=checkout,
             )
 
-    def check_imports(self, files: list[str]) -> None:
+    def check_imports(self, own: list[str], installed: list[str]) -> None:
         """A base that imported the new code would pass whatever that code does."""
-        for file in files if self.checkout else []:
-            if self.checkout and Path(file).is_absolute() and self.checkout.counterpart(file):
+        if not self.checkout:
+            return
+        for file in own:
+            if Path(file).is_relative_to(self.checkout.tree):
                 raise TrainlabError(
                     f"the base imports {file} from the working tree, not from its commit. Commit "
-                    "the study file, or put the module's top folder on PYTHONPATH"
+                    "the module and the study file, and put the module's top folder on PYTHONPATH; "
+                    "submodules are not checked out"
                 )
+        for name, files in _installed_from(self.checkout.tree):
+            if not files.isdisjoint(installed):
+                raise TrainlabError(
+                    f"{name} is an installed copy of this repository, so both sides would run the "
+                    "same code; install it with `pip install --editable`"
+                )
+
+
+def _installed_from(tree: Path) -> Iterator[tuple[str, set[str]]]:
+    for package in distributions():
+        origin = json.loads(package.read_text("direct_url.json") or "{}")
+        inside = f"{origin.get('url')}/".startswith(f"{tree.as_uri()}/")
+        if inside and not origin.get("dir_info", {}).get("editable"):
+            yield package.name, {str(Path(f.locate()).resolve()) for f in package.files or []}
 
 
 def _git(problem: str, *arguments: str, inside: str | None = None) -> str:

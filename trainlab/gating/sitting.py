@@ -41,10 +41,14 @@ class Job:
 
 class Sitting:
     def __init__(
-        self, folders: Sequence[tuple[Side, Path]], job: Job, baseline: Results | None = None
+        self,
+        purpose: str,
+        folders: Sequence[tuple[Side, Path]],
+        job: Job,
+        baseline: Results | None = None,
     ) -> None:
         """A side trains at the rates of the one before it, or of the stored `baseline`."""
-        self.passes = 0
+        self.passes, self._purpose = 0, purpose
         self._folders, self._job, self._id = folders, job, uuid.uuid4().hex[:12]
         self._rates: list[Rates] = [baseline.rates if baseline else {}]
         self._yardsticks: list[float] = []
@@ -58,17 +62,23 @@ class Sitting:
         with ExitStack() as running:
             processes = [running.enter_context(started(side)) for side, _ in self._folders]
             plans = [self._open(process, number) for number, process in enumerate(processes)]
-            if not self._job.times:
-                return
-            shared = set.intersection(*(set(plan["cells"]) for plan in plans))
-            cells = [cell for cell in plans[0]["cells"] if cell in (only or shared)]
-            rounds = 2 * ROUNDS if only and len(only) <= _AT_ONCE else ROUNDS
-            title = f"timing{' suspects' if only else ''}, pass {self.passes}"
-            with Progress(title, len(cells), "cases", shown=self._job.progress) as bar:
-                for start in range(0, len(cells), _AT_ONCE):
-                    block = cells[start : start + _AT_ONCE]
-                    self._time(processes, block, rounds, pinned=plans[0]["device"] == "cpu")
-                    bar.advance(len(block))
+            if self._job.times:
+                self._time_all(processes, plans, only)
+            for process in processes:  # a model may import as it runs
+                _check_imports(process)
+
+    def _time_all(
+        self, processes: list[Process], plans: list[Mapping[str, Any]], only: set[str] | None
+    ) -> None:
+        shared = set.intersection(*(set(plan["cells"]) for plan in plans))
+        cells = [cell for cell in plans[0]["cells"] if cell in (only or shared)]
+        rounds = 2 * ROUNDS if only and len(only) <= _AT_ONCE else ROUNDS
+        title = f"timing{' suspects' if only else ''}, pass {self.passes}"
+        with Progress(title, len(cells), "cases", shown=self._job.progress) as bar:
+            for start in range(0, len(cells), _AT_ONCE):
+                block = cells[start : start + _AT_ONCE]
+                self._time(processes, block, rounds, pinned=plans[0]["device"] == "cpu")
+                bar.advance(len(block))
 
     def _open(self, process: Process, number: int) -> Mapping[str, Any]:
         (side, folder), job = self._folders[number], self._job
@@ -82,9 +92,10 @@ class Sitting:
             engine=job.engine,
             rates=self._rates[number],
             sitting=self._id,
+            purpose=self._purpose,
         )
         if self.passes == 1:
-            side.check_imports(plan["imported"])
+            _check_imports(process)
             if job.trains:
                 if job.progress:
                     print(f"Training the {side.name} side", file=sys.stderr, flush=True)
@@ -97,8 +108,7 @@ class Sitting:
             if pinned:
                 process.pin(turn)  # apart while they prepare
             process.send("prepare", cells=cells, pass_number=self.passes)
-        prepared: list[Steps] = [list(map(tuple, process.receive())) for process in processes]
-        steps = [step for step in prepared[0] if all(step in side for side in prepared)]
+        steps = list(dict.fromkeys(tuple(step) for each in processes for step in each.receive()))
         for process in processes if pinned else []:
             process.pin(self.passes)
 
@@ -130,3 +140,8 @@ class Sitting:
             return []
         calm = min(calm_below(self._yardsticks), self._calm_in_baseline)
         return [step for step, ys in seen.items() if sum(y <= calm for y in ys) < _CALM_SAMPLES]
+
+
+def _check_imports(process: Process) -> None:
+    if process.side.checkout:
+        process.side.check_imports(**process.ask("imported"))

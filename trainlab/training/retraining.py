@@ -5,6 +5,8 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from trainlab.errors import TrainlabError
 from trainlab.progress import Progress
 from trainlab.records import CellRecord, StudyRecord, TrialRecord
@@ -85,9 +87,10 @@ def _built_in_recipe(study: StudyRecord, cell: CellRecord) -> Recipe:
     for setting, catalog in CATALOGS.items():
         label = settings[setting]
         # Only the options that were written: some levels refuse one that they would ignore.
-        usual = catalog[_name(label)]().options
+        fields = catalog[_name(label)].model_fields.items()
+        usual = {name: to_jsonable_python(f.default) for name, f in fields if not f.is_required()}
         options = study.levels[setting][label].items()
-        written = {option: value for option, value in options if usual.get(option) != value}
+        written = {name: value for name, value in options if (name, value) not in usual.items()}
         settings[setting] = {**written, "name": _name(label)}
     (recipe,) = recipes(Study(**settings))
     if recipe.key != cell.cell:

@@ -1,11 +1,12 @@
 """The whole comparison, part by part."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from trainlab.analysis.gate.learning import Learning
 from trainlab.analysis.gate.pairing import Pairing
 from trainlab.analysis.gate.speed import Speed
-from trainlab.analysis.gate.verdict import Comparison, Part, Rules
+from trainlab.analysis.gate.verdict import PARTS, Comparison, Part, Rules
 from trainlab.analysis.results import Results
 from trainlab.errors import differences
 from trainlab.records import deciding
@@ -22,6 +23,9 @@ def compare(base: Results, new: Results, rules: Rules) -> Comparison:
         judges |= {"accuracy": learned.accuracy, "divergence": learned.divergence}
         judges |= {"bits": learned.bits}
     parts = {name: judge() for name, judge in judges.items() if name in rules.only}
+    for name, part in parts.items():
+        if not part.measured and set(rules.only) != set(PARTS):  # it was asked for by name
+            parts[name] = replace(part, summary="not compared", doubts=[part.summary])
     environments = (deciding(run.environment) for run in (base, new))
     return Comparison(
         _described(base),

@@ -81,13 +81,13 @@ def over_repeats(members: csr_array, values: Floats, floor: Floor) -> Estimates:
     )
 
 
-def over_values(members: csr_array, values: Floats, floor: Floor) -> Estimates:
-    """Where every value has noise of its own, and none is shared."""
+def over_values(members: csr_array, values: Floats, floor: Floor, noisy: Floats) -> Estimates:
+    """Where no noise is shared. `noisy` counts the values of each case that can have any."""
     count = members @ np.isfinite(values).sum(axis=1)
     count = np.where(count > 0, count, np.nan)
     mean = members @ np.nansum(values, axis=1) / count
     squares = members @ np.nansum(values**2, axis=1) - count * mean**2
-    spread = np.maximum(squares / (count - 1).clip(min=1), floor.own**2)
+    spread = np.maximum(squares / (count - 1).clip(min=1), floor.own**2 * (members @ noisy) / count)
     return Estimates(mean, spread / count, count - 1 + floor.weight)
 
 

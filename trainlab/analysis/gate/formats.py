@@ -110,3 +110,10 @@ def write_files(comparison: Comparison, folder: Path) -> None:
     for name, writer in FILES.items():
         with atomic_write(folder.expanduser() / name) as file:
             file.write(writer(comparison).encode())
+
+
+def remove_files(folder: Path) -> None:
+    """First of all, or a command that fails would leave the last verdict standing."""
+    for name in FILES:
+        if (path := folder.expanduser() / name).is_file():
+            path.unlink()

@@ -32,12 +32,10 @@ class Groups:
         self.kinds = np.array([kind for kind, _ in found.values()])
         self.levels = [levels for _, levels in found.values()]
         self.cells = cases.cell.to_numpy()
+        self.of_one_combination = np.array([len(set(self.cells[list(m)])) == 1 for m in found])
         columns = [case for members in found for case in members]
         starts = np.cumsum([0, *map(len, found)])
         self.members = csr_array((np.ones(len(columns)), columns, starts), (len(found), len(cases)))
-
-    def cases_of(self, group: int) -> Sequence[int]:
-        return list(self.members.indices[slice(*self.members.indptr[group : group + 2])])
 
 
 def _candidates(

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from trainlab.analysis.gate.estimates import Estimates, Flags, Floats, exact
-from trainlab.analysis.gate.groups import Groups, Kind, spelled
+from trainlab.analysis.gate.groups import Groups, spelled
 from trainlab.analysis.gate.verdict import Change
 from trainlab.analysis.overview import plural
 
@@ -114,7 +114,7 @@ def shares(groups: Groups, share: Floats, what: str) -> list[Change]:
     unit = Unit(lambda value: 100 * value, "%")
     judge = Judge(groups, lambda members: exact(members, share), unit, np.isfinite(share))
     changes = []
-    for found, _ in judge.regressions(np.where(groups.kinds == Kind.CASE, 0, 0.25)):
+    for found, _ in judge.regressions(np.where(groups.of_one_combination, 0, 0.25)):
         name = found.text.rpartition(": ")[0]
         text = f"{name}: {found.size:.0f}% of trials {what}, {plural(found.cases, 'case')}"
         changes.append(Change(found.levels, found.cases, found.size, None, None, text))

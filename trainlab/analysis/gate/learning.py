@@ -29,6 +29,7 @@ POINTS = Unit(lambda loss: -100 * loss, " points")
 _ROUNDING = Floor(own=0.02, shared=0, weight=4)
 _SEEDS = Floor(own=0.026, shared=0, weight=4)
 _FEW_TRIALS, _LIMIT_FOR_FEW, _LIMIT = 10, 5, 2  # limits in margins
+_COLLAPSE = 0.2  # in one trial; further than rounding moved any on the default grid
 _NEAR_CHANCE = 0.02
 
 
@@ -39,15 +40,24 @@ class Learning:
         both = base.merge(new, on=["case", "seed"], suffixes=("_base", ""))
         self._both = both.assign(
             same_bits=(both.fingerprint.fillna("") == both.fingerprint_base.fillna(""))
+            & (both.score == both.score_base)
             & (both.diverged_step.fillna(0) == both.diverged_step_base.fillna(0))
         )
 
     @cached_property
     def _paired(self) -> Flags:
-        """The cases whose shared seeds gave both sides the same weights and batches."""
+        """The cases that have the same seeds, and from each the same weights and batches."""
         both = self._both
         alike = (both.draws == both.draws_base) | both.same_bits
-        return np.asarray(self._by_case(both, alike) == 1)
+        return np.asarray(self._same_seeds & (self._by_case(both, alike) == 1))
+
+    @cached_property
+    def _same_seeds(self) -> Flags:
+        base, new, both = (
+            np.bincount(trials.case, minlength=len(self._cases))
+            for trials in (self._base, self._new, self._both)
+        )
+        return np.asarray((base == both) & (new == both))
 
     def accuracy(self) -> Part:
         if self._cases.empty:
@@ -56,14 +66,16 @@ class Learning:
         summaries, regressions, doubts, notes = [], [], list(self._other_rates()), []
         for method, judge, trials in self._judges():
             worse = judge.regressions(margin)
-            few = self._groups.members @ (trials * judge.judged) < _FEW_TRIALS
-            limits = margin * np.where(few, _LIMIT_FOR_FEW, _LIMIT)
-            # One case's few seeds can show a collapse, but can never rule out a small loss.
-            limits[self._groups.kinds > Kind.LEVEL] = np.inf
+            counts = (self._groups.members @ (trials * judge.judged)).clip(min=1)
+            limits = margin * np.where(counts < _FEW_TRIALS, _LIMIT_FOR_FEW, _LIMIT)
+            # One case's few seeds can never rule out a small loss, but must not show a collapse.
+            narrow = self._groups.kinds > Kind.LEVEL
+            allowed = np.maximum(limits, narrow * _COLLAPSE / np.sqrt(counts))
+            limits[narrow] = np.inf
             regressions += [finding.change for finding in worse]
             doubts += [
                 f"too few seeds to clear {finding.change.text}"
-                for finding in judge.doubts(limits, limits, worse)
+                for finding in judge.doubts(allowed, limits, worse)
             ]
             notes += [f"better: {finding.change.text}" for finding in judge.improvements(margin)]
             summaries.append(f"{judge.overall()}; {method}")
@@ -75,17 +87,18 @@ class Learning:
         """Each with its method, and the trials that it has of each case."""
         both = self._both
         losses = self._by_seed(both, both.score_base - both.score)
+        changed = np.nansum(self._by_seed(both, ~both.same_bits), axis=1)
         base, new = (self._by_seed(side, side.score) for side in (self._base, self._new))
 
         def on_trials(members: csr_array) -> Estimates:
-            return over_values(members, losses, _ROUNDING)
+            return over_values(members, losses, _ROUNDING, changed)
 
         def on_seeds(members: csr_array) -> Estimates:
             return over_repeats(members, base, _SEEDS) - over_repeats(members, new, _SEEDS)
 
         for method, estimator, judged, values in [
             ("on paired trials", on_trials, self._paired, losses),
-            ("on seeds, since the random draws differ", on_seeds, ~self._paired, new),
+            ("on seeds, since the seeds or their draws differ", on_seeds, ~self._paired, new),
         ]:
             if judged.any():
                 trials = np.isfinite(values).sum(axis=1).astype(float)
@@ -123,7 +136,7 @@ class Learning:
     def bits(self) -> Part:
         both, strict = self._both, self._rules.fail_on_bits
         changed = self._by_case(both, ~both.same_bits)
-        doubts = self._if_any(np.isnan(changed) & strict, "with no seed on both sides")
+        doubts = self._if_any(~self._same_seeds & strict, "with other seeds than in the base")
         if both.empty:
             return Part("bits", "no trial is on both sides", doubts=doubts, measured=False)
         if both.same_bits.all():

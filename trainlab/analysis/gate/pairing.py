@@ -12,6 +12,9 @@ from trainlab.analysis.results import Results
 
 SIDES = ("base", "new")
 
+_OF_A_SIDE = ("provenance", "status", "lr", "data")
+_STATUSES = ["ok", "diverged", "unfinished", "error"]
+
 
 class Pairing:
     """A case is a combination on an engine. The index of `cases` numbers them."""
@@ -86,9 +89,6 @@ def last_line(traceback: str) -> str:
     return traceback.strip().rpartition("\n")[2]
 
 
-_OF_A_SIDE = ("provenance", "status", "lr", "data")
-
-
 def _cases(run: Results) -> pd.DataFrame:
     rows = []
     for study in run.studies:
@@ -105,7 +105,11 @@ def _cases(run: Results) -> pd.DataFrame:
                 }
             )
     cases = pd.DataFrame(rows).merge(run.cells[["study", "cell", "status", "lr"]])
-    return cases.drop_duplicates(["cell", "engine"])
+    # A case that several studies have is as unfinished as the worst of them.
+    ranks = cases.status.map(_STATUSES.index).groupby([cases.cell, cases.engine]).transform("max")
+    return cases.assign(status=[_STATUSES[rank] for rank in ranks]).drop_duplicates(
+        ["cell", "engine"]
+    )
 
 
 def _word(level: object) -> str:

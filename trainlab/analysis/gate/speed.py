@@ -94,17 +94,19 @@ class Speed:
 
     def _obstacle(self, name: str) -> Part | None:
         untimed = [side for side, run in self._pairing.runs.items() if run.timings.empty]
-        if len(untimed) == len(SIDES) and self._rules.judges_learning:
+        if len(untimed) == len(SIDES):
             return Part(name, "neither run was timed", measured=False)
+        # Memory is counted alike on any processor, but a GPU runs other operations.
+        other_hardware = self._unlike(*_HARDWARE if name == "speed" else ["device"])
         if untimed:
             reason = (
                 f"the {untimed[0]} run was not timed; time it, or judge other parts with --only"
             )
         elif self._combinations.empty:
             reason = "the runs share no case"
-        elif name == "speed" and self._other_hardware and not self._rules.across_hardware:
+        elif other_hardware and not self._rules.across_hardware:
             reason = (
-                f"the hardware differs in {self._other_hardware}; to compare hardware, pass "
+                f"the hardware differs in {other_hardware}; to compare hardware, pass "
                 "--across-hardware"
             )
         else:
@@ -152,12 +154,13 @@ class Speed:
                 f"the machine was too busy to match {count}: fixed work in plain Python took "
                 f"{math.expm1(abs(drift)):.0%} longer in the {side} run"
             )
+            if python := self._unlike("python"):
+                return f"{reason}, though that may be due to {python}. Use `regress --base-venv`"
         return f"{reason}. Time again on a quiet machine, or interleave with `regress --base`"
 
-    @cached_property
-    def _other_hardware(self) -> str:
+    def _unlike(self, *keys: str) -> str:
         runs = self._pairing.runs.values()
-        return differences(*({key: run.environment[key] for key in _HARDWARE} for run in runs))
+        return differences(*({key: run.environment[key] for key in keys} for run in runs))
 
     @cached_property
     def _identical(self) -> bool:
@@ -182,7 +185,7 @@ class Speed:
         sides, steps = list(self._samples.values()), len(self._steps)
         if self._interleaved:
             return interleaved(sides, steps)
-        return apart(sides, steps, same_hardware=not self._other_hardware)
+        return apart(sides, steps, same_hardware=not self._unlike(*_HARDWARE))
 
     @cached_property
     def _findings(self) -> tuple[Judge, list[Finding], list[Finding]]:

@@ -14,6 +14,7 @@ from trainlab.training.data.feed import batch_sizes
 from trainlab.training.device import flushes_denormals, pinned, synchronize
 from trainlab.training.engines.base import Cell, Pack, Trial
 from trainlab.training.engines.execute import make_learner
+from trainlab.training.engines.fused.packing import models_in_stack
 from trainlab.training.engines.loop import Loop
 from trainlab.training.engines.reference import ReferenceLearner
 from trainlab.training.models.odenet import solver_failures
@@ -32,6 +33,7 @@ class Repeatable:
     """A training step that can be made again and again from the same state."""
 
     device: torch.device
+    models = 1  # how many it updates
     _saved: list[tuple[Tensor, Tensor]]
 
     @torch.no_grad()
@@ -97,6 +99,7 @@ class StackStep(Repeatable):
         pack = Pack((_trial(cell, seed),) * min(cell.stack_size, STACKED_MODELS), device)
         feed = cell.recipe.feed(cell.source, device)
         self.device, self._size = device, feed.batch_sizes[0]
+        self.models = models_in_stack(pack)
         self._loop = Loop(pack, make_learner(pack), feed)
         self._loop.start_epoch(1)
         self._saved = [(live, live.clone()) for live in self._loop.carried_state() or []]

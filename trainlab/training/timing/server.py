@@ -7,16 +7,18 @@ be a later trainlab, so a change to these methods must raise `PROTOCOL`.
 import gc
 import json
 import os
+import site
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch._dynamo  # noqa: F401  The first optimizer would import it, when it is slower to.
 
 from trainlab.errors import TrainlabError
-from trainlab.records import Engine, Rates, Sample
+from trainlab.records import Engine, Rates, Sample, Status
 from trainlab.store import Store
 from trainlab.study import Study
 from trainlab.training.device import pinned
@@ -48,20 +50,33 @@ class Server:
         return PROTOCOL
 
     def open(
-        self, study: str, out: str, device: str, engine: str, rates: Rates, sitting: str
+        self,
+        study: str,
+        out: str,
+        device: str,
+        engine: str,
+        rates: Rates,
+        sitting: str,
+        purpose: str,
     ) -> dict[str, Any]:
         self._plan = make_plan([Study.read(study)], this_machine(device), engine, rates)
-        self._plan.manifest.environment["measured_for"] = "gate"
+        self._plan.manifest.environment["measured_for"] = purpose
         self._store, self._sitting = Store(out), sitting
         self._holding.enter_context(self._store.recording(self._plan.manifest))
         self._timer = Timer(self._plan, self._store)
         # Trained weights differ between the sides, and with them an ODE solver's work.
         self._cases = {c.cell.recipe.key: c for c in cases(self._plan) if c.weights == "initial"}
-        files = (getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.values())
+        return {"device": self._plan.device.type, "cells": list(self._cases)}
+
+    def imported(self) -> dict[str, list[str]]:
+        """The files of every module so far: those of the environment, and the others."""
+        environment = [sys.prefix, sys.base_prefix, *site.getsitepackages()]
+        roots = tuple(os.path.realpath(root) + os.sep for root in environment)
+        found = (getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.values())
+        files = [os.path.realpath(f) for f in found if isinstance(f, str) and f.startswith(os.sep)]
         return {
-            "device": self._plan.device.type,
-            "cells": list(self._cases),
-            "imported": [file for file in files if isinstance(file, str)],
+            "own": [file for file in files if not file.startswith(roots)],
+            "installed": [file for file in files if file.startswith(roots)],
         }
 
     def train(self, workers: int | None, progress: bool) -> None:
@@ -85,7 +100,7 @@ class Server:
 
     def visit(self, cell: str, engine: Engine) -> float | None:
         """Time one step once, and return the yardstick beside it."""
-        if cell in self._steps:
+        if engine in self._steps.get(cell, {}):
             with self._timing(cell):
                 step = self._steps[cell][engine]
                 if self._seconds[step] < _WARMS_ITSELF_SECONDS:
@@ -93,9 +108,9 @@ class Server:
                 before = yardstick_ms(beside=self._seconds[step])
                 seconds = self._clock(step)
                 yardstick = max(before, yardstick_ms(beside=seconds))
-                self._samples[cell].append(
-                    Sample(engine=engine, step_ms=1000 * seconds, yardstick_ms=yardstick)
-                )
+                step_ms = 1000 * seconds / step.models
+                sample = Sample(engine=engine, step_ms=step_ms, yardstick_ms=yardstick)
+                self._samples[cell].append(sample)
                 return yardstick
         return None
 
@@ -130,8 +145,8 @@ class Server:
             else:
                 self._add(case, "error", message=error_message(error, case.cell.recipe))
 
-    def _add(self, case: Case, status: Any, **figures: Any) -> None:
-        numbered = Case(case.study, case.cell, case.weights, self._pass_number)
+    def _add(self, case: Case, status: Status, **figures: Any) -> None:
+        numbered = replace(case, pass_number=self._pass_number)
         self._timer.add(numbered, TIMING_SEED, status, sitting=self._sitting, **figures)
 
 
