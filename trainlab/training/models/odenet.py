@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any, Literal, Self
 
 import torch
+import torchdiffeq
 from pydantic import model_validator
 from torch import Tensor, nn
 
@@ -101,8 +102,6 @@ class ODEBlock(nn.Module):
     """After a forward and a backward pass, `evaluations` says what each of them cost."""
 
     def __init__(self, dynamics: Dynamics, level: ODENet) -> None:
-        import torchdiffeq  # with SciPy, a tenth of every worker's start
-
         super().__init__()
         self.dynamics = dynamics
         self._forward_evaluations = 0
