@@ -1,21 +1,22 @@
-STUDY  ?=
-DEVICE ?= auto
-OUT    ?= runs/bench
-REPORT ?= reports/latest
-BASELINE ?= runs/baseline
-VERDICT  ?= runs/regress
-VENV   ?= .venv
-PYTHON ?= python3
-ARGS   ?=
-BASE   ?=
+STUDY     ?=
+DEVICE    ?= auto
+OUT       ?= runs/bench
+REPORT    ?= reports/latest
+BASELINE  ?= runs/baseline
+VERDICT   ?= runs/regress
+BASE      ?=
 BASE_VENV ?=
+VENV      ?= .venv
+PYTHON    ?= python3
+ARGS      ?=
 
 # Make leaves a ~ alone, and so does the shell inside quotes.
-ENV      := $(patsubst ~/%,$(HOME)/%,$(VENV))
-BASE_ENV := $(patsubst ~/%,$(HOME)/%,$(BASE_VENV))
-PY       := $(ENV)/bin/python
+ENV       := $(patsubst ~/%,$(HOME)/%,$(VENV))
+BASE_ENV  := $(patsubst ~/%,$(HOME)/%,$(BASE_VENV))
+PY        := $(ENV)/bin/python
 INSTALLED := $(ENV)/.trainlab-installed
-PINNED   := $(ENV)/.trainlab-pinned
+PINNED    := $(ENV)/.trainlab-pinned
+
 INTERLEAVED = $(if $(BASE),--base "$(BASE)") $(if $(BASE_VENV),--base-venv "$(BASE_VENV)")
 AGAINST     = $(or $(strip $(INTERLEAVED)),--baseline "$(BASELINE)")
 

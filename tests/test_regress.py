@@ -176,7 +176,7 @@ def test_results_that_the_gate_did_not_make_are_never_replaced(file, tmp_path):
         ({}, "name the base"),
         ({"base": "--no-such"}, "names no commit"),
         ({"base_venv": "nowhere"}, "not a Python environment"),
-        ({"baseline": "nowhere"}, "holds no results"),
+        ({"baseline": "nowhere"}, "no baseline in nowhere"),
     ],
 )
 def test_a_bad_base_is_refused(repository, base, message):
@@ -184,6 +184,14 @@ def test_a_bad_base_is_refused(repository, base, message):
     with pytest.raises(TrainlabError, match=message):
         trainlab.regress("study.toml", out=".", **base)
     assert not Path("comparison.md").exists()
+
+
+def test_a_project_under_the_interpreters_prefix_is_not_taken_for_a_library(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "prefix", str(tmp_path.parent))
+    monkeypatch.syspath_prepend(tmp_path)
+    own = Side("new", "gate").import_path
+    assert tmp_path in own
+    assert not {Path(json.__file__).parent.parent, Path(psutil.__file__).parent.parent} & set(own)
 
 
 def test_both_ends_speak_one_protocol():

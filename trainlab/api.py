@@ -116,6 +116,11 @@ def regress(
 
     formats.remove_files(Path(out))
     new, job = commands.this_side("new", study), Job(device, engine, workers, progress)
+    if isinstance(baseline, str | Path) and not Store(baseline).exists():
+        raise TrainlabError(
+            f"there is no baseline in {baseline}; store one with `make baseline`, or interleave "
+            "with a commit, as in `make regress BASE=main`"
+        )
     stored = None if baseline is None else _opened(baseline)
     with commands.base_of(new, base, base_venv, stored) as earlier:
         return commands.regress(earlier, new, Path(out), job, rules or Rules())

@@ -1,6 +1,7 @@
-"""Writing a file so that a crash leaves the old content or the new, never a part."""
+"""Writing a file whole, and telling a project's files from its environment's."""
 
 import os
+import sysconfig
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from trainlab.errors import TrainlabError
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """A crash leaves the old content or the new, never a part."""
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -25,3 +27,10 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise TrainlabError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def is_installed(path: Path) -> bool:
+    """Not by `sys.prefix`, under which a project can lie too, as in /usr/src/app."""
+    if {"site-packages", "dist-packages"} & set(path.parts):
+        return True
+    return path.resolve().is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())

@@ -2,7 +2,6 @@
 
 import json
 import os
-import site
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainlab.errors import TrainlabError
+from trainlab.files import is_installed
 from trainlab.study import built_in_studies
 
 _SERVER = Path("training", "timing", "server.py")
@@ -35,9 +35,8 @@ class Checkout(NamedTuple):
 
 def _own_import_path() -> tuple[Path, ...]:
     """What this process imports from, less what belongs to its interpreter and environment."""
-    installed = [sys.prefix, sys.base_prefix, *site.getsitepackages(), site.getusersitepackages()]
     entries = (Path(entry).absolute() for entry in sys.path)
-    return tuple(e for e in entries if e.exists() and not any(map(e.is_relative_to, installed)))
+    return tuple(e for e in entries if e.exists() and not is_installed(e))
 
 
 @dataclass(frozen=True)

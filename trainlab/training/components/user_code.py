@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary
 import psutil
 
 from trainlab.errors import TrainlabError
+from trainlab.files import is_installed
 from trainlab.records import digest
 
 _PART_OF_EVERY_PROVENANCE = ("torch", "trainlab")
@@ -50,7 +51,7 @@ def load(target: str, folder: Path | None) -> UserCode:
     if not callable(attribute):
         raise TrainlabError(f"{target} is neither a class nor a function")
     _imported_from.update({sys.modules[n]: sums[n] for n in files if n in sys.modules})
-    local_files = {module: path for module, path in files.items() if not _is_installed(path)}
+    local_files = {module: path for module, path in files.items() if not is_installed(path)}
     return UserCode(attribute, digest([sums, _versions(libraries)]), local_files)
 
 
@@ -83,7 +84,7 @@ def _collect(name: str, own_package: str, files: dict[str, Path], libraries: set
         return
     if (foreign and package in sys.stdlib_module_names) or not (path := _source_path(name)):
         return
-    if foreign and _is_installed(path):
+    if foreign and is_installed(path):
         libraries.add(package)
         return
     files[name] = path
@@ -91,10 +92,6 @@ def _collect(name: str, own_package: str, files: dict[str, Path], libraries: set
         parent = name if path.stem == "__init__" else name.rpartition(".")[0]
         for imported in [parent, *_imported_names(path.read_bytes(), parent)]:
             _collect(imported, own_package, files, libraries)
-
-
-def _is_installed(path: Path) -> bool:
-    return bool({"site-packages", "dist-packages"} & set(path.parts))
 
 
 def _source_path(name: str) -> Path | None:

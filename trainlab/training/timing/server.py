@@ -7,17 +7,18 @@ be a later trainlab, so a change to these methods must raise `PROTOCOL`.
 import gc
 import json
 import os
-import site
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch._dynamo  # noqa: F401  The first optimizer would import it, when it is slower to.
 
 from trainlab.errors import TrainlabError
+from trainlab.files import is_installed
 from trainlab.records import Engine, Rates, Sample, Status
 from trainlab.store import Store
 from trainlab.study import Study
@@ -70,14 +71,10 @@ class Server:
 
     def imported(self) -> dict[str, list[str]]:
         """The files of every module so far: those of the environment, and the others."""
-        environment = [sys.prefix, sys.base_prefix, *site.getsitepackages()]
-        roots = tuple(os.path.realpath(root) + os.sep for root in environment)
         found = (getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.values())
-        files = [os.path.realpath(f) for f in found if isinstance(f, str) and f.startswith(os.sep)]
-        return {
-            "own": [file for file in files if not file.startswith(roots)],
-            "installed": [file for file in files if file.startswith(roots)],
-        }
+        files = {Path(f).resolve() for f in found if isinstance(f, str) and f.startswith(os.sep)}
+        installed = set(filter(is_installed, files))
+        return {"own": sorted(map(str, files - installed)), "installed": list(map(str, installed))}
 
     def train(self, workers: int | None, progress: bool) -> None:
         for planned in self._plan.studies:
