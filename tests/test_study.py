@@ -123,5 +123,7 @@ def test_the_built_in_studies():
         "resnet-vs-odenet": 6,
         "odenet-mnist": 6,
         "quick": 16,
+        "gate": 60,
+        "gate-networks": 3,
         "throughput": 5,
     }
