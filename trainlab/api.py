@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainlab.analysis import verification
-from trainlab.analysis.gate import formats
 from trainlab.analysis.gate.verdict import Comparison, Rules
 from trainlab.analysis.results import Results, load
 from trainlab.errors import TrainlabError, differences
@@ -111,6 +110,7 @@ def regress(
 
     Or else interleave it with the git ref `base`, the environment `base_venv`, or both.
     """
+    from trainlab.analysis.gate import formats
     from trainlab.gating import commands
     from trainlab.gating.sitting import Job
 

@@ -38,3 +38,8 @@ def differences(one: Mapping[str, object], other: Mapping[str, object]) -> str:
     """Such as "torch (2.9.1 against 2.11.0)", for each key on which the two disagree."""
     keys = (key for key in {**one, **other} if one.get(key) != other.get(key))
     return ", ".join(f"{key} ({one.get(key)} against {other.get(key)})" for key in keys)
+
+
+def last_line(traceback: str) -> str:
+    """The one that says what went wrong."""
+    return traceback.strip().rpartition("\n")[2]

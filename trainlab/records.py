@@ -54,6 +54,7 @@ class Keyed(Record):
 
 
 KEYS = list(Keyed.model_fields)
+TRIAL_KEYS = [*KEYS, "phase", "seed", "lr"]
 
 
 class EpochRecord(Record):

@@ -6,7 +6,7 @@ that a study can be written and read without PyTorch.
 
 import math
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -178,10 +178,9 @@ class Study(BaseModel):
     def included(self, device: str) -> list["Study"]:
         """The other studies that run with this one on this kind of device."""
         names = [*self.include, *(self.include_on_cuda if device == "cuda" else ())]
-        built_in, folder = built_in_studies(), self.folder or Path()
+        folder = self.folder or Path()
         studies = [
-            Study.read(name if name.lower() in built_in else folder / Path(name).expanduser())
-            for name in names
+            Study.read(built_in_file(name) or folder / Path(name).expanduser()) for name in names
         ]
         for study in studies:
             if study.include or study.include_on_cuda:
@@ -191,13 +190,11 @@ class Study(BaseModel):
     @classmethod
     def read(cls, source: str | Path) -> Self:
         """Read the built-in study of this name, or the TOML file at this path."""
-        built_in = built_in_studies()
-        path = built_in.get(source.lower()) if isinstance(source, str) else None
-        path = path or Path(source).expanduser()
+        path = built_in_file(source) or Path(source).expanduser()
         if not path.is_file():
             if path.suffix or len(path.parts) > 1:
                 raise TrainlabError(f"there is no study file at {path}")
-            raise TrainlabError(unknown("study", str(source), built_in))
+            raise TrainlabError(unknown("study", str(source), built_in_studies()))
         try:
             settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
             study = cls(**{"name": path.stem, **settings})
@@ -213,6 +210,15 @@ class Study(BaseModel):
 
 def built_in_studies() -> dict[str, Path]:
     return {path.stem: path for path in sorted(BUILT_IN_FOLDER.glob("*.toml"))}
+
+
+def built_in_file(source: str | Path) -> Path | None:
+    """A `Path` is always the user's file, whatever its name."""
+    return built_in_studies().get(source.lower()) if isinstance(source, str) else None
+
+
+def with_included(studies: Sequence[Study], device: str) -> list[Study]:
+    return [*studies, *(other for study in studies for other in study.included(device))]
 
 
 def default_studies(device: str) -> list[str]:

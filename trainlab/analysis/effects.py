@@ -19,16 +19,18 @@ COLUMNS = (
 )
 
 
-def scored(study: StudyRecord, trials: pd.DataFrame) -> pd.DataFrame:
-    """The final trials of the seeds that every combination has finished, with a `score`.
+def scores(trials: pd.DataFrame, chance: pd.Series) -> pd.Series:
+    """A diverged trial scores chance: leaving it out would reward the levels that diverge."""
+    return trials.test_accuracy.where(trials.status == "ok", chance).astype(float)
 
-    A diverged trial scores chance: leaving it out would reward the levels that diverge.
-    """
+
+def scored(study: StudyRecord, trials: pd.DataFrame) -> pd.DataFrame:
+    """The final trials of the seeds that every combination has finished, with a `score`."""
     final = trials[(trials.phase == "final") & (trials.status != "error")]
     final = final[final.groupby("seed").cell.transform("size") == len(study.cells)]
     chance = final.cell.map({cell.cell: 1 / cell.classes for cell in study.cells})
     return final.assign(
-        score=final.test_accuracy.where(final.status == "ok", chance).astype(float),
+        score=scores(final, chance),
         **{axis: final[axis].map(str) for axis in study.axes},
     )
 

@@ -5,6 +5,8 @@ import math
 
 import pandas as pd
 
+from trainlab.errors import last_line
+
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -37,8 +39,8 @@ def as_text(table: pd.DataFrame) -> str:
     table = table.dropna(axis="columns", how="all").drop(
         columns=["cell", "provenance"], errors="ignore"
     )
-    for name in table.filter(like="message"):  # a traceback's last line says what went wrong
-        table[name] = table[name].str.strip().str.rpartition("\n")[2]
+    for name in table.filter(like="message"):
+        table[name] = table[name].map(last_line, na_action="ignore")
     shared = [name for name in table if table[name].nunique(dropna=False) == 1]
     heading = ", ".join(f"{name} = {table[name].iloc[0]}" for name in shared)
     rest = table.drop(columns=shared)

@@ -13,12 +13,20 @@ from trainlab.analysis import effects
 from trainlab.analysis.cells import summarise
 from trainlab.analysis.timings import by_combination, newest_series
 from trainlab.errors import TrainlabError, unknown
-from trainlab.records import KEYS, Rates, Sample, StudyRecord, TimingRecord, TrialRecord, Weights
+from trainlab.records import (
+    KEYS,
+    TRIAL_KEYS,
+    Rates,
+    Sample,
+    StudyRecord,
+    TimingRecord,
+    TrialRecord,
+    Weights,
+)
 from trainlab.store import Store
 
 TABLES = ("cells", "trials", "history", "layers", "timings", "samples", "effects")
 
-_TRIAL = [*KEYS, "phase", "seed", "lr"]
 _NESTED = ("history", "layers")
 # Without these, pandas would turn whole numbers into floats wherever one is missing.
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
@@ -148,7 +156,7 @@ class Results:
     def _own_trials(self, stored: pa.Table) -> pd.DataFrame:
         """This run's trials in the study's order, each with its `row` in `stored`."""
         trials = stored.to_pandas().reset_index(names="row")
-        newest = trials.drop_duplicates(_TRIAL, keep="last")  # an error gives way to its retry
+        newest = trials.drop_duplicates(TRIAL_KEYS, keep="last")  # an error gives way to its retry
         settings = self._settings.drop(columns="lr").reset_index(names="order")
         own = settings.merge(newest, on=KEYS)
         seeds = [(study.name, seed) for study in self.studies for seed in study.seeds]
@@ -157,7 +165,7 @@ class Results:
         return _identifiers_last(own.drop(columns="order").reset_index(drop=True))
 
     def _nested(self, column: str) -> pd.DataFrame:
-        stored = self._store.read(TrialRecord, [*_TRIAL, "status", column], self._trial_parts)
+        stored = self._store.read(TrialRecord, [*TRIAL_KEYS, "status", column], self._trial_parts)
         trials = self._own_trials(stored.drop_columns(column))
         lists = stored[column].combine_chunks().take(trials.pop("row").to_numpy())
         owners = trials.iloc[pc.list_parent_indices(lists).to_numpy()].reset_index(drop=True)

@@ -9,12 +9,11 @@ import pandas as pd
 
 from trainlab.analysis.overview import Overview, plural
 from trainlab.analysis.results import Results
-from trainlab.errors import TrainlabError, differences
-from trainlab.records import KEYS, TrialRecord, deciding
+from trainlab.errors import TrainlabError, differences, last_line
+from trainlab.records import TRIAL_KEYS, TrialRecord, deciding
 
 SAMPLE = 20
 
-_TRIAL = [*KEYS, "phase", "seed", "lr"]
 _TESTED = ("test_accuracy", "test_loss")
 _MOST_SHOWN = 5
 
@@ -63,7 +62,7 @@ class Verification:
 
 
 def finished(results: Results) -> pd.DataFrame:
-    trials = results.trials[results.trials.status != "error"].drop_duplicates(_TRIAL)
+    trials = results.trials[results.trials.status != "error"].drop_duplicates(TRIAL_KEYS)
     if trials.empty:
         raise TrainlabError(f"{results.folder} holds no finished trial to verify")
     return trials
@@ -90,7 +89,7 @@ def chosen(results: Results, size: int | None) -> pd.DataFrame:
 def verification(
     results: Results, wanted: pd.DataFrame, records: Sequence[TrialRecord], now: dict[str, Any]
 ) -> Verification:
-    again = {tuple(getattr(record, key) for key in _TRIAL): record for record in records}
+    again = {tuple(getattr(record, key) for key in TRIAL_KEYS): record for record in records}
     names = {
         (study.name, cell.cell): cell.name
         for study in results.studies
@@ -99,7 +98,7 @@ def verification(
     history, layers = (_by_trial(results.table(name), wanted) for name in ("history", "layers"))
     found = []
     for row in wanted.to_dict("records"):
-        key = tuple(row[column] for column in _TRIAL)
+        key = tuple(row[column] for column in TRIAL_KEYS)
         record = again[key]
         if first := next(_gaps(row, history.get(key, []), layers.get(key, []), record), None):
             name = f"{row['study']}: {names[row['study'], row['cell']]}"
@@ -119,8 +118,8 @@ def verification(
 
 def _by_trial(table: pd.DataFrame, wanted: pd.DataFrame) -> dict[Any, list[Row]]:
     rows: dict[Any, list[Row]] = {}
-    for row in table.merge(wanted[["study", *_TRIAL]]).to_dict("records"):
-        rows.setdefault(tuple(row[column] for column in _TRIAL), []).append(row)
+    for row in table.merge(wanted[["study", *TRIAL_KEYS]]).to_dict("records"):
+        rows.setdefault(tuple(row[column] for column in TRIAL_KEYS), []).append(row)
     return rows
 
 
@@ -129,7 +128,7 @@ def _gaps(
 ) -> Iterator[tuple[int, str]]:
     """From the earliest on; none if its weights and scores are the same."""
     if now.status == "error":
-        yield 0, f"it now raises {(now.message or '').strip().splitlines()[-1]}"
+        yield 0, f"it now raises {last_line(now.message or '')}"
     was = None if pd.isna(trial["diverged_step"]) else int(trial["diverged_step"])
     fingerprint = None if pd.isna(trial["fingerprint"]) else trial["fingerprint"]
     epochs = [

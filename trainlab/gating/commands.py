@@ -15,7 +15,7 @@ from trainlab.errors import TrainlabError
 from trainlab.gating.sides import Side
 from trainlab.gating.sitting import Job, Sitting
 from trainlab.store import Store
-from trainlab.study import Study, built_in_studies
+from trainlab.study import Study, built_in_file
 
 FIRST_PASSES, MOST_PASSES = 2, 6
 BASELINE_PASSES = 4  # it cannot be measured again later, as the new side can
@@ -23,8 +23,7 @@ BASELINE_PASSES = 4  # it cannot be measured again later, as the new side can
 
 def this_side(name: str, study: str | Path) -> Side:
     Study.read(study)  # a bad file is refused before any process starts
-    built_in = isinstance(study, str) and study.lower() in built_in_studies()
-    return Side(name, str(study if built_in else Path(study).expanduser().absolute()))
+    return Side(name, str(study if built_in_file(study) else Path(study).expanduser().absolute()))
 
 
 def baseline(side: Side, out: Path, job: Job) -> Results:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from trainlab.errors import TrainlabError
 from trainlab.files import is_installed
-from trainlab.study import built_in_studies
+from trainlab.study import built_in_file
 
 _SERVER = Path("training", "timing", "server.py")
 
@@ -80,8 +80,7 @@ class Side:
             ]:
                 _git(f"cannot check out {ref}", *command, inside=folder)
             checkout = Checkout(tree.resolve(), Path(folder).resolve())
-            is_file = self.study.lower() not in built_in_studies()
-            study = checkout.counterpart(self.study) if is_file else None
+            study = None if built_in_file(self.study) else checkout.counterpart(self.study)
             package = checkout.counterpart(self.package) or self.package
             if not (package / _SERVER).exists():
                 raise TrainlabError(f"trainlab at {ref} has no gate yet; choose a later commit")

@@ -10,7 +10,7 @@ import torch
 from trainlab.errors import TrainlabError, unknown
 from trainlab.records import CellRecord, Engine, Manifest, Rates, StudyRecord, digest
 from trainlab.shards import Shard, assign
-from trainlab.study import EngineChoice, Study
+from trainlab.study import EngineChoice, Study, with_included
 from trainlab.training.components.catalog import UserLevel
 from trainlab.training.data.splits import Source, open_source
 from trainlab.training.engines import fused
@@ -56,7 +56,7 @@ def make_plan(
     """A combination with a rate in `rates` trains at it, and is not tuned."""
     if engine not in (engines := get_args(EngineChoice)):
         raise TrainlabError(unknown("engine", engine, engines))
-    named = [*studies, *(s for study in studies for s in study.included(machine.device.type))]
+    named = with_included(studies, machine.device.type)
     resolved = [(study, list(recipes(study))) for study in named]  # before any download
     planner = Planner(machine, rates)
     planned = [
@@ -67,10 +67,9 @@ def make_plan(
     names = [part.study.name for part in planned]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise TrainlabError(f"two studies are named '{repeated[0]}'; give one another name")
-    checksums = {label: source.checksum for label, source in planner.sources.items()}
     manifest = Manifest(
         started=datetime.now(UTC),
-        environment=planner.environment | incidental_environment() | {"data": checksums},
+        environment=planner.environment | incidental_environment() | {"data": planner.checksums},
         studies=[_study_record(study, planner.device) for study in planned],
     )
     return Plan(planned, planner.device, manifest)
@@ -80,8 +79,13 @@ class Planner:
     def __init__(self, machine: Machine, rates: Rates | None = None) -> None:
         self.device, self.environment = machine
         self._rates = rates or {}
-        self.sources: dict[str, Source] = {}
+        self._sources: dict[str, Source] = {}
         self._parameters: dict[tuple[str, ...], int] = {}
+
+    @property
+    def checksums(self) -> dict[str, str]:
+        """Of each data set that has been opened."""
+        return {label: source.checksum for label, source in self._sources.items()}
 
     def parts(self, study: Study, found: list[Recipe], engine: str) -> Iterator[PlannedStudy]:
         """On both engines, what was stacked trains again as a second study, at the same rates."""
@@ -100,9 +104,9 @@ class Planner:
         return replace(twin, provenance=provenance, tuned_under=stacked.provenance)
 
     def cell(self, recipe: Recipe, requested_engine: str) -> Cell:
-        if recipe.dataset.label not in self.sources:
-            self.sources[recipe.dataset.label] = open_source(recipe.dataset)
-        source = self.sources[recipe.dataset.label]
+        if recipe.dataset.label not in self._sources:
+            self._sources[recipe.dataset.label] = open_source(recipe.dataset)
+        source = self._sources[recipe.dataset.label]
         _check(recipe, source)
         _check_precision(recipe, self.environment)
         parameters = self._count_parameters(recipe, source)

@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 from trainlab.errors import TrainlabError
 from trainlab.progress import Progress
 from trainlab.records import CellRecord, StudyRecord, TrialRecord
-from trainlab.study import Study
+from trainlab.study import Study, with_included
 from trainlab.training.engines.base import Cell, Trial
 from trainlab.training.environment import Machine
 from trainlab.training.plan import Planner
@@ -26,7 +26,7 @@ class Retraining:
         """`own` are the user's studies, which alone can supply custom code."""
         self._planner = Planner(machine)
         self._records = {(c.cell, c.provenance): (s, c) for s in stored for c in s.cells}
-        studies = [*own, *(s for study in own for s in study.included(machine.device.type))]
+        studies = with_included(own, machine.device.type)
         self._own = {recipe.key: recipe for study in studies for recipe in recipes(study)}
         self._cells: dict[tuple[str, str], Cell] = {}
         for _, cell in self._records.values():
@@ -39,7 +39,7 @@ class Retraining:
 
     @property
     def data(self) -> dict[str, str]:
-        return {label: source.checksum for label, source in self._planner.sources.items()}
+        return self._planner.checksums
 
     def run(
         self, wanted: Iterable[Mapping[str, Any]], workers: Workers, progress: bool

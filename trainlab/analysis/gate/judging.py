@@ -1,7 +1,7 @@
 """From estimates to a few findings, each under the simplest name that explains it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ class Unit(NamedTuple):
 class Finding(NamedTuple):
     change: Change
     cases: Flags
+    name: str
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ class Judge:
             low, high = sorted(shown(float(end)) for end in ends)
             text += f" ({_range(low, high)}{suffix * (suffix == '%')})"
         change = Change(levels, count, size, low, high, f"{text}, {plural(count, 'case')}")
-        return Finding(change, cases)
+        return Finding(change, cases, name)
 
 
 def shares(groups: Groups, share: Floats, what: str) -> list[Change]:
@@ -114,10 +115,9 @@ def shares(groups: Groups, share: Floats, what: str) -> list[Change]:
     unit = Unit(lambda value: 100 * value, "%")
     judge = Judge(groups, lambda members: exact(members, share), unit, np.isfinite(share))
     changes = []
-    for found, _ in judge.regressions(np.where(groups.of_one_combination, 0, 0.25)):
-        name = found.text.rpartition(": ")[0]
+    for found, _, name in judge.regressions(np.where(groups.of_one_combination, 0, 0.25)):
         text = f"{name}: {found.size:.0f}% of trials {what}, {plural(found.cases, 'case')}"
-        changes.append(Change(found.levels, found.cases, found.size, None, None, text))
+        changes.append(replace(found, text=text))
     return changes
 
 

@@ -5,10 +5,12 @@ from functools import cached_property
 
 import pandas as pd
 
+from trainlab.analysis.effects import scores
 from trainlab.analysis.gate.groups import Groups, spelled
 from trainlab.analysis.gate.verdict import Part, Rules
 from trainlab.analysis.overview import plural
 from trainlab.analysis.results import Results
+from trainlab.errors import last_line
 
 SIDES = ("base", "new")
 
@@ -60,8 +62,7 @@ class Pairing:
         keys = self.trained[["cell", f"provenance_{side}", "chance"]].reset_index(names="case")
         final = self.runs[side].trials.query("phase == 'final'")
         trials = final.merge(keys.rename(columns={f"provenance_{side}": "provenance"}))
-        score = trials.test_accuracy.where(trials.status == "ok", trials.chance).astype(float)
-        return trials.assign(score=score).drop_duplicates(["case", "seed"])
+        return trials.assign(score=scores(trials, trials.chance)).drop_duplicates(["case", "seed"])
 
     def coverage(self, rules: Rules) -> Part:
         summary = f"{plural(len(self.cases), 'case')} on both sides"
@@ -83,10 +84,6 @@ def counted(cases: pd.DataFrame, what: str) -> str:
     """Such as "3 cases unfinished, such as norm=batch"."""
     example = spelled(cases.own_levels.iloc[0])
     return f"{plural(len(cases), 'case')} {what}{',' if len(cases) == 1 else ', such as'} {example}"
-
-
-def last_line(traceback: str) -> str:
-    return traceback.strip().rpartition("\n")[2]
 
 
 def _cases(run: Results) -> pd.DataFrame:

@@ -11,11 +11,11 @@ from trainlab.analysis.gate import estimates
 from trainlab.analysis.gate.estimates import Floats
 from trainlab.analysis.gate.groups import Groups, Kind
 from trainlab.analysis.gate.judging import Finding, Judge, Unit
-from trainlab.analysis.gate.pairing import SIDES, Pairing, counted, last_line
+from trainlab.analysis.gate.pairing import SIDES, Pairing, counted
 from trainlab.analysis.gate.samples import Slowdowns, apart, interleaved
 from trainlab.analysis.gate.verdict import Part, Rules
 from trainlab.analysis.overview import plural
-from trainlab.errors import differences
+from trainlab.errors import differences, last_line
 
 PERCENT = Unit(lambda log_ratio: 100 * math.expm1(log_ratio), "%")
 

@@ -73,6 +73,13 @@ def cases(plan: Plan) -> list[Case]:
     return random.Random(0).sample(named, len(named))
 
 
+def failure(error: Exception, case: Case) -> tuple[Status, str]:
+    """The status and message of a timing that raised."""
+    if isinstance(error, FloatingPointError | SolverError):
+        return "diverged", str(error)
+    return "error", error_message(error, case.cell.recipe)
+
+
 class Timer:
     def __init__(self, plan: Plan, store: Store) -> None:
         self._device, self._store = plan.device, store
@@ -87,11 +94,11 @@ class Timer:
         seed, weights = self._trained(case) if case.weights == "trained" else (TIMING_SEED, None)
         try:
             figures = measure(benchmark, case.cell, seed, weights, self._device)
-        except (FloatingPointError, SolverError) as error:
-            self.add(case, seed, "diverged", message=str(error))
-            pytest.skip(f"diverged: {error}")
         except Exception as error:
-            self.add(case, seed, "error", message=error_message(error, case.cell.recipe))
+            status, message = failure(error, case)
+            self.add(case, seed, status, message=message)
+            if status == "diverged":
+                pytest.skip(f"diverged: {message}")
             raise
         if figures:
             self.add(case, seed, "ok", **figures)

@@ -23,12 +23,11 @@ from trainlab.records import Engine, Rates, Sample, Status
 from trainlab.store import Store
 from trainlab.study import Study
 from trainlab.training.device import pinned
-from trainlab.training.engines.execute import error_message
 from trainlab.training.environment import this_machine
-from trainlab.training.models.odenet import SolverError, solver_failures
+from trainlab.training.models.odenet import solver_failures
 from trainlab.training.plan import make_plan
 from trainlab.training.runner import Runner
-from trainlab.training.timing.cases import TIMING_SEED, Case, Timer, cases
+from trainlab.training.timing.cases import TIMING_SEED, Case, Timer, cases, failure
 from trainlab.training.timing.footprint import clock
 from trainlab.training.timing.routine import Repeatable, StackStep, Step, sampled_figures
 from trainlab.training.timing.yardstick import yardstick_ms
@@ -137,10 +136,8 @@ class Server:
                 yield case
         except Exception as error:
             self._steps.pop(key, None)
-            if isinstance(error, FloatingPointError | SolverError):
-                self._add(case, "diverged", message=str(error))
-            else:
-                self._add(case, "error", message=error_message(error, case.cell.recipe))
+            status, message = failure(error, case)
+            self._add(case, status, message=message)
 
     def _add(self, case: Case, status: Status, **figures: Any) -> None:
         numbered = replace(case, pass_number=self._pass_number)
