@@ -20,7 +20,7 @@ from trainlab.analysis.gate.pairing import Pairing
 from trainlab.study import built_in_studies
 
 _SEEDS_EACH = 3
-_WEAKENED_TO = 0.25  # which costs Adam about two points on the full grid
+_WEAKENED_TO = 0.25  # which costs Adam 2.5 points on the full grid
 _ADAM = {"optimizer": "adam"}
 
 

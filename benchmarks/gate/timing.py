@@ -137,7 +137,7 @@ def _neighbour() -> Iterator[None]:
 
 
 def simulate(count: int, draws: int, out: Path) -> None:
-    """From the unchanged runs. No suspect is measured again, so `regress` errs less than this."""
+    """From the unchanged runs. No suspect is measured again, as it would be by `regress`."""
     chance, rules = random.Random(0), Rules(only=("speed",))
     for scenario in _ALONE:
         folders = [out / scenario / str(number) for number in range(count)]

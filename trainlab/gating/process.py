@@ -12,7 +12,7 @@ from typing import IO, Any
 from trainlab.errors import TrainlabError
 from trainlab.gating.sides import Side
 
-# Collecting garbage takes a fifth of the time of importing PyTorch, and finds none.
+# Collecting garbage takes a fifth of the time of importing PyTorch.
 _PROGRAM = (
     "import gc; gc.disable(); from trainlab.training.timing.server import serve; serve({}, {})"
 )

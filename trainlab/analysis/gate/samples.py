@@ -22,7 +22,7 @@ from trainlab.analysis.gate.estimates import (
 from trainlab.analysis.gate.judging import Estimator
 
 _CALM_QUANTILE, _CALM_BAND = 0.05, 1.15
-# Two processes differ by about 1% on the same code, from where their memory happens to lie.
+# Two processes differ by about 1% on the same code.
 _INTERLEAVED = Floor(own=0.01, shared=0.01, weight=10)
 _APART = Floor(own=0.02, shared=0.015, weight=10)
 _SHARED_WHEN_BUSY = 0.05  # neighbours also take cache and bandwidth, which the yardstick misses
