@@ -1,6 +1,8 @@
 """The Python API. PyTorch and the plotting libraries are imported only by what needs them."""
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -60,6 +62,38 @@ def bench(
     """
     options = device, engine, workers, scheduler, shard, progress, rates_from
     return _carry_out([*studies], out, *options, timed=True, retime=retime)
+
+
+def probe(
+    study: StudyLike,
+    out: str | Path,
+    *,
+    where: Mapping[str, object] | None = None,
+    device: str = "auto",
+    engine: str = "auto",
+    workers: int | None = None,
+    progress: bool = True,
+) -> Results:
+    """Train like `run`, then watch one trial of each combination in full detail.
+
+    `where`, such as `{"init": "normal", "norm": ["none", "batch"]}`, chooses combinations. If the
+    newest run in `out` has them, the detail is added to that run.
+    """
+    from trainlab.training import inspection
+    from trainlab.training.plan import make_plan
+    from trainlab.training.runner import Runner
+    from trainlab.training.workers import LocalWorkers
+
+    alone = _read(study).model_copy(update={"include": (), "include_on_cuda": ()})
+    pool, store = LocalWorkers(workers), Store(out)
+    narrowed = partial(inspection.matching, where=where or {})
+    plan = make_plan([alone], pool.machine(device), engine, narrowed=narrowed)
+    newest = store.manifest(store.runs()[-1]) if store.exists() else plan.manifest
+    with store.recording(newest if newest.covers(plan.manifest) else plan.manifest):
+        for planned in plan.studies:
+            Runner(planned, plan.device, store).run(pool, progress)
+            inspection.inspect(planned.cells, planned.study.seeds, plan.device, store, progress)
+        return load(out)
 
 
 def report(results: ResultsLike, out: str | Path) -> Path:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 FORMAT_VERSION = 1
+MOST_PROBED = 32  # combinations that one probe takes, and that a report draws
 
 Phase = Literal["tune", "final"]
 Status = Literal["ok", "diverged", "error"]
@@ -78,6 +79,9 @@ class LayerRecord(Record):
     output_std: float
     gradient_mean_abs: float
     gradient_std: float
+    unit_variance: float | None = None  # of each output over the batch, averaged
+    saturated: float | None = None  # these two are of the activation that follows
+    dead: float | None = None
 
 
 class TrialRecord(Keyed):
@@ -100,6 +104,58 @@ class TrialRecord(Keyed):
     message: str | None = None
     history: tuple[EpochRecord, ...] = ()
     layers: tuple[LayerRecord, ...] = ()
+
+
+class StepRecord(Record):
+    step: int
+    loss: float
+    accuracy: float
+
+
+class FlowRecord(Record):
+    step: int  # updates made so far
+    layer: int
+    name: str
+    activation_mean: float
+    activation_std: float
+    gradient_mean_abs: float
+
+
+class HistogramRecord(Record):
+    moment: Moment
+    layer: int
+    name: str
+    of: Literal["activation", "gradient"]
+    mean: float
+    std: float
+    low: float
+    high: float
+    counts: tuple[int, ...]  # in equal bins from low to high
+
+
+class BlockRecord(Record):
+    moment: Moment
+    block: int  # 0 is the first block's input
+    variance: float
+
+
+class FilterRecord(Record):
+    moment: Moment
+    unit: int
+    shape: tuple[int, ...]  # channels first
+    weights: tuple[float, ...]
+
+
+class ProbeRecord(Keyed):
+    """A final trial in full detail."""
+
+    seed: int
+    fingerprint: str | None
+    curves: tuple[StepRecord, ...]
+    flow: tuple[FlowRecord, ...]
+    histograms: tuple[HistogramRecord, ...]
+    blocks: tuple[BlockRecord, ...]
+    filters: tuple[FilterRecord, ...]
 
 
 class Sample(Record):
@@ -144,6 +200,7 @@ class CellRecord(Keyed):
     parameters: int
     updates: int
     classes: int
+    usual_lr: float | None = None  # the centre of its search, where it has one
 
 
 class StudyRecord(Record):
@@ -153,6 +210,7 @@ class StudyRecord(Record):
     axes: list[str]
     levels: dict[str, dict[str, dict[str, Any]]]  # setting → label → every option's value
     cells: list[CellRecord]
+    written: dict[str, Any] | None = None  # the settings of a study file that gives these cells
 
 
 class Manifest(Record):
@@ -161,6 +219,13 @@ class Manifest(Record):
     started: datetime
     environment: dict[str, Any]
     studies: list[StudyRecord]
+
+    def covers(self, other: "Manifest") -> bool:
+        """Whether every trial that `other` wants is one of this run's."""
+        return other._finals() <= self._finals()
+
+    def _finals(self) -> set[tuple[str, str, int]]:
+        return {(c.cell, c.provenance, n) for s in self.studies for c in s.cells for n in s.seeds}
 
     @property
     def id(self) -> str:

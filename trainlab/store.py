@@ -4,6 +4,7 @@ trainlab.json       the format version, and the runs from oldest to newest
 manifests/*.json    a run's studies, combinations and environment
 trials/*.parquet    the trials of one finished pack, with their history and layers
 timings/*.parquet   a few seconds' worth of timings
+probes/*.parquet    the trials that `trainlab probe` watched, in full detail
 weights/*.npz       final weights, where they are kept
 shard.json          a shard's receipt, once it has finished
 """
@@ -31,6 +32,7 @@ from trainlab.files import atomic_write
 from trainlab.records import (
     FORMAT_VERSION,
     Manifest,
+    ProbeRecord,
     Receipt,
     Record,
     TimingRecord,
@@ -38,9 +40,13 @@ from trainlab.records import (
     Weights,
 )
 
-Stored = type[TrialRecord] | type[TimingRecord]
+Stored = type[TrialRecord] | type[TimingRecord] | type[ProbeRecord]
 
-_FOLDERS: dict[Stored, str] = {TrialRecord: "trials", TimingRecord: "timings"}
+_FOLDERS: dict[Stored, str] = {
+    TrialRecord: "trials",
+    TimingRecord: "timings",
+    ProbeRecord: "probes",
+}
 _RECEIPT = "shard.json"
 _SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
@@ -56,10 +62,10 @@ def _arrow_type(annotation: Any) -> pa.DataType:
     if origin is Literal:
         return pa.string()
     if origin is tuple:
-        return pa.list_(pa.struct(schema(arguments[0])))
+        return pa.list_(_arrow_type(arguments[0]))
     if origin in (types.UnionType, typing.Union):
         return _arrow_type(arguments[0])
-    return _SCALARS[annotation]
+    return _SCALARS.get(annotation) or pa.struct(schema(annotation))
 
 
 class Store:
@@ -128,7 +134,7 @@ class Store:
         with _reading(path, "run the study again to rewrite it"):
             return Manifest.model_validate_json(path.read_bytes())
 
-    def add(self, records: Sequence[TrialRecord] | Sequence[TimingRecord]) -> None:
+    def add(self, records: Sequence[TrialRecord | TimingRecord | ProbeRecord]) -> None:
         kind = type(records[0])
         table = pa.Table.from_pylist([record.model_dump() for record in records], schema(kind))
         name = f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}.parquet"

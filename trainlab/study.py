@@ -127,6 +127,7 @@ class Study(BaseModel):
     batch_size: Axis[Count] | None = None
     lr: Annotated[Axis[Rate] | None, BeforeValidator(_rates)] = None
     epochs: Axis[Count] = (5,)
+    steps: Axis[Count] | None = None  # a budget in updates, in place of the epochs
     schedule: Axis[LevelSpec] = (LevelSpec(name="constant"),)
     l1: Axis[NonNegative] = (0.0,)
     l2: Axis[NonNegative] = (0.0,)
@@ -156,6 +157,8 @@ class Study(BaseModel):
     def _check_as_a_whole(self) -> Self:
         if self.lr and self.tune_on:
             raise ValueError('tune_on has no effect unless lr = "tune"')
+        if self.steps and "epochs" in self.model_fields_set:
+            raise ValueError("give epochs or steps, not both")
         trials = math.prod(map(len, self.given.values())) * len(self.seeds)
         if trials > MAX_TRIALS:
             raise ValueError(f"the study has {trials:,} trials; the limit is {MAX_TRIALS:,}")
@@ -169,6 +172,12 @@ class Study(BaseModel):
     @property
     def axes(self) -> list[str]:
         return [setting for setting, levels in self.given.items() if len(levels) > 1]
+
+    @property
+    def written(self) -> dict[str, Any]:
+        """The settings of a study file for this study alone, without those that it includes."""
+        left_out = {"include", "include_on_cuda"}
+        return self.model_dump(mode="json", exclude=left_out, exclude_unset=True, exclude_none=True)
 
     @property
     def folder(self) -> Path | None:

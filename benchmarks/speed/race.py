@@ -90,7 +90,8 @@ class _Contenders:
         recipe = pack.cell.recipe
         steps = recipe.steps_per_epoch(pack.cell.source)
         # A loop would stop at the end of the epoch in which its model diverged.
-        epochs = [math.ceil((r.diverged_step or recipe.epochs * steps) / steps) for r in records]
+        updates = recipe.updates(pack.cell.source)
+        epochs = [math.ceil((record.diverged_step or updates) / steps) for record in records]
         tested = [record.test_loss is not None for record in records]
         # NaNs slow some kernels, so each optimizer is timed on a trial that stays finite, if any.
         pairs = sorted(zip(pack.trials, records, strict=True), key=lambda p: p[1].status == "ok")

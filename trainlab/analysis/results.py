@@ -143,7 +143,11 @@ class Results:
             for study in self.studies
             for cell in study.cells
         ]
-        return pd.DataFrame(rows).astype({"lr": float}).drop(columns=["stack_size", "classes"])
+        return (
+            pd.DataFrame(rows)
+            .astype({"lr": float})
+            .drop(columns=["stack_size", "classes", "usual_lr"])
+        )
 
     @cached_property
     def _settings(self) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """From studies to the combinations to train. Every bad setting is refused here, before any work."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, get_args
@@ -11,6 +11,7 @@ from trainlab.errors import TrainlabError, unknown
 from trainlab.records import CellRecord, Engine, Manifest, Rates, StudyRecord, digest
 from trainlab.shards import Shard, assign
 from trainlab.study import EngineChoice, Study, with_included
+from trainlab.training import tuning
 from trainlab.training.components.catalog import UserLevel
 from trainlab.training.data.splits import Source, open_source
 from trainlab.training.engines import fused
@@ -51,19 +52,24 @@ class Plan:
 
 
 def make_plan(
-    studies: Sequence[Study], machine: Machine, engine: str = "auto", rates: Rates | None = None
+    studies: Sequence[Study],
+    machine: Machine,
+    engine: str = "auto",
+    rates: Rates | None = None,
+    narrowed: Callable[[Study], list[Recipe]] | None = None,
 ) -> Plan:
-    """A combination with a rate in `rates` trains at it, and is not tuned."""
+    """A combination with a rate in `rates` trains at it, and is not tuned.
+
+    `narrowed` chooses among a study's combinations.
+    """
     if engine not in (engines := get_args(EngineChoice)):
         raise TrainlabError(unknown("engine", engine, engines))
     named = with_included(studies, machine.device.type)
-    resolved = [(study, list(recipes(study))) for study in named]  # before any download
+    if engine != "auto":
+        named = [study.model_copy(update={"engine": engine}) for study in named]
+    resolved = [(study, list((narrowed or recipes)(study))) for study in named]  # before a download
     planner = Planner(machine, rates)
-    planned = [
-        part
-        for study, found in resolved
-        for part in planner.parts(study, found, study.engine if engine == "auto" else engine)
-    ]
+    planned = [part for study, found in resolved for part in planner.parts(study, found)]
     names = [part.study.name for part in planned]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise TrainlabError(f"two studies are named '{repeated[0]}'; give one another name")
@@ -87,8 +93,9 @@ class Planner:
         """Of each data set that has been opened."""
         return {label: source.checksum for label, source in self._sources.items()}
 
-    def parts(self, study: Study, found: list[Recipe], engine: str) -> Iterator[PlannedStudy]:
+    def parts(self, study: Study, found: list[Recipe]) -> Iterator[PlannedStudy]:
         """On both engines, what was stacked trains again as a second study, at the same rates."""
+        engine = study.engine
         cells = [self.cell(recipe, engine) for recipe in found]
         yield PlannedStudy(study, cells)
         twins = [self._twin(cell) for cell in cells if engine == "both" and cell.engine == "fused"]
@@ -155,11 +162,12 @@ def _check(recipe: Recipe, source: Source) -> None:
             f"the scaling {recipe.scaling.label} is for pixels, which {recipe.dataset.label} does "
             "not hold; use none or standard"
         )
-    last_step = recipe.epochs - 1 / recipe.steps_per_epoch(source)
-    if recipe.schedule.name != "constant" and recipe.schedule.factor(last_step, recipe.epochs) == 1:
+    last_factor = recipe.lr_factor(source, recipe.updates(source) - 1)
+    if recipe.schedule.name != "constant" and last_factor == 1:
+        budget = f"steps = {recipe.steps}" if recipe.steps else f"epochs = {recipe.epochs}"
         raise TrainlabError(
-            f"the schedule {recipe.schedule.label} never changes the rate with epochs = "
-            f"{recipe.epochs}; change it, or leave it out"
+            f"the schedule {recipe.schedule.label} never changes the rate with {budget}; change "
+            "it, or leave it out"
         )
     if recipe.lr is None:
         recipe.optimizer.usual_lr()  # refuses an optimizer that has none to search around
@@ -197,8 +205,9 @@ def _study_record(planned: PlannedStudy, device: torch.device) -> StudyRecord:
             engine=cell.engine,
             stack_size=cell.stack_size if device.type == "cuda" else None,
             parameters=cell.parameters,
-            updates=cell.recipe.epochs * cell.recipe.steps_per_epoch(cell.source),
+            updates=cell.recipe.updates(cell.source),
             classes=cell.source.classes,
+            usual_lr=None if cell.recipe.lr or cell.given_lr else _first_rate(cell.recipe),
         )
         for cell in planned.cells
     ]
@@ -207,7 +216,12 @@ def _study_record(planned: PlannedStudy, device: torch.device) -> StudyRecord:
         name=study.name,
         description=study.description,
         seeds=list(study.seeds),
-        axes=study.axes,
+        axes=[axis for axis in study.axes if len({cell.settings[axis] for cell in cells}) > 1],
         levels=levels,
         cells=cells,
+        written=study.written if planned.timed else None,
     )
+
+
+def _first_rate(recipe: Recipe) -> float:
+    return tuning.rate(recipe.optimizer.usual_lr(), rung=0)

@@ -1,6 +1,11 @@
-"""Per-layer statistics of activations and gradients, for the `layers` table."""
+"""Per-layer statistics of activations and gradients, for the `layers` table.
 
-from collections.abc import Callable, Mapping
+In the functions that both engines call, a tensor's first axis is the model.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import torch
@@ -11,67 +16,142 @@ from trainlab.training.components.inits import weight_layers
 from trainlab.training.device import row_sums
 from trainlab.training.seeding import seeded
 
-_ORDER = (
-    *("input_mean", "input_std", "output_mean", "output_std"),
-    *("gradient_mean_abs", "gradient_std"),
-)
+Statistics = dict[str, Tensor]  # under the names of `LayerRecord`
+
+_FLAT_BELOW = 0.05  # of the steepest slope; for tanh, beyond ±0.975
+_LANDMARKS = (-20, -1, -0.01, 0.01, 1, 20)  # inputs that show an activation's shape
 
 
-def probe(network: nn.Module, loss: Callable[[], Tensor], moment: Moment) -> list[LayerRecord]:
+def probe(
+    network: nn.Module, activation: type[nn.Module], loss: Callable[[], Tensor], moment: Moment
+) -> list[LayerRecord]:
     """Watch the pass that `loss` makes. That moves running statistics, so use a spare network."""
     layers = weight_layers(network)
-    signals: dict[str, list[Tensor]] = {}
+    statistics: dict[str, Statistics] = {}
 
-    def watch(name: str, _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
-        if name not in signals:  # an ODE's layers run many times; the first is at t = 0
-            signals[name] = of_signal(inputs[0][None]) + of_signal(output[None])
+    def at_layer(name: str, x: Tensor, y: Tensor) -> None:
+        statistics[name] = of_input(x[None]) | of_output(y.flatten(1).T[None])
 
-    hooks = [layer.register_forward_hook(partial(watch, name)) for name, layer in layers.items()]
-    try:
-        weights = [layer.weight for layer in layers.values()]
-        with seeded("probe", device=weights[0].device):
-            gradients = torch.autograd.grad(loss(), weights)
-    finally:
-        for hook in hooks:
-            hook.remove()
+    def at_activation(name: str, module: nn.Module, x: Tensor) -> None:
+        flat, bounded = flatness(module, x)
+        units = flat.movedim(-1 if isinstance(layers[name], nn.Linear) else 1, 0)
+        statistics[name] |= of_units(units.flatten(1)[None], bounded)
 
-    statistics = {
-        name: signals[name] + of_gradient(gradient[None])
-        for name, gradient in zip(layers, gradients, strict=True)
-    }
+    with watching(network, activation, at_layer, at_activation):
+        for name, gradient in gradients(network, loss).items():
+            statistics[name] |= of_gradient(gradient[None])
     return layer_records(statistics, moment)[0]
 
 
-def of_signal(values: Tensor) -> list[Tensor]:
-    """The mean and the standard deviation. Here and below, the first axis is the model."""
-    rows = _rows(values)
-    mean = _means(rows)
-    return [mean, _means((rows - mean[:, None]).square_()).sqrt_()]
+@contextmanager
+def watching(
+    network: nn.Module,
+    activation: type[nn.Module],
+    at_layer: Callable[[str, Tensor, Tensor], None],
+    at_activation: Callable[[str, nn.Module, Tensor], None],
+) -> Iterator[None]:
+    """Show each layer's input and output, and the input of the first activation after it."""
+    seen: set[str] = set()
+    latest: str | None = None
+
+    def after_layer(name: str, _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
+        nonlocal latest
+        latest = None if name in seen else name  # an ODE's layers run many times, first at t = 0
+        if latest:
+            seen.add(name)
+            at_layer(name, inputs[0].detach(), output.detach())
+
+    def before_activation(module: nn.Module, inputs: tuple[Tensor]) -> None:
+        nonlocal latest
+        if latest:
+            at_activation(latest, module, inputs[0].detach())
+        latest = None
+
+    with ExitStack() as hooks:
+        for name, layer in weight_layers(network).items():
+            hooks.enter_context(layer.register_forward_hook(partial(after_layer, name)))
+        for module in network.modules():
+            if type(module) is activation:
+                hooks.enter_context(module.register_forward_pre_hook(before_activation))
+        yield
 
 
-def of_gradient(gradient: Tensor) -> list[Tensor]:
-    return [_means(_rows(gradient).abs()), of_signal(gradient)[1]]
+def gradients(network: nn.Module, loss: Callable[[], Tensor]) -> dict[str, Tensor]:
+    """Of each layer's weights. Nothing is added to their `grad`."""
+    weights = {name: layer.weight for name, layer in weight_layers(network).items()}
+    with seeded("probe", device=next(network.parameters()).device):
+        found = torch.autograd.grad(loss(), list(weights.values()))
+    return dict(zip(weights, found, strict=True))
 
 
-def layer_records(
-    statistics: Mapping[str, list[Tensor]], moment: Moment
-) -> list[list[LayerRecord]]:
-    """Each model's records, from each layer's statistics in the order of `_ORDER`."""
-    by_model = torch.stack([torch.stack(numbers, 1) for numbers in statistics.values()], 1)
-    return [
-        [
-            LayerRecord(
-                moment=moment, layer=index, name=name, **dict(zip(_ORDER, row, strict=True))
-            )
-            for index, (name, row) in enumerate(zip(statistics, rows, strict=True), start=1)
-        ]
-        for rows in by_model.tolist()
-    ]
+def flatness(activation: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Where the activation passes hardly any gradient, and whether it is flat at both its ends."""
+    landmarks = x.new_tensor(_LANDMARKS).view(-1, *[1] * (x.ndim - 1)).expand(-1, *x.shape[1:])
+    shape = _slopes(activation, landmarks).flatten(1).amax(1)
+    threshold = _FLAT_BELOW * shape.max()
+    return _slopes(activation, x) < threshold, shape[0].maximum(shape[-1]) < threshold
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def _slopes(activation: nn.Module, x: Tensor) -> Tensor:
+    x = x.clone().requires_grad_()
+    y = activation.forward(x.clone())  # past its hooks, and on a copy in case it works in place
+    return torch.autograd.grad(y.sum(), x)[0].abs()
+
+
+def of_input(values: Tensor) -> Statistics:
+    mean, variance = _moments(_rows(values))
+    return {"input_mean": mean, "input_std": variance.sqrt()}
+
+
+def of_output(values: Tensor) -> Statistics:
+    """From (model, feature, example)."""
+    mean, variance = _moments(_rows(values))
+    return {"output_mean": mean, "output_std": variance.sqrt(), "unit_variance": of_spread(values)}
+
+
+def of_spread(values: Tensor) -> Tensor:
+    """Each feature's variance over the examples, averaged. From (model, feature, example)."""
+    _, variances = _moments(_rows(values.flatten(0, 1)))
+    return _means(variances.view(values.shape[:2]))
+
+
+def of_units(flat: Tensor, bounded: Tensor) -> Statistics:
+    """From `flatness`, as (model, unit, value). A ReLU is flat half the time and not saturated."""
+    return {
+        "saturated": _means(_rows(flat)).where(bounded, torch.nan),
+        "dead": _means(_rows(flat.all(2))),
+    }
+
+
+def of_gradient(gradient: Tensor) -> Statistics:
+    rows = _rows(gradient)
+    return {"gradient_mean_abs": _means(rows.abs()), "gradient_std": _moments(rows)[1].sqrt()}
+
+
+def layer_records(statistics: Mapping[str, Statistics], moment: Moment) -> list[list[LayerRecord]]:
+    """Each model's records, from each layer's statistics."""
+    by_layer = []
+    for index, (name, numbers) in enumerate(statistics.items(), start=1):
+        rows = torch.stack(list(numbers.values()), 1).tolist()
+        fields = [dict(zip(numbers, row, strict=True)) for row in rows]
+        for row in fields:
+            if math.isnan(row.get("saturated", 0)):
+                del row["saturated"]
+        by_layer.append([LayerRecord(moment=moment, layer=index, name=name, **f) for f in fields])
+    return [list(records) for records in zip(*by_layer, strict=True)]
 
 
 def _rows(values: Tensor) -> Tensor:
-    return values.detach().flatten(1).double()  # exploding layers have squares beyond float32
+    # Exploding layers have squares beyond float32.
+    return values.detach().flatten(1).double().contiguous()
 
 
 def _means(rows: Tensor) -> Tensor:
     return row_sums(rows) / rows.shape[1]
+
+
+def _moments(rows: Tensor) -> tuple[Tensor, Tensor]:
+    mean = _means(rows)
+    return mean, _means((rows - mean[:, None]).square_())

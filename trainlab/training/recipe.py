@@ -29,6 +29,8 @@ from trainlab.training.seeding import seeded
 
 _ALL = DATASETS, MODELS, INITS, ACTIVATIONS, NORMS, OPTIMIZERS, SCHEDULES, SCALINGS, AUGMENTS
 CATALOGS: dict[str, Catalog[Any]] = {catalog.setting: catalog for catalog in _ALL}
+# Left out of a key, so that it pairs with runs that had no such setting.
+_UNSAID = ("precision", "full"), ("steps", None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +44,8 @@ class Recipe:
     batch_size: int
     lr: float | None  # None where it is tuned
     tune_on: Literal["loss", "accuracy"] | None
-    epochs: int
+    epochs: int | None  # None where the budget is in steps
+    steps: int | None
     schedule: Schedule
     l1: float
     l2: float
@@ -64,8 +67,7 @@ class Recipe:
 
     @cached_property
     def key(self) -> str:
-        """Full precision is left out, so that it pairs with runs that never named a precision."""
-        return digest(dict(item for item in self.settings.items() if item != ("precision", "full")))
+        return digest(dict(item for item in self.settings.items() if item not in _UNSAID))
 
     @property
     def torch_dtype(self) -> torch.dtype:
@@ -73,6 +75,14 @@ class Recipe:
 
     def steps_per_epoch(self, source: Source) -> int:
         return len(batch_sizes(source.train_size, self.batch_size))
+
+    def updates(self, source: Source) -> int:
+        return self.steps or (self.epochs or 0) * self.steps_per_epoch(source)
+
+    def lr_factor(self, source: Source, updates_made: int) -> float:
+        """Schedules count in epochs, of which a budget in steps may make a fraction."""
+        steps = self.steps_per_epoch(source)
+        return self.schedule.factor(updates_made / steps, self.updates(source) / steps)
 
     def feed(self, source: Source, device: torch.device) -> Feed:
         splits = load_splits(source, device)
@@ -99,13 +109,14 @@ def recipes(study: Study) -> Iterator[Recipe]:
         setting: _resolve(setting, values, study.folder) if setting in CATALOGS else values
         for setting, values in study.given.items()
     }
-    tune_on = None if study.lr else study.tune_on or "loss"
+    unless_given = {"lr": None, "tune_on": None if study.lr else study.tune_on or "loss"}
+    budget = {"epochs" if study.steps else "steps": None}
     wanted: Iterable[Sequence[Any]] = itertools.product(*axes.values())
     if study.combinations:
         wanted = covering(list(axes.values()), study.combinations)
     for values in wanted:
         chosen = dict(zip(axes, values, strict=True))
-        yield Recipe(**{"lr": None, "tune_on": tune_on, **_defaults(chosen), **chosen})
+        yield Recipe(**{**unless_given, **_defaults(chosen), **chosen, **budget})
 
 
 def _resolve(setting: str, specs: tuple[LevelSpec, ...], folder: Path | None) -> list[Level]:

@@ -12,7 +12,7 @@ Gamma = Annotated[Positive, Field(le=1)]
 
 
 class Schedule(Level):
-    def factor(self, elapsed: float, epochs: int) -> float:
+    def factor(self, elapsed: float, epochs: float) -> float:
         """What multiplies the rate once `elapsed` epochs, whole or not, of `epochs` are done."""
         raise NotImplementedError
 
@@ -24,7 +24,7 @@ SCHEDULES = Catalog[Schedule]("schedule")
 class Constant(Schedule):
     """The same rate throughout."""
 
-    def factor(self, elapsed: float, epochs: int) -> float:
+    def factor(self, elapsed: float, epochs: float) -> float:
         return 1.0
 
 
@@ -35,7 +35,7 @@ class Step(Schedule):
     milestones: tuple[Count, ...] = Field(min_length=1)
     gamma: Gamma = 0.1
 
-    def factor(self, elapsed: float, epochs: int) -> float:
+    def factor(self, elapsed: float, epochs: float) -> float:
         return self.gamma ** sum(elapsed >= milestone for milestone in self.milestones)
 
 
@@ -45,7 +45,7 @@ class Exponential(Schedule):
 
     gamma: Gamma = 0.95
 
-    def factor(self, elapsed: float, epochs: int) -> float:
+    def factor(self, elapsed: float, epochs: float) -> float:
         return self.gamma ** math.floor(elapsed)
 
 
@@ -53,5 +53,5 @@ class Exponential(Schedule):
 class Cosine(Schedule):
     """Half a cosine wave down to zero, update by update."""
 
-    def factor(self, elapsed: float, epochs: int) -> float:
+    def factor(self, elapsed: float, epochs: float) -> float:
         return (1 + math.cos(math.pi * elapsed / epochs)) / 2

@@ -1,5 +1,6 @@
 """The training loop: epochs, evaluation, and noticing divergence."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -37,9 +38,9 @@ class Totals:
         self._loss += score.loss
         self._correct += score.correct
 
-    def means(self, split: Split) -> Tensor:
+    def means(self, examples: int) -> Tensor:
         """Loss and accuracy, a row for each trial."""
-        return self.sums.T / len(split.y)
+        return self.sums.T / examples
 
 
 class Loop:
@@ -48,6 +49,7 @@ class Loop:
     def __init__(self, pack: Pack, learner: Learner, feed: Feed) -> None:
         self._pack, self._learner, self._feed = pack, learner, feed
         self._recipe, self._sizes = pack.cell.recipe, feed.batch_sizes
+        self._updates = self._recipe.updates(pack.cell.source)
         self._courses = [Course() for _ in pack.trials]
         self._cursor = Cursor(feed, pack.seeds)
         self._training = Totals(len(pack.trials), pack.device)
@@ -60,7 +62,7 @@ class Loop:
         randomness = seeded(self._pack.seeds[0], "dropout", device=self._pack.device)
         try:
             with randomness, solver_failures():
-                for epoch in range(1, self._recipe.epochs + 1):
+                for epoch in range(1, math.ceil(self._updates / len(self._sizes)) + 1):
                     self._epoch(epoch)
                     if not self._healthy.any():
                         break
@@ -77,11 +79,10 @@ class Loop:
 
     def start_epoch(self, epoch: int) -> None:
         """Hand the device all that the epoch needs from the host."""
-        sizes, epochs = self._sizes, self._recipe.epochs
+        sizes, source = self._sizes, self._pack.cell.source
         steps = range((epoch - 1) * len(sizes), epoch * len(sizes))
-        self._learner.start_epoch(
-            [self._recipe.schedule.factor(step / len(sizes), epochs) for step in steps]
-        )
+        self._learner.start_epoch([self._recipe.lr_factor(source, step) for step in steps])
+        self._due = sizes[: self._updates - steps.start]  # a budget in steps can end the epoch
         self._cursor.start(epoch)
         self._training.sums.zero_()
         if epoch == 1:
@@ -90,7 +91,7 @@ class Loop:
     def make_updates(self) -> list[tuple[int, int]]:
         """Those of one epoch. It returns what each cost an ODE solver."""
         evaluations = []
-        for size in self._sizes:
+        for size in self._due:
             self.update(size)
             if counts := self._learner.solver_evaluations():
                 evaluations.append(counts)
@@ -124,8 +125,8 @@ class Loop:
     def _epoch(self, epoch: int) -> None:
         self.start_epoch(epoch)
         evaluations = self.make_updates()
-        steps, splits = len(self._sizes), self._feed.splits
-        scores = [self._training.means(splits.train), self._evaluate(splits.validation)]
+        steps, splits = len(self._due), self._feed.splits
+        scores = [self._training.means(sum(self._due)), self._evaluate(splits.validation)]
         rows = torch.cat(scores, dim=1).tolist()
         nfe = [sum(counts) / steps for counts in zip(*evaluations, strict=True)] or [None, None]
         for course, row, healthy in zip(self._courses, rows, self._healthy.tolist(), strict=True):
@@ -133,7 +134,7 @@ class Loop:
                 course.history.append(
                     EpochRecord(
                         epoch=epoch,
-                        step=epoch * steps,
+                        step=(epoch - 1) * len(self._sizes) + steps,
                         train_loss=row[0],
                         train_accuracy=row[1],
                         val_loss=row[2],
@@ -154,6 +155,6 @@ class Loop:
         totals = Totals(len(self._courses), self._pack.device)
         for batch in self._feed.evaluation(split):
             totals.add(self._learner.evaluate(batch))
-        scores = totals.means(split)
+        scores = totals.means(len(split.y))
         self._healthy &= scores[:, 0].isfinite()
         return scores

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor, nn
@@ -13,12 +14,13 @@ from trainlab.training.data.feed import Batch
 from trainlab.training.engines.base import Pack, Score, float_state
 from trainlab.training.models.odenet import ODEBlock, SolverError, solver_failures
 from trainlab.training.probes import probe
+from trainlab.training.seeding import seeded
 
 
 class ReferenceLearner:
     def __init__(self, pack: Pack) -> None:
         (trial,) = pack.trials
-        self._trial, self.recipe = trial, trial.cell.recipe
+        self._pack, self.recipe = pack, trial.cell.recipe
         self.network = self.recipe.network(trial.cell.source, trial.seed).to(pack.device)
         self.optimizer = self.recipe.optimizer.build(self.network.parameters(), trial.lr)
         self._rates = [group["lr"] for group in self.optimizer.param_groups]
@@ -26,13 +28,10 @@ class ReferenceLearner:
         self._ode = next((m for m in self.network.modules() if isinstance(m, ODEBlock)), None)
 
     def logits(self, x: Tensor) -> Tensor:
-        return self._forward(self.network, x)
-
-    def _forward(self, network: nn.Module, x: Tensor) -> Tensor:
         if self.recipe.precision != "bfloat16":
-            return network(x)
+            return self.network(x)
         with torch.autocast(x.device.type, torch.bfloat16):
-            return network(x).float()
+            return self.network(x).float()
 
     def update(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The plain training step, which is also what `step_ms` times."""
@@ -78,15 +77,21 @@ class ReferenceLearner:
         return self._ode.evaluations if self._ode else None
 
     def probe(self, batch: Batch, moment: Moment) -> list[list[LayerRecord]]:
-        spare = self.recipe.network(self._trial.cell.source, self._trial.seed).to(batch.x.device)
-        spare.load_state_dict(float_state(self.network), strict=False)
-
-        def loss() -> Tensor:
-            return cross_entropy(self._tempered(self._forward(spare, batch.x[0])), batch.y[0])
-
+        spare = ReferenceLearner(self._pack)
+        spare.network.load_state_dict(float_state(self.network), strict=False)
+        loss = partial(spare.loss, Batch(batch.x[0], batch.y[0]))
         with suppress(SolverError), solver_failures():
-            return [probe(spare, loss, moment)]
+            return [probe(spare.network, self.activation_type, loss, moment)]
         return [[]]
+
+    def loss(self, batch: Batch) -> Tensor:
+        """Without the penalties."""
+        return cross_entropy(self._tempered(self.logits(batch.x)), batch.y)
+
+    @cached_property
+    def activation_type(self) -> type[nn.Module]:
+        with seeded("probe"):  # a user's activation may draw as it is built
+            return type(self.recipe.activation.build())
 
     def state(self) -> dict[str, Tensor]:
         return {name: value[None] for name, value in float_state(self.network).items()}

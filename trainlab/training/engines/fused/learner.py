@@ -102,7 +102,7 @@ class FusedLearner:
         statistics = self.stack.watch(batch.x)
         self._fill_gradients(batch)
         for name, numbers in statistics.items():
-            numbers += probes.of_gradient(self.stack.gradient(f"{name}.weight"))
+            numbers |= probes.of_gradient(self.stack.gradient(f"{name}.weight"))
         return probes.layer_records(statistics, moment)[: self._trials]
 
     def state(self) -> dict[str, Tensor]:

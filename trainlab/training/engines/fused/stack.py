@@ -26,7 +26,7 @@ class Stack:
     ) -> None:
         """`lanes` lies on the device, and gives each model's place among a batch's seeds."""
         self._shapes = {name: value.shape for name, value in float_state(template).items()}
-        self._lanes = lanes
+        self._lanes, self._activation = lanes, activation.build()
         (first, weight), *others = template.named_parameters()
         shapes = {
             name: (padded(shape[0]), padded(shape[1]) if len(shape) == 2 else 1)
@@ -130,19 +130,24 @@ class Stack:
         if self._running:
             self._running.update(examples)
 
-    def watch(self, x: Tensor) -> dict[str, list[Tensor]]:
-        """The statistics of each linear layer's input and output, in a training pass."""
+    def watch(self, x: Tensor) -> dict[str, probes.Statistics]:
+        """Those of each linear layer and of the activation after it, in a training pass."""
 
-        def real(name: str, axis: int, signal: Tensor) -> list[Tensor]:
-            return probes.of_signal(signal[:, : self._shapes[f"{name}.weight"][axis]])
+        def real(values: Tensor, axis: int = 0) -> Tensor:
+            return values[:, : self._shapes[f"{latest}.weight"][axis]]
 
-        by_seed = [torch.cat(probes.of_signal(batch)) for batch in x.split(1)]
-        signal, first = self._entry.forward(_rows(x)), self._entry_name
-        seen = {first: [*torch.stack(by_seed)[self._lanes].T, *real(first, 0, signal)]}
+        signal, latest = self._entry.forward(_rows(x)), self._entry_name
+        by_seed = [probes.of_input(batch) for batch in x.split(1)]
+        inputs = {key: torch.cat([s[key] for s in by_seed])[self._lanes] for key in by_seed[0]}
+        seen = {latest: inputs | probes.of_output(real(signal))}
         for name, layer in self._layers.items():
-            inputs, signal = signal, layer.forward(signal, training=True)
+            if isinstance(layer, layers.Activation):
+                flat, bounded = probes.flatness(self._activation, signal)
+                seen[latest] |= probes.of_units(real(flat), bounded)
+            before, signal = signal, layer.forward(signal, training=True)
             if isinstance(layer, layers.Linear):
-                seen[name] = real(name, 1, inputs) + real(name, 0, signal)
+                latest = name
+                seen[name] = probes.of_input(real(before, 1)) | probes.of_output(real(signal))
         return seen
 
 

@@ -1,0 +1,242 @@
+"""`trainlab probe`: training trials again, and looking at copies of them along the way."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainlab.errors import TrainlabError, unknown
+from trainlab.progress import Progress
+from trainlab.records import (
+    MOST_PROBED,
+    BlockRecord,
+    FilterRecord,
+    FlowRecord,
+    HistogramRecord,
+    Moment,
+    ProbeRecord,
+    StepRecord,
+    TrialRecord,
+)
+from trainlab.store import Store
+from trainlab.study import Study
+from trainlab.training import probes
+from trainlab.training.components.inits import weight_layers
+from trainlab.training.data.feed import Batch, Feed
+from trainlab.training.device import pinned
+from trainlab.training.engines.base import Cell, Learner, Pack, Trial
+from trainlab.training.engines.execute import fingerprint, make_learner
+from trainlab.training.engines.loop import Loop
+from trainlab.training.engines.reference import ReferenceLearner
+from trainlab.training.ledger import Ledger
+from trainlab.training.models.odenet import SolverError, solver_failures
+from trainlab.training.models.residual import Residual
+from trainlab.training.recipe import Recipe, recipes
+from trainlab.training.runner import packed
+
+_BINS = 20
+_LOOKS = 25
+_EARLY_LOOKS = (1, 2, 4)  # most that diverge do so at once
+_MOST_FILTERS = 32
+
+
+def matching(study: Study, where: Mapping[str, object]) -> list[Recipe]:
+    """The combinations that have, for each setting in `where`, its level or one of its list."""
+    found = list(recipes(study))
+    for setting, wanted in where.items():
+        if setting not in found[0].settings:
+            raise TrainlabError(unknown("setting", setting, study.axes))
+        names = [_spelled(level) for level in (wanted if isinstance(wanted, list) else [wanted])]
+        levels = [_spelled(recipe.settings[setting]) for recipe in found]
+        if absent := [name for name in names if name not in levels]:
+            raise TrainlabError(unknown(setting, absent[0], dict.fromkeys(levels)))
+        found = [recipe for recipe, level in zip(found, levels, strict=True) if level in names]
+    if len(found) > MOST_PROBED:
+        axis = max(study.axes, key=lambda axis: len({recipe.settings[axis] for recipe in found}))
+        raise TrainlabError(
+            f"{study.name} has {len(found):,} combinations to probe, and the limit is "
+            f"{MOST_PROBED}; choose some, as with --where {axis}={found[0].settings[axis]}. "
+            "`trainlab run` gives every combination a summary of its layers"
+        )
+    return found
+
+
+def _spelled(level: object) -> str:
+    """Alike for 32, 32.0 and "32"."""
+    try:
+        return f"{float(str(level)):.12g}"
+    except ValueError:
+        return str(level).strip()
+
+
+def inspect(
+    cells: Sequence[Cell], seeds: Sequence[int], device: torch.device, store: Store, progress: bool
+) -> None:
+    """Store the detail of one finished trial of each combination: a diverged one, if any."""
+    ledger, trials = Ledger(store), []
+    known = store.read(ProbeRecord, ["cell", "provenance", "seed"]).to_pylist()
+    for cell in cells:
+        statuses, lr = ledger.finals(cell), ledger.search(cell).chosen
+        finished = [seed for seed in seeds if seed in statuses]
+        if finished and lr:
+            seed = min(finished, key=lambda seed: statuses[seed] != "diverged")
+            if {"cell": cell.recipe.key, "provenance": cell.provenance, "seed": seed} not in known:
+                trials.append(Trial(cell, "final", seed, lr))
+    columns = ["cell", "provenance", "seed", "fingerprint"]
+    stored = {tuple(row.values()) for row in store.read(TrialRecord, columns).to_pylist()}
+    with Progress("probe", len(trials), "trials", shown=progress) as bar:
+        for pack in packed(trials, device, keeps_weights=lambda _: False):
+            with pinned(pack.cell.recipe.precision):
+                records = _watch(pack)
+            if any(tuple(getattr(r, name) for name in columns) not in stored for r in records):
+                raise TrainlabError(
+                    "a trial gave other bits when it trained again, so its detail would not be "
+                    "that of the stored result; `trainlab verify` shows where they part"
+                )
+            store.add(records)
+            bar.advance(len(records))
+
+
+def _watch(pack: Pack) -> list[ProbeRecord]:
+    feed, learner = pack.cell.recipe.feed(pack.cell.source, pack.device), make_learner(pack)
+    diaries = [_Diary(replace(pack, trials=(trial,)), feed) for trial in pack.trials]
+    loop = _WatchedLoop(pack, learner, feed, diaries)
+    for diary, state in zip(diaries, _states(learner), strict=True):
+        diary.look(state, step=0, moment="initial")
+    courses, records = loop.run(), []
+    for diary, course, state in zip(diaries, courses, _states(learner), strict=True):
+        checksum = None
+        if not course.diverged_step:
+            diary.look(state, step=loop.made, moment="trained")
+            checksum = fingerprint({name: value.cpu().numpy() for name, value in state.items()})
+        records.append(diary.record(checksum, course.diverged_step))
+    return records
+
+
+def _states(learner: Learner) -> Iterator[dict[str, Tensor]]:
+    state = learner.state()
+    for values in zip(*state.values(), strict=True):
+        yield dict(zip(state, values, strict=True))
+
+
+class _Diary:
+    """One trial's detail. Every look is a pass of a spare network over the trial's first batch."""
+
+    def __init__(self, alone: Pack, feed: Feed) -> None:
+        (self._trial,) = alone.trials
+        self._spare = ReferenceLearner(alone)
+        self._batch: Batch = next(feed.training(self._trial.seed, epoch=1))
+        self.steps: list[StepRecord] = []
+        self._flow: list[FlowRecord] = []
+        self._histograms: list[HistogramRecord] = []
+        self._blocks: list[BlockRecord] = []
+        self._filters: list[FilterRecord] = []
+
+    def look(self, state: dict[str, Tensor], step: int, moment: Moment | None = None) -> None:
+        self._spare.network.load_state_dict(state, strict=False)
+        with suppress(SolverError), solver_failures():
+            activations, gradients, stream = self._pass()
+            for layer, (name, values) in enumerate(activations.items(), start=1):
+                self._flow.append(
+                    FlowRecord(
+                        step=step,
+                        layer=layer,
+                        name=name,
+                        activation_mean=values.mean().item(),
+                        activation_std=values.std(correction=0).item(),
+                        gradient_mean_abs=gradients[name].abs().mean().item(),
+                    )
+                )
+                for of, seen in {"activation": values, "gradient": gradients[name]}.items():
+                    if moment and (bins := _histogram(seen)):
+                        where = {"moment": moment, "layer": layer, "name": name, "of": of}
+                        self._histograms.append(HistogramRecord.model_validate(where | bins))
+            if moment:
+                self._blocks += [
+                    BlockRecord(moment=moment, block=block, variance=variance)
+                    for block, variance in enumerate(stream)
+                ]
+                self._filters += self._first_weights(moment)
+
+    def _pass(self) -> tuple[dict[str, Tensor], dict[str, Tensor], list[float]]:
+        """Each layer's activations and gradients, and the variance before and after each block."""
+        network = self._spare.network
+        activations: dict[str, Tensor] = {}
+        stream: list[float] = []
+
+        def at_layer(name: str, _: Tensor, y: Tensor) -> None:
+            activations[name] = _copy(y)
+
+        def at_activation(name: str, module: nn.Module, x: Tensor) -> None:
+            activations[name] = _copy(module.forward(x.clone()))
+
+        def at_block(_: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
+            for signal in [output] if stream else [inputs[0], output]:
+                stream.append(probes.of_spread(signal.flatten(1).T[None]).item())
+
+        with ExitStack() as hooks:
+            kind = self._spare.activation_type
+            hooks.enter_context(probes.watching(network, kind, at_layer, at_activation))
+            for block in (module for module in network.modules() if isinstance(module, Residual)):
+                hooks.enter_context(block.register_forward_hook(at_block))
+            gradients = probes.gradients(network, lambda: self._spare.loss(self._batch))
+        return activations, {name: _copy(values) for name, values in gradients.items()}, stream
+
+    def _first_weights(self, moment: Moment) -> Iterator[FilterRecord]:
+        first, example = next(iter(weight_layers(self._spare.network).values())), self._batch.x[0]
+        for unit, weights in enumerate(first.weight[:_MOST_FILTERS], start=1):
+            shape = example.shape if weights.shape == (example.numel(),) else weights.shape
+            values = weights.flatten().tolist()
+            yield FilterRecord(moment=moment, unit=unit, shape=tuple(shape), weights=tuple(values))
+
+    def record(self, checksum: str | None, diverged_step: int | None) -> ProbeRecord:
+        end = diverged_step or math.inf  # its neighbours in a stack train on
+        return ProbeRecord(
+            cell=self._trial.cell.recipe.key,
+            provenance=self._trial.cell.provenance,
+            seed=self._trial.seed,
+            fingerprint=checksum,
+            curves=tuple(step for step in self.steps if step.step <= end),
+            flow=tuple(look for look in self._flow if look.step < end),
+            histograms=tuple(self._histograms),
+            blocks=tuple(self._blocks),
+            filters=tuple(self._filters),
+        )
+
+
+class _WatchedLoop(Loop):
+    def __init__(self, pack: Pack, learner: Learner, feed: Feed, diaries: list[_Diary]) -> None:
+        super().__init__(pack, learner, feed)
+        self._diaries, self.made = diaries, 0
+        evenly = np.linspace(0, self._updates, _LOOKS).round().tolist()
+        self._looks = {*_EARLY_LOOKS, *evenly} - {self._updates}
+
+    def update(self, size: int) -> None:
+        before = self._training.sums.clone()
+        self._training.sums.zero_()  # a difference of totals would drown a step after a huge one
+        super().update(size)
+        self.made += 1
+        scores = self._training.means(size).tolist()
+        self._training.sums += before
+        for diary, (loss, accuracy) in zip(self._diaries, scores, strict=True):
+            diary.steps.append(StepRecord(step=self.made, loss=loss, accuracy=accuracy))
+        if self.made in self._looks:
+            for diary, state in zip(self._diaries, _states(self._learner), strict=True):
+                diary.look(state, self.made)
+
+
+def _copy(values: Tensor) -> Tensor:
+    return values.detach().to("cpu", torch.float64, copy=True)
+
+
+def _histogram(values: Tensor) -> dict[str, object] | None:
+    low, high = values.min().item(), values.max().item()
+    if not math.isfinite(high - low):
+        return None
+    places = ((values.flatten() - low) / (high - low or 1) * _BINS).long().clamp_max(_BINS - 1)
+    spread = {"mean": values.mean().item(), "std": values.std(correction=0).item()}
+    return {"low": low, "high": high, "counts": places.bincount(minlength=_BINS).tolist(), **spread}
