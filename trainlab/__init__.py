@@ -8,7 +8,7 @@ results.cells                      # a pandas DataFrame
 from trainlab.analysis.gate.verdict import Comparison, Rules
 from trainlab.analysis.merging import merge
 from trainlab.analysis.results import Results, load
-from trainlab.api import baseline, bench, compare, regress, report, run, verify
+from trainlab.api import baseline, bench, compare, probe, regress, report, run, verify
 from trainlab.errors import TrainlabError
 from trainlab.study import Study
 from trainlab.version import VERSION as __version__
@@ -25,6 +25,7 @@ __all__ = [
     "compare",
     "load",
     "merge",
+    "probe",
     "regress",
     "report",
     "run",

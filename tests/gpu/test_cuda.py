@@ -117,6 +117,13 @@ def test_each_precision_changes_the_bits_and_not_much_else(tmp_path):
     assert list(results.timings.tf32) == [False, True, False]
 
 
+def test_a_probe_retraces_the_stored_trials(tmp_path):
+    """It raises unless each ends at the stored fingerprint."""
+    three = study(model=["mlp", "cnn", "resmlp"], epochs=2, lr=0.001)
+    results = trainlab.probe(three, tmp_path, **OPTIONS)
+    assert list(results.curves.groupby("cell").size()) == [30] * 3
+
+
 def test_two_workers_give_the_tables_of_one(tmp_path):
     tuned = study(model=["mlp", "cnn"], lr="tune", seeds=[0, 1])
     one, two = (trainlab.run(tuned, tmp_path / str(n), workers=n, **OPTIONS) for n in (1, 2))

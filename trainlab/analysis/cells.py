@@ -1,18 +1,18 @@
 """The `cells` table: each combination's seeds, summed up."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 
+from trainlab.analysis import design
 from trainlab.analysis.stats import mean_interval
+from trainlab.records import StudyRecord
 
 _AVERAGED = ("train_loss", "val_loss", "val_accuracy", "test_loss", "nfe_forward", "nfe_backward")
 _TIMED = ("step_ms", "trained_step_ms", "peak_bytes", "trained_peak_bytes")
 
 
 def summarise(
-    planned: pd.DataFrame, seeds: Sequence[int], trials: pd.DataFrame, timings: pd.DataFrame
+    study: StudyRecord, planned: pd.DataFrame, trials: pd.DataFrame, timings: pd.DataFrame
 ) -> pd.DataFrame:
     """One study's table, from its planned combinations and whatever has finished of them."""
     cells = planned.set_index("cell")
@@ -30,7 +30,7 @@ def summarise(
     finished = count(final[final.status != "error"])
     diverged = count(final[final.status == "diverged"])
     cells["status"] = np.select(
-        [count(trials[trials.status == "error"]) > 0, finished < len(seeds), diverged > 0],
+        [count(trials[trials.status == "error"]) > 0, finished < len(study.seeds), diverged > 0],
         ["error", "unfinished", "diverged"],
         "ok",
     )
@@ -41,10 +41,7 @@ def summarise(
     cells["test_accuracy"] = test["mean"]
     cells["test_accuracy_low"], cells["test_accuracy_high"] = test["low"], test["high"]
     cells = cells.join(survivors.groupby("cell")[list(_AVERAGED)].mean())
-    return cells.join(timings.set_index("cell")[list(_TIMED)]).reset_index()
-
-
-def leaderboard(cells: pd.DataFrame) -> pd.DataFrame:
-    """Ranked on validation. A mean over survivors would flatter, so no seed may be lost."""
-    whole = cells[cells.status == "ok"]
-    return whole.sort_values(["val_accuracy", "val_loss"], ascending=[False, True], kind="stable")
+    cells = cells.join(timings.set_index("cell")[list(_TIMED)]).reset_index()
+    cells["fails"] = design.fails(study, cells)
+    cells["trains_well"] = design.trains_well(study, cells)
+    return cells

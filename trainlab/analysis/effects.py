@@ -1,69 +1,104 @@
-"""The `effects` table: what each level, and each pair of levels, does to test accuracy.
+"""The `effects` and `variance` tables: what levels do to test accuracy, and how much each matters.
 
 An effect is worked out within each seed and then averaged, so that what a seed does to all
 combinations at once cancels, and the interval comes from how the seeds disagree.
 """
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from trainlab.analysis.stats import mean_interval
+from trainlab.analysis.design import contrast, is_whole, scored, terms
+from trainlab.analysis.stats import f_test, mean_interval
 from trainlab.records import StudyRecord
 
-COLUMNS = (
-    *("study", "factor", "level", "factor_2", "level_2", "score"),
-    *("effect", "effect_low", "effect_high", "survivors_effect", "seeds", "diverged"),
+_LABELS = ("factor", "level", "factor_2", "level_2")
+EFFECT_COLUMNS = (
+    *("study", *_LABELS, "score", "effect", "effect_low", "effect_high"),
+    *("survivors_effect", "seeds", "diverged"),
+    *("well_score", "well_effect", "well_effect_low", "well_effect_high", "updates"),
 )
+VARIANCE_COLUMNS = ("study", "term", "factor", "factor_2", "share", "p", "well_share", "well_p")
+HIGHER_ORDERS, SEED_NOISE = "higher orders", "seed noise"
 
 
-def scores(trials: pd.DataFrame, chance: pd.Series) -> pd.Series:
-    """A diverged trial scores chance: leaving it out would reward the levels that diverge."""
-    return trials.test_accuracy.where(trials.status == "ok", chance).astype(float)
-
-
-def scored(study: StudyRecord, trials: pd.DataFrame) -> pd.DataFrame:
-    """The final trials of the seeds that every combination has finished, with a `score`."""
-    final = trials[(trials.phase == "final") & (trials.status != "error")]
-    final = final[final.groupby("seed").cell.transform("size") == len(study.cells)]
-    chance = final.cell.map({cell.cell: 1 / cell.classes for cell in study.cells})
-    return final.assign(
-        score=scores(final, chance),
-        **{axis: final[axis].map(str) for axis in study.axes},
+def effects(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
+    final, well = _scopes(study, cells, trials)
+    final = final.assign(
+        diverged=final.status == "diverged", updates=final.cell.map(cells.set_index("cell").updates)
     )
+    tables, within_well = [], list(terms(well, study.axes))
+    for factors in terms(final, study.axes):
+        groups = final.groupby(factors, sort=False)
+        table = groups.agg(diverged=("diverged", "sum"), updates=("updates", "mean"))
+        table = table.join(_estimates(final, factors))
+        table["survivors_effect"] = _by_seed(final, factors, "test_accuracy").mean(axis=1)
+        if factors in within_well:
+            table = table.join(_estimates(well, factors).add_prefix("well_"))
+        names = dict(zip(_LABELS[::2], factors, strict=False))
+        table = table.rename_axis(list(_LABELS[1::2][: len(factors)])).reset_index()
+        tables.append(table.assign(study=study.name, seeds=final.seed.nunique(), **names))
+    rows = [row for table in tables for row in table.to_dict("records")]
+    return pd.DataFrame(rows, columns=list(EFFECT_COLUMNS))
 
 
-def effects(study: StudyRecord, trials: pd.DataFrame) -> Iterator[dict[str, object]]:
-    final = scored(study, trials)
-    # In a part of the product each level meets other levels, and its mean would mix their effects.
-    if final.empty or len(study.cells) < math.prod(final[axis].nunique() for axis in study.axes):
-        return
-    final = final.assign(diverged=final.status == "diverged")
-    for size in (1, 2):
-        for factors in map(list, itertools.combinations(study.axes, size)):
-            groups = final.groupby(factors, sort=False)
-            table = groups.agg(score=("score", "mean"), diverged=("diverged", "sum"))
-            interval = mean_interval(_contrasts(final, factors, "score"))
-            table["effect"] = interval["mean"]
-            table["effect_low"], table["effect_high"] = interval["low"], interval["high"]
-            table["survivors_effect"] = _contrasts(final, factors, "test_accuracy").mean(axis=1)
-            for row in table.reset_index().to_dict("records"):
-                names = [name for factor in factors for name in (factor, row.pop(factor))]
-                labels = dict(zip(COLUMNS[1:5], names, strict=False))
-                yield {"study": study.name, **labels, **row, "seeds": final.seed.nunique()}
+def variance(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
+    final, well = _scopes(study, cells, trials)
+    within_well = {row["term"]: row for row in _shares(well, study.axes)}
+    rows = [
+        {"study": study.name, **row}
+        | {f"well_{name}": within_well.get(row["term"], {}).get(name) for name in ("share", "p")}
+        for row in _shares(final, study.axes)
+    ]
+    table = pd.DataFrame(rows, columns=list(VARIANCE_COLUMNS))
+    return table.astype(dict.fromkeys(VARIANCE_COLUMNS[4:], float))
 
 
-def _contrasts(final: pd.DataFrame, factors: Sequence[str], metric: str) -> pd.DataFrame:
+def _scopes(
+    study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The scored trials of the whole study, and of the combinations that train well."""
+    final = scored(study, trials if is_whole(study) else trials[:0])
+    return final, final[final.cell.isin(cells.cell[cells.trains_well])]
+
+
+def _estimates(final: pd.DataFrame, factors: list[str]) -> pd.DataFrame:
+    interval = mean_interval(_by_seed(final, factors, "score"))
+    names = {"mean": "effect", "low": "effect_low", "high": "effect_high"}
+    return interval.rename(columns=names).assign(score=final.groupby(factors).score.mean())
+
+
+def _by_seed(final: pd.DataFrame, factors: list[str], metric: str) -> pd.DataFrame:
     """A row for each level or pair, and a column for each seed."""
+    contrasts = final.assign(contrast=contrast(final, factors, metric))
+    return contrasts.groupby([*factors, "seed"]).contrast.first().unstack()
 
-    def mean_within(*columns: str) -> pd.Series:
-        return final.groupby(["seed", *columns])[metric].transform("mean")
 
-    overall = mean_within()
-    contrast = mean_within(*factors) - overall
-    if len(factors) == 2:  # what the pair does beyond the sum of its two levels
-        for factor in factors:
-            contrast -= mean_within(factor) - overall
-    return final.assign(contrast=contrast).groupby([*factors, "seed"]).contrast.first().unstack()
+def _shares(final: pd.DataFrame, axes: Sequence[str]) -> Iterator[dict[str, object]]:
+    """Sums of squares over the total. Each term is tested against how the seeds disagree on it."""
+    if final.cell.nunique() < 2 or final.score.nunique() < 2:
+        return
+    seeds, total = final.seed.nunique(), _squares(final.score - final.score.mean())
+    noise = _squares(final.score - final.groupby("cell").score.transform("mean"))
+    rest, factor_count = total - noise, 0
+    for factors in terms(final, axes):
+        by_seed = contrast(final, factors)
+        steady = by_seed.groupby([final[factor] for factor in factors]).transform("mean")
+        freedom = math.prod(final[factor].nunique() - 1 for factor in factors)
+        squares = _squares(steady)
+        yield {
+            "term": " × ".join(factors),
+            **dict(zip(_LABELS[::2], factors, strict=False)),
+            "share": squares / total,
+            "p": f_test(squares, _squares(by_seed - steady), freedom, freedom * (seeds - 1)),
+        }
+        rest -= squares
+        factor_count += len(factors) == 1
+    if factor_count > 2:
+        yield {"term": HIGHER_ORDERS, "share": max(0, rest) / total}
+    yield {"term": SEED_NOISE, "share": noise / total if seeds > 1 else None}
+
+
+def _squares(values: pd.Series) -> float:
+    return float((values**2).sum())

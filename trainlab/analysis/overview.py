@@ -1,23 +1,18 @@
 """One study in words and rounded numbers, as both the terminal and the report show it."""
 
 import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from trainlab.analysis.cells import leaderboard
+from trainlab.analysis.ranking import ranked
 from trainlab.analysis.results import Results, of_study
+from trainlab.analysis.wording import MISSING, percent, plural, three_digits
 from trainlab.records import StudyRecord
 
-MISSING = "–"
 _MOST_SHOWN_WHOLE = 8
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _spelled_out(levels: dict[str, dict[str, Any]]) -> dict[str, str]:
@@ -102,11 +97,11 @@ class Overview:
 
     def rows(self, best: int) -> pd.DataFrame:
         """Every combination of a small study, or else the best few on validation, as text."""
-        cells = self.cells if self.is_small else leaderboard(self.cells).head(best)
+        cells = self.cells if self.is_small else ranked(self.cells).head(best)
         columns = {
             "combination": cells["name"],
-            "lr": cells.lr.map(_or_missing("{:g}".format)),
-            "val %": cells.val_accuracy.map(_or_missing(_percent)),
+            "lr": cells.lr.map(lambda lr: MISSING if pd.isna(lr) else f"{lr:g}"),
+            "val %": cells.val_accuracy.map(percent),
             "test % (95%)": [_accuracy(cell) for cell in cells.itertuples()],
             "step ms": _before_and_after(cells.step_ms, cells.trained_step_ms),
         }
@@ -135,25 +130,12 @@ class Overview:
         return " ".join(note for note, column in notes.items() if column.notna().any())
 
 
-def _or_missing(spell: Callable[[float], str]) -> Callable[[float], str]:
-    return lambda value: MISSING if pd.isna(value) else spell(value)
-
-
-def _percent(fraction: float) -> str:
-    return f"{100 * fraction:.1f}"
-
-
-@_or_missing
-def three_digits(value: float) -> str:
-    return f"{value:#.3g}".rstrip(".") if value < 100 else f"{value:.0f}"
-
-
 def _accuracy(cell: Any) -> str:
     parts = []
     if pd.notna(cell.test_accuracy):
-        parts.append(_percent(cell.test_accuracy))
+        parts.append(percent(cell.test_accuracy))
     if pd.notna(cell.test_accuracy_low):
-        parts.append(f"({_percent(cell.test_accuracy_low)}–{_percent(cell.test_accuracy_high)})")
+        parts.append(f"({percent(cell.test_accuracy_low)}–{percent(cell.test_accuracy_high)})")
     if cell.diverged:
         parts.append(f"{cell.diverged} of {cell.seeds} diverged")
     if cell.status in ("error", "unfinished"):

@@ -1,7 +1,7 @@
 """One run of a results folder, as pandas tables."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +9,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainlab.analysis import effects
+from trainlab.analysis import causes, effects, ranking, rates, tradeoffs
 from trainlab.analysis.cells import summarise
 from trainlab.analysis.timings import by_combination, newest_series
 from trainlab.errors import TrainlabError, unknown
 from trainlab.records import (
     KEYS,
     TRIAL_KEYS,
+    ProbeRecord,
     Rates,
     Sample,
     StudyRecord,
@@ -25,7 +26,11 @@ from trainlab.records import (
 )
 from trainlab.store import Store
 
-TABLES = ("cells", "trials", "history", "layers", "timings", "samples", "effects")
+TABLES = (
+    *("cells", "trials", "history", "layers", "timings", "samples"),
+    *("effects", "variance", "leaderboard", "tuning", "failures", "tradeoffs"),
+    *("curves", "flow", "histograms", "blocks", "filters"),
+)
 
 _NESTED = ("history", "layers")
 # Without these, pandas would turn whole numbers into floats wherever one is missing.
@@ -45,6 +50,7 @@ class Results:
         self.environment: dict[str, Any] = manifest.environment
         self._trial_parts = self._store.parts(TrialRecord)
         self._timing_parts = self._store.parts(TimingRecord)
+        self._probe_parts = self._store.parts(ProbeRecord)
 
     def __repr__(self) -> str:
         names = ", ".join(study.name for study in self.studies)
@@ -98,19 +104,73 @@ class Results:
     @cached_property
     def cells(self) -> pd.DataFrame:
         """A row for each combination."""
-        tables = [
-            summarise(
-                of_study(self._planned, study), study.seeds, trials, of_study(self.timings, study)
+        return self._each_study(
+            lambda study: summarise(
+                study, *(of_study(t, study) for t in (self._planned, self.trials, self.timings))
             )
-            for study, trials in self._trials_by_study()
-        ]
-        return _identifiers_last(pd.concat(tables, ignore_index=True))
+        )
 
     @cached_property
     def effects(self) -> pd.DataFrame:
         """A row for each level of an axis, and for each pair of levels of two axes."""
-        rows = [row for pair in self._trials_by_study() for row in effects.effects(*pair)]
-        return pd.DataFrame(rows, columns=list(effects.COLUMNS))
+        return self._derived(effects.effects, self.trials)
+
+    @cached_property
+    def variance(self) -> pd.DataFrame:
+        """A row for each axis and pair of axes, for the higher orders, and for seed noise."""
+        return self._derived(effects.variance, self.trials)
+
+    @cached_property
+    def leaderboard(self) -> pd.DataFrame:
+        """A row for each combination whose every seed survived, best on validation first."""
+        board = self._derived(lambda _, *tables: ranking.leaderboard(*tables), self.trials)
+        return self._narrowed(board, "lr", "val_accuracy", *board.filter(like="test_accuracy"))
+
+    @cached_property
+    def tuning(self) -> pd.DataFrame:
+        """A row for each combination whose rate was tuned."""
+        return self._narrowed(self._derived(rates.tuning, self.trials), "lr", "lr_on_edge")
+
+    @cached_property
+    def failures(self) -> pd.DataFrame:
+        """A row for each combination that fails, with the cause."""
+        table = self._derived(causes.failures, self.trials, self.layers)
+        return self._narrowed(table, "lr", "val_accuracy", "diverged")
+
+    @cached_property
+    def tradeoffs(self) -> pd.DataFrame:
+        """`time_to` a target near each study's best accuracy."""
+        return self.time_to(None)
+
+    def time_to(self, target: float | None) -> pd.DataFrame:
+        """Each combination's time to train, and to reach this validation accuracy."""
+        table = self._derived(partial(tradeoffs.tradeoffs, target=target), self.history)
+        return self._narrowed(table, "lr", "val_accuracy", "test_accuracy", "updates")
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """A row for each probed trial and update."""
+        return self._probed("curves")
+
+    @cached_property
+    def flow(self) -> pd.DataFrame:
+        """A row for each probed trial and layer, at intervals through training."""
+        return self._probed("flow")
+
+    @cached_property
+    def histograms(self) -> pd.DataFrame:
+        """A row for each probed layer's activations, and gradients, before and after training."""
+        return self._probed("histograms")
+
+    @cached_property
+    def blocks(self) -> pd.DataFrame:
+        """A row for each probed residual block, before and after training."""
+        return self._probed("blocks")
+
+    @cached_property
+    def filters(self) -> pd.DataFrame:
+        """A row for each unit of a probed first layer, before and after training."""
+        return self._probed("filters")
 
     @property
     def errors(self) -> list[str]:
@@ -153,9 +213,27 @@ class Results:
     def _settings(self) -> pd.DataFrame:
         return self._planned[["study", *self.studies[0].cells[0].settings, *KEYS]]
 
-    def _trials_by_study(self) -> Iterator[tuple[StudyRecord, pd.DataFrame]]:
-        for study in self.studies:
-            yield study, of_study(self.trials, study)
+    def _each_study(self, table_of: Callable[[StudyRecord], pd.DataFrame]) -> pd.DataFrame:
+        tables = list(map(table_of, self.studies))
+        filled = [table for table in tables if not table.empty] or tables[:1]
+        return _identifiers_last(pd.concat(filled, ignore_index=True))
+
+    def _derived(self, table_of: Callable[..., pd.DataFrame], *more: pd.DataFrame) -> pd.DataFrame:
+        """From each study, its cells, and its rows of some more tables."""
+        return self._each_study(
+            lambda study: table_of(study, *(of_study(t, study) for t in (self.cells, *more)))
+        )
+
+    def _narrowed(self, table: pd.DataFrame, *kept: str) -> pd.DataFrame:
+        """Without the figures that it took over from `cells`, but for those kept."""
+        return table.drop(columns=self.cells.columns.difference([*self._settings, *kept]))
+
+    def _probed(self, column: str) -> pd.DataFrame:
+        stored = self._store.read(ProbeRecord, [*KEYS, "seed", column], self._probe_parts)
+        probes = stored.drop_columns(column).to_pandas().reset_index(names="row")
+        final = self.trials[self.trials.phase == "final"]
+        own = final[[*self._settings, "seed", "status"]].merge(probes, on=[*KEYS, "seed"])
+        return _unnested(own, stored[column])
 
     def _own_trials(self, stored: pa.Table) -> pd.DataFrame:
         """This run's trials in the study's order, each with its `row` in `stored`."""
@@ -170,10 +248,14 @@ class Results:
 
     def _nested(self, column: str) -> pd.DataFrame:
         stored = self._store.read(TrialRecord, [*TRIAL_KEYS, "status", column], self._trial_parts)
-        trials = self._own_trials(stored.drop_columns(column))
-        lists = stored[column].combine_chunks().take(trials.pop("row").to_numpy())
-        owners = trials.iloc[pc.list_parent_indices(lists).to_numpy()].reset_index(drop=True)
-        return _identifiers_last(owners.join(pa.table(lists.flatten()).to_pandas()))
+        return _unnested(self._own_trials(stored.drop_columns(column)), stored[column])
+
+
+def _unnested(trials: pd.DataFrame, stored: pa.ChunkedArray) -> pd.DataFrame:
+    """A row for each entry in the lists that the trials' `row` points to."""
+    lists = stored.combine_chunks().take(trials.pop("row").to_numpy())
+    owners = trials.iloc[pc.list_parent_indices(lists).to_numpy()].reset_index(drop=True)
+    return _identifiers_last(owners.join(pa.table(lists.flatten()).to_pandas()))
 
 
 def of_study(table: pd.DataFrame, study: StudyRecord) -> pd.DataFrame:
@@ -181,7 +263,9 @@ def of_study(table: pd.DataFrame, study: StudyRecord) -> pd.DataFrame:
 
 
 def _identifiers_last(table: pd.DataFrame) -> pd.DataFrame:
-    return table[[*table.columns.difference(KEYS, sort=False), *KEYS]]
+    return table[
+        [*table.columns.difference(KEYS, sort=False), *(key for key in KEYS if key in table)]
+    ]
 
 
 def load(folder: str | Path, run: str | None = None) -> Results:

@@ -1,9 +1,14 @@
 """Intervals. Combinations share their random draws, so the unit of replication is the seed."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
 CONFIDENCE = 0.95
+
+_ROUNDING = 1e-20  # a smaller sum of squared accuracies is zero
+_NODES = 500  # of a midpoint rule in two dimensions
 
 
 def mean_interval(by_seed: pd.DataFrame) -> pd.DataFrame:
@@ -18,3 +23,34 @@ def mean_interval(by_seed: pd.DataFrame) -> pd.DataFrame:
     quantile = stdtrit((count - 1).clip(lower=1), (1 + CONFIDENCE) / 2)
     margin = quantile * values.std(axis=1, ddof=1) / np.sqrt(count)
     return pd.DataFrame({"mean": mean, "low": mean - margin, "high": mean + margin})
+
+
+def f_test(between: float, within: float, freedom: int, within_freedom: int) -> float:
+    """The p-value for two sums of squares. Where nothing varies, nothing is shown to differ."""
+    from scipy.special import fdtrc
+
+    if not within_freedom:
+        return math.nan
+    if within < _ROUNDING:
+        return float(between < _ROUNDING)
+    return float(fdtrc(freedom, within_freedom, between / freedom / (within / within_freedom)))
+
+
+def dunnett(rivals: int, freedom: int) -> float:
+    """The one-sided critical value for the largest of so many t statistics with one control."""
+    from scipy.optimize import brentq
+    from scipy.special import chdtri, ndtr, ndtri
+
+    quantiles = (np.arange(_NODES) + 0.5) / _NODES
+    control, spread = ndtri(quantiles)[:, None], np.sqrt(chdtri(freedom, quantiles) / freedom)
+
+    def shortfall(value: float) -> float:
+        return float(np.mean(ndtr(control + math.sqrt(2) * value * spread) ** rivals) - CONFIDENCE)
+
+    return float(brentq(shortfall, 0, 1000, xtol=1e-6))
+
+
+def rank_correlation(one: pd.Series, other: pd.Series) -> float:
+    """Spearman's, over the rows that both have. It is NaN where either is constant."""
+    both = pd.DataFrame({"one": one, "other": other}).dropna()
+    return float(both.corr("spearman").iloc[0, 1])

@@ -6,8 +6,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from trainlab.analysis.overview import Overview, plural
+from trainlab.analysis.overview import Overview
 from trainlab.analysis.results import Results
+from trainlab.analysis.wording import plural
 
 _BEST_SHOWN = 3
 

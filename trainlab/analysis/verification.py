@@ -7,8 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from trainlab.analysis.overview import Overview, plural
+from trainlab.analysis.overview import Overview
 from trainlab.analysis.results import Results
+from trainlab.analysis.wording import plural
 from trainlab.errors import TrainlabError, differences, last_line
 from trainlab.records import TRIAL_KEYS, TrialRecord, deciding
 

@@ -13,9 +13,9 @@ from rich.text import Text
 from trainlab import api
 from trainlab.analysis import export
 from trainlab.analysis.merging import merge as merge_shards
-from trainlab.analysis.overview import plural
 from trainlab.analysis.results import TABLES, load
 from trainlab.analysis.summary import summary
+from trainlab.analysis.wording import plural
 from trainlab.cli.options import (
     STUDY_HELP,
     Device,

@@ -76,16 +76,14 @@ def _spelled(level: object) -> str:
 def inspect(
     cells: Sequence[Cell], seeds: Sequence[int], device: torch.device, store: Store, progress: bool
 ) -> None:
-    """Store the detail of one finished trial of each combination: a diverged one, if any."""
+    """Store the detail of each combination's worst seed, which its cause is read from too."""
     ledger, trials = Ledger(store), []
     known = store.read(ProbeRecord, ["cell", "provenance", "seed"]).to_pylist()
     for cell in cells:
-        statuses, lr = ledger.finals(cell), ledger.search(cell).chosen
-        finished = [seed for seed in seeds if seed in statuses]
-        if finished and lr:
-            seed = min(finished, key=lambda seed: statuses[seed] != "diverged")
-            if {"cell": cell.recipe.key, "provenance": cell.provenance, "seed": seed} not in known:
-                trials.append(Trial(cell, "final", seed, lr))
+        seed, lr = ledger.worst_seed(cell, seeds), ledger.search(cell).chosen
+        key = {"cell": cell.recipe.key, "provenance": cell.provenance, "seed": seed}
+        if seed is not None and lr and key not in known:
+            trials.append(Trial(cell, "final", seed, lr))
     columns = ["cell", "provenance", "seed", "fingerprint"]
     stored = {tuple(row.values()) for row in store.read(TrialRecord, columns).to_pylist()}
     with Progress("probe", len(trials), "trials", shown=progress) as bar:

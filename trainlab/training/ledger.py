@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,7 @@ class Ledger:
     """The trials that need no more training: stored earlier, or finished in this run."""
 
     def __init__(self, store: Store) -> None:
-        self._rows: dict[Hashable, dict[Hashable, Mapping[str, Any]]] = defaultdict(dict)
+        self._rows: dict[Hashable, dict[Hashable, Mapping, Sequence[str, Any]]] = defaultdict(dict)
         for row in store.read(TrialRecord, _COLUMNS).to_pylist():
             if row["status"] != "error":  # an earlier run's error gets another try
                 self._enter(row)
@@ -33,6 +33,16 @@ class Ledger:
     def finals(self, cell: Cell) -> dict[int, str]:
         """Each finished seed's status."""
         return {row["seed"]: row["status"] for row in self._rows[*cell.key, "final"].values()}
+
+    def worst_seed(self, cell: Cell, seeds: Sequence[int]) -> int | None:
+        """Of those that have finished, the first to diverge, or else the lowest on validation."""
+        rows = self._rows[*cell.key, "final"]
+        finished = (seed for seed in sorted(seeds) if seed in rows)
+        return min(
+            finished,
+            key=lambda seed: (rows[seed]["status"] == "ok", rows[seed]["val_accuracy"] or 0),
+            default=None,
+        )
 
     def search(self, cell: Cell) -> tuning.Search:
         recipe = cell.recipe

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from trainlab.analysis.gate.estimates import Estimates, Flags, Floats, exact
 from trainlab.analysis.gate.groups import Groups, spelled
 from trainlab.analysis.gate.verdict import Change
-from trainlab.analysis.overview import plural
+from trainlab.analysis.wording import plural
 
 FALSE_ALARM_RISK = 0.004  # of one part, over all its groups
 _MISS_RISK = 0.05  # needs no sharing out: to pass, every group must clear its limit

@@ -20,7 +20,7 @@ from trainlab.analysis.gate.groups import Kind
 from trainlab.analysis.gate.judging import Judge, Unit, shares
 from trainlab.analysis.gate.pairing import Pairing, counted
 from trainlab.analysis.gate.verdict import Part, Rules
-from trainlab.analysis.overview import plural
+from trainlab.analysis.wording import plural
 
 POINTS = Unit(lambda loss: -100 * loss, " points")
 
@@ -63,7 +63,7 @@ class Learning:
         if self._cases.empty:
             return _nothing_to_judge("accuracy")
         margin = self._rules.accuracy_margin / 100
-        summaries, regressions, doubts, notes = [], [], list(self._other_rates()), []
+        summaries, regressions, doubts, better = [], [], [], []
         for method, judge, trials in self._judges():
             worse = judge.regressions(margin)
             counts = (self._groups.members @ (trials * judge.judged)).clip(min=1)
@@ -77,11 +77,14 @@ class Learning:
                 f"too few seeds to clear {finding.change.text}"
                 for finding in judge.doubts(allowed, limits, worse)
             ]
-            notes += [f"better: {finding.change.text}" for finding in judge.improvements(margin)]
+            better += [finding.change for finding in judge.improvements(margin)]
             summaries.append(f"{judge.overall()}; {method}")
         if self._paired.all() and self._both.same_bits.all():
             summaries = [f"the same in all {len(self._both):,} paired trials"]
-        return Part("accuracy", ". ".join(summaries), regressions, doubts, notes)
+        doubts = [*self._other_rates(), *doubts]
+        notes = [f"better: {change.text}" for change in better]
+        summary = ". ".join(summaries)
+        return Part("accuracy", summary, regressions, doubts, notes, improvements=better)
 
     def _judges(self) -> Iterator[tuple[str, Judge, Floats]]:
         """Each with its method, and the trials that it has of each case."""

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import pandas as pd
 
-from trainlab.analysis.effects import scores
+from trainlab.analysis.design import scores
 from trainlab.analysis.gate.groups import Groups, spelled
 from trainlab.analysis.gate.verdict import Part, Rules
-from trainlab.analysis.overview import plural
 from trainlab.analysis.results import Results
+from trainlab.analysis.wording import plural
 from trainlab.errors import last_line
 
 SIDES = ("base", "new")

@@ -14,7 +14,7 @@ from trainlab.analysis.gate.judging import Finding, Judge, Unit
 from trainlab.analysis.gate.pairing import SIDES, Pairing, counted
 from trainlab.analysis.gate.samples import Slowdowns, apart, interleaved
 from trainlab.analysis.gate.verdict import Part, Rules
-from trainlab.analysis.overview import plural
+from trainlab.analysis.wording import plural
 from trainlab.errors import differences, last_line
 
 PERCENT = Unit(lambda log_ratio: 100 * math.expm1(log_ratio), "%")
@@ -56,11 +56,13 @@ class Speed:
         if not judge.judged.any():
             return Part("speed", "no step could be compared", doubts=reasons or ["none was timed"])
         how = "interleaved" if self._interleaved else "timed apart"
-        notes = [f"faster: {found.change.text}" for found in judge.improvements(self._margins())]
+        faster = [found.change for found in judge.improvements(self._margins())]
+        notes = [f"faster: {change.text}" for change in faster]
         if self._identical:
             how = "with the very same measurements on both sides"
         summary = f"{judge.overall()}; {how}"
-        return Part("speed", summary, [found.change for found in regressions], reasons, notes)
+        slower = [found.change for found in regressions]
+        return Part("speed", summary, slower, reasons, notes, improvements=faster)
 
     def suspects(self) -> tuple[set[str], set[str]]:
         """The combinations that are slower, and those that more timing could decide."""
@@ -84,12 +86,14 @@ class Speed:
             return Part("memory", "no step could be compared", doubts=doubts or ["none was timed"])
         groups, margin = Groups(cases, self._pairing.facets), self._rules.memory_margin / 100
         judge = Judge(groups, lambda m: estimates.exact(m, growth), PERCENT, np.isfinite(growth))
+        smaller = [found.change for found in judge.improvements(math.log1p(margin))]
         return Part(
             "memory",
             judge.overall(),
             [found.change for found in judge.regressions(math.log1p(margin))],
             doubts,
-            [f"smaller: {found.change.text}" for found in judge.improvements(math.log1p(margin))],
+            [f"smaller: {change.text}" for change in smaller],
+            improvements=smaller,
         )
 
     def _obstacle(self, name: str) -> Part | None:

@@ -62,6 +62,7 @@ class Part:
     doubts: list[str] = field(default_factory=list)  # why some of it cannot be judged
     notes: list[str] = field(default_factory=list)
     measured: bool = True
+    improvements: list[Change] = field(default_factory=list)  # the notes tell of them too
 
     @property
     def verdict(self) -> Verdict:

@@ -11,7 +11,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from trainlab.analysis.effects import scored
+from trainlab.analysis.design import scored
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.results import of_study
 

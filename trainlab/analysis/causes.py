@@ -1,0 +1,160 @@
+"""The `failures` table: why a combination fails, read from the layers of its worst seed."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from trainlab.analysis.wording import percent, short
+from trainlab.records import StudyRecord
+
+# Each lies beyond what the combinations of the grid that train well end with.
+_EXPLODED, _VANISHED = 1e3, 1e-3  # the spread of a layer's output, over that of the inputs
+_SATURATED, _DEAD = 0.5, 0.8
+_GRADIENT_LOST, _GRADIENT_GAINED = 1e-2, 1e3  # the first layer's, over the last's
+_LOUD_LOGITS = 10
+_GAP = 0.15  # of training over validation accuracy
+
+_NUMBERS = ("input_std", "output_std", "saturated", "dead", "gradient_mean_abs")
+_WHEN = {"initial": "at the start", "trained": "after training"}
+
+
+class Layers(NamedTuple):
+    """One trial at one moment, from the first layer to the last."""
+
+    numbers: Mapping[str, NDArray[np.float64]]
+    moment: str
+    activation: str
+
+
+def failures(
+    study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame, layers: pd.DataFrame
+) -> pd.DataFrame:
+    failing = cells[cells.fails]
+    final = trials[(trials.phase == "final") & (trials.status != "error")]
+    worst = final[final.cell.isin(failing.cell)].sort_values(
+        "val_accuracy", na_position="first", kind="stable"
+    )
+    worst = worst.drop_duplicates("cell").set_index("cell", drop=False).loc[failing.cell]
+    rows = layers.groupby(["cell", "seed", "moment"]).indices
+    columns = {name: layers[name].to_numpy(float) for name in _NUMBERS}
+
+    found = []
+    for trial, cell in zip(worst.itertuples(), failing.itertuples(), strict=True):
+        moments = [
+            Layers({name: values[own] for name, values in columns.items()}, moment, cell.activation)
+            for moment in _WHEN
+            if (own := rows.get((trial.cell, trial.seed, moment))) is not None
+        ]
+        found.append((trial.seed, *_cause(trial, cell.updates, moments)))
+    return failing.join(pd.DataFrame(found, failing.index, ["seed", "cause", "evidence"]))
+
+
+def _cause(trial: Any, updates: int, moments: list[Layers]) -> tuple[str, str]:
+    signs = (
+        (cause, f"{evidence} {_WHEN[layers.moment]}")
+        for cause, symptom in _SYMPTOMS.items()
+        for layers in moments
+        if (evidence := symptom(layers))
+    )
+    sign = next(signs, None)
+    if trial.status == "diverged":
+        step = "" if pd.isna(trial.diverged_step) else f" at step {trial.diverged_step}"
+        solver = trial.message if "ODE solver" in str(trial.message) else None
+        reason = solver or (sign and sign[1])
+        return "diverged", f"diverged{step}" + (f"; {reason}" if reason else "")
+    if sign:
+        return sign
+    if trial.train_accuracy - trial.val_accuracy > _GAP:
+        return "does not generalise", (
+            f"{percent(trial.train_accuracy, 0)}% of training examples are right, and "
+            f"{percent(trial.val_accuracy, 0)}% of validation ones"
+        )
+    return "unexplained", (
+        f"no layer stands out, but training loss is still {short(trial.train_loss, 3)} after "
+        f"{updates:,} updates"
+    )
+
+
+def _growth(layers: Layers) -> NDArray[np.float64]:
+    with np.errstate(all="ignore"):
+        return layers.numbers["output_std"] / layers.numbers["input_std"][0]
+
+
+def _exploding_activations(layers: Layers) -> str | None:
+    growth = _growth(layers)
+    if (overflowed := ~np.isfinite(layers.numbers["output_std"])).any():
+        return f"activations explode: layer {overflowed.argmax() + 1} overflows"
+    if not growth.max() > _EXPLODED:
+        return None
+    return (
+        f"activations explode: layer {growth.argmax() + 1} has {short(growth.max())} times the "
+        "inputs' spread"
+    )
+
+
+def _saturation(layers: Layers) -> str | None:
+    shares = layers.numbers["saturated"]
+    shares = shares[np.isfinite(shares)]
+    if not (len(shares) and shares.mean() >= _SATURATED):
+        return None
+    return f"{percent(shares.mean(), 0)}% of {layers.activation} units are saturated"
+
+
+def _dead_units(layers: Layers) -> str | None:
+    shares = np.nan_to_num(layers.numbers["dead"])
+    if shares.max() < _DEAD:
+        return None
+    return f"{percent(shares.max(), 0)}% of layer {shares.argmax() + 1}'s units are dead"
+
+
+def _vanishing_activations(layers: Layers) -> str | None:
+    growth = _growth(layers)
+    if not growth.min() < _VANISHED:
+        return None
+    return (
+        f"activations vanish: layer {growth.argmin() + 1} has {short(growth.min())} of the "
+        "inputs' spread"
+    )
+
+
+def _flow(layers: Layers) -> tuple[float, int]:
+    gradients = layers.numbers["gradient_mean_abs"]
+    return float(gradients[0] / gradients[-1]) if gradients[-1] else math.nan, len(gradients)
+
+
+def _vanishing_gradients(layers: Layers) -> str | None:
+    ratio, last = _flow(layers)
+    # After training it is as often a result of failing as the cause.
+    if not (layers.moment == "initial" and ratio < _GRADIENT_LOST):
+        return None
+    return f"gradients vanish: layer 1 gets {short(ratio)} of layer {last}'s"
+
+
+def _exploding_gradients(layers: Layers) -> str | None:
+    ratio, last = _flow(layers)
+    if not ratio > _GRADIENT_GAINED:
+        return None
+    return f"gradients explode: layer 1 gets {short(ratio)} times layer {last}'s"
+
+
+def _oversized_logits(layers: Layers) -> str | None:
+    spread = layers.numbers["output_std"][-1]
+    return (
+        f"logits are too large: their spread is {short(spread)}" if spread > _LOUD_LOGITS else None
+    )
+
+
+# An earlier one brings later ones about.
+_SYMPTOMS: dict[str, Callable[[Layers], str | None]] = {
+    "exploding activations": _exploding_activations,
+    "saturation": _saturation,
+    "vanishing activations": _vanishing_activations,
+    "vanishing gradients": _vanishing_gradients,
+    "exploding gradients": _exploding_gradients,
+    "dead units": _dead_units,
+    "oversized logits": _oversized_logits,
+}

@@ -1,0 +1,57 @@
+"""The `tradeoffs` table: validation accuracy against the time that plain PyTorch takes for it."""
+
+import numpy as np
+import pandas as pd
+
+from trainlab.analysis.design import chance
+from trainlab.errors import TrainlabError
+from trainlab.records import StudyRecord
+
+_SHARE_OF_BEST = 0.8  # of its gain over chance
+
+
+def tradeoffs(
+    study: StudyRecord, cells: pd.DataFrame, history: pd.DataFrame, target: float | None = None
+) -> pd.DataFrame:
+    """For the combinations whose every seed survived. Without timings it counts only updates."""
+    if target is not None and not 0 < target <= 1:
+        raise TrainlabError(
+            f"the target is {target:g}; give an accuracy as a fraction, such as 0.9"
+        )
+    whole = cells[cells.status == "ok"]
+    # An ODE-net's step changes its cost as it trains.
+    step_seconds = whole[["step_ms", "trained_step_ms"]].astype(float).mean(axis=1) / 1000
+    table = whole.assign(
+        train_seconds=step_seconds * whole.updates, target=target or _near_best(study, whole)
+    )
+
+    epochs = history[(history.phase == "final") & history.cell.isin(whole.cell)]
+    aims = table.set_index("cell").target.reindex(epochs.cell).to_numpy()
+    firsts = epochs[epochs.val_accuracy >= aims].groupby(["cell", "seed"]).step.min()
+    by_cell = firsts.groupby("cell").agg(["size", "mean"]).reindex(table.cell).set_axis(table.index)
+    reached = by_cell["size"].fillna(0).astype(int)
+    # A mean over the seeds that got there would flatter.
+    updates = by_cell["mean"].where(reached == table.seeds).astype(float)
+    return table.assign(
+        on_front=_on_front(table),
+        seeds_at_target=reached,
+        updates_to_target=updates,
+        seconds_to_target=updates * step_seconds,
+    )
+
+
+def _near_best(study: StudyRecord, cells: pd.DataFrame) -> pd.Series:
+    """A whole percentage that the best combination on each data set passes."""
+    best, floor = cells.groupby("dataset").val_accuracy.transform("max"), chance(study, cells)
+    return np.floor(100 * (floor + _SHARE_OF_BEST * (best - floor)) + 1e-9) / 100
+
+
+def _on_front(table: pd.DataFrame) -> pd.Series:
+    """Whether no other combination is as fast and as accurate, and better in one of the two."""
+    timed = table.dropna(subset=["train_seconds", "val_accuracy"])
+    points = timed[["dataset", "train_seconds", "val_accuracy"]]
+    distinct = points.drop_duplicates().sort_values(list(points)[1:], ascending=[True, False])
+    record = distinct.groupby("dataset").val_accuracy.cummax().groupby(distinct.dataset).shift()
+    front = pd.MultiIndex.from_frame(distinct[~(distinct.val_accuracy <= record)])
+    on_front = pd.Series(pd.MultiIndex.from_frame(points).isin(front), timed.index, "boolean")
+    return on_front.reindex(table.index)

@@ -1,0 +1,45 @@
+"""Numbers and lists as people read them."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+MISSING = "–"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(words: Iterable[str], last: str = "and") -> str:
+    *others, final = words
+    return f"{', '.join(others)} {last} {final}" if others else final
+
+
+def percent(fraction: float, digits: int = 1, sign: str = "") -> str:
+    if pd.isna(fraction):
+        return MISSING
+    return f"{round(100 * fraction, digits) + 0:{sign}.{digits}f}".replace("-", "−")
+
+
+def points(mean: float, low: float, high: float) -> str:
+    """A difference of accuracies, with its interval if it has one."""
+    interval = "" if pd.isna(low) else f" ({percent(low)} to {percent(high)})"
+    return percent(mean, sign="+") + interval
+
+
+def three_digits(value: float) -> str:
+    if pd.isna(value):
+        return MISSING
+    return f"{value:#.3g}".rstrip(".") if value < 100 else f"{value:.0f}"
+
+
+def short(value: float, digits: int = 2) -> str:
+    """Such as 0.003, 420 or 1.2e-7."""
+    if pd.isna(value):
+        return MISSING
+    rounded = float(f"{value:.{digits}g}")
+    if not rounded or 1e-3 <= abs(rounded) < 1e4:
+        return f"{rounded:g}"
+    mantissa, _, exponent = f"{rounded:.{digits - 1}e}".partition("e")
+    return f"{float(mantissa):g}e{int(exponent)}" if exponent else mantissa
