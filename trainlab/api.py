@@ -1,6 +1,6 @@
 """The Python API. PyTorch and the plotting libraries are imported only by what needs them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from importlib.util import find_spec
@@ -96,11 +96,21 @@ def probe(
         return load(out)
 
 
-def report(results: ResultsLike, out: str | Path) -> Path:
-    """Write a report into the folder `out`, from stored tables alone, and return its page."""
-    from trainlab.analysis.report.page import write_report
+def report(
+    results: ResultsLike | Sequence[ResultsLike], out: str | Path, *, target: float | None = None
+) -> Path:
+    """Write a report into the folder `out`, from stored tables alone, and return its page.
 
-    return write_report(_opened(results), Path(out))
+    A list of runs, oldest first, gets a comparison. `target` is the accuracy to time the way to.
+    """
+    from trainlab.analysis.report.writing import write_report
+
+    runs = [results] if isinstance(results, Results | str | Path) else results
+    if not runs:
+        raise TrainlabError("a report needs at least one run")
+    if target is not None and len(runs) > 1:
+        raise TrainlabError("a target applies to the report of one run, not to a comparison")
+    return write_report(list(map(_opened, runs)), Path(out), target)
 
 
 def compare(base: ResultsLike, new: ResultsLike, rules: Rules | None = None) -> Comparison:

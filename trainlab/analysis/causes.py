@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trainlab.analysis.wording import percent, short
-from trainlab.records import StudyRecord
+from trainlab.analysis.wording import percent, plural, short, three_digits
+from trainlab.records import CellRecord, StudyRecord
 
 # Each lies beyond what the combinations of the grid that train well end with.
 _EXPLODED, _VANISHED = 1e3, 1e-3  # the spread of a layer's output, over that of the inputs
 _SATURATED, _DEAD = 0.5, 0.8
 _GRADIENT_LOST, _GRADIENT_GAINED = 1e-2, 1e3  # the first layer's, over the last's
 _LOUD_LOGITS = 10
+_NEAR_GUESSING = 0.95  # of its loss
 _GAP = 0.15  # of training over validation accuracy
 
 _NUMBERS = ("input_std", "output_std", "saturated", "dead", "gradient_mean_abs")
@@ -42,18 +43,20 @@ def failures(
     rows = layers.groupby(["cell", "seed", "moment"]).indices
     columns = {name: layers[name].to_numpy(float) for name in _NUMBERS}
 
-    found = []
-    for trial, cell in zip(worst.itertuples(), failing.itertuples(), strict=True):
+    found, records = [], {record.cell: record for record in study.cells}
+    for trial in worst.itertuples():
         moments = [
-            Layers({name: values[own] for name, values in columns.items()}, moment, cell.activation)
+            Layers(
+                {name: values[own] for name, values in columns.items()}, moment, trial.activation
+            )
             for moment in _WHEN
             if (own := rows.get((trial.cell, trial.seed, moment))) is not None
         ]
-        found.append((trial.seed, *_cause(trial, cell.updates, moments)))
+        found.append((trial.seed, *_cause(trial, records[trial.cell], moments)))
     return failing.join(pd.DataFrame(found, failing.index, ["seed", "cause", "evidence"]))
 
 
-def _cause(trial: Any, updates: int, moments: list[Layers]) -> tuple[str, str]:
+def _cause(trial: Any, cell: CellRecord, moments: list[Layers]) -> tuple[str, str]:
     signs = (
         (cause, f"{evidence} {_WHEN[layers.moment]}")
         for cause, symptom in _SYMPTOMS.items()
@@ -66,22 +69,25 @@ def _cause(trial: Any, updates: int, moments: list[Layers]) -> tuple[str, str]:
         solver = trial.message if "ODE solver" in str(trial.message) else None
         reason = solver or (sign and sign[1])
         return "diverged", f"diverged{step}" + (f"; {reason}" if reason else "")
-    if sign:
-        return sign
+    return sign or _from_the_curves(trial, cell)
+
+
+def _from_the_curves(trial: Any, cell: CellRecord) -> tuple[str, str]:
     if trial.train_accuracy - trial.val_accuracy > _GAP:
         return "does not generalise", (
             f"{percent(trial.train_accuracy, 0)}% of training examples are right, and "
             f"{percent(trial.val_accuracy, 0)}% of validation ones"
         )
-    return "unexplained", (
-        f"no layer stands out, but training loss is still {short(trial.train_loss, 3)} after "
-        f"{updates:,} updates"
+    guessing = math.log(cell.classes)
+    return "stalled" if trial.train_loss > _NEAR_GUESSING * guessing else "slow", (
+        f"no layer stands out, but after {plural(cell.updates, 'update')} the training loss is "
+        f"{three_digits(trial.train_loss)}, where guessing gives {guessing:.2f}"
     )
 
 
 def _growth(layers: Layers) -> NDArray[np.float64]:
     with np.errstate(all="ignore"):
-        return layers.numbers["output_std"] / layers.numbers["input_std"][0]
+        return np.asarray(layers.numbers["output_std"] / layers.numbers["input_std"][0])
 
 
 def _exploding_activations(layers: Layers) -> str | None:

@@ -55,6 +55,12 @@ def variance(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -> p
     return table.astype(dict.fromkeys(VARIANCE_COLUMNS[4:], float))
 
 
+def differences(final: pd.DataFrame, axis: str, level: str) -> pd.DataFrame:
+    """By how much this level beats each level of its axis, with the interval."""
+    by_seed = final.groupby([axis, "seed"], sort=False).score.mean().unstack(sort=False)
+    return mean_interval(by_seed.loc[level] - by_seed)
+
+
 def _scopes(
     study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame
 ) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from trainlab.analysis.design import broken_levels
 from trainlab.analysis.ranking import ranked
 from trainlab.analysis.results import Results, of_study
 from trainlab.analysis.wording import MISSING, percent, plural, three_digits
@@ -32,32 +33,67 @@ def _spelled_out(levels: dict[str, dict[str, Any]]) -> dict[str, str]:
 class Overview:
     results: Results
     study: StudyRecord
+    target: float | None = None  # the accuracy that `tradeoffs` times
+
+    def table(self, name: str) -> pd.DataFrame:
+        """This study's rows."""
+        if name not in self._tables:
+            timed = name == "tradeoffs" and self.target is not None
+            whole = self.results.time_to(self.target) if timed else self.results.table(name)
+            self._tables[name] = of_study(whole, self.study)
+        return self._tables[name]
+
+    @cached_property
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return {}
 
     @cached_property
     def cells(self) -> pd.DataFrame:
-        cells = of_study(self.results.cells, self.study)
+        cells = self.table("cells")
         words = [self._words(cells[axis]) for axis in self.study.axes or ["model"]]
         return cells.assign(name=[" ".join(row) for row in zip(*words, strict=True)])
+
+    def names(self, rows: pd.DataFrame) -> pd.Series:
+        """That of each row's combination."""
+        return rows.cell.map(self.cells.set_index("cell")["name"])
+
+    def spelled(self, axis: str, level: object) -> str:
+        return self._spellings.get(axis, {}).get(str(level), str(level))
+
+    @cached_property
+    def _spellings(self) -> dict[str, dict[str, str]]:
+        return {axis: _spelled_out(levels) for axis, levels in self.study.levels.items()}
 
     def _words(self, levels: pd.Series) -> pd.Series:
         """One axis's part of each combination's name."""
         if levels.name in self.study.levels:
-            return levels.replace(_spelled_out(self.study.levels[levels.name]))
+            return levels.replace(self._spellings[levels.name])
         prefix = levels.name.replace("batch_size", "bs")
         return levels.map(lambda level: level if isinstance(level, str) else f"{prefix}={level:g}")
 
-    @cached_property
+    @property
     def trials(self) -> pd.DataFrame:
-        return of_study(self.results.trials, self.study)
+        return self.table("trials")
 
-    @cached_property
+    @property
     def timings(self) -> pd.DataFrame:
-        return of_study(self.results.timings, self.study)
+        return self.table("timings")
 
     @cached_property
     def main_effects(self) -> pd.DataFrame:
-        effects = of_study(self.results.effects, self.study)
+        effects = self.table("effects")
         return effects[effects.factor_2.isna()]
+
+    @cached_property
+    def broken_levels(self) -> list[tuple[str, str]]:
+        """Those without which the study trains well."""
+        return broken_levels(self.study, self.cells) if self.cells.trains_well.any() else []
+
+    @property
+    def intervals_note(self) -> str:
+        if self.cells.seeds.max() < 2:
+            return "One seed gives no interval."
+        return "Lines are 95% intervals over seeds."
 
     @property
     def is_small(self) -> bool:
@@ -102,7 +138,7 @@ class Overview:
             "combination": cells["name"],
             "lr": cells.lr.map(lambda lr: MISSING if pd.isna(lr) else f"{lr:g}"),
             "val %": cells.val_accuracy.map(percent),
-            "test % (95%)": [_accuracy(cell) for cell in cells.itertuples()],
+            "test % (95%)": [accuracy(cell) for cell in cells.itertuples()],
             "step ms": _before_and_after(cells.step_ms, cells.trained_step_ms),
         }
         if "model" in self.study.axes:
@@ -130,7 +166,7 @@ class Overview:
         return " ".join(note for note, column in notes.items() if column.notna().any())
 
 
-def _accuracy(cell: Any) -> str:
+def accuracy(cell: Any) -> str:
     parts = []
     if pd.notna(cell.test_accuracy):
         parts.append(percent(cell.test_accuracy))

@@ -2,21 +2,22 @@
 
 from collections.abc import Iterator
 
+import pandas as pd
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.results import Results
-from trainlab.analysis.wording import plural
+from trainlab.analysis.wording import MISSING, percent, plural, short
 
 _BEST_SHOWN = 3
+_MOST_SHOWN_BY_LAYER = 4
 
 
 def summary(results: Results) -> RenderableType:
-    environment = results.environment
-    parts: list[RenderableType] = [Text(f"Device {results.device}, PyTorch {environment['torch']}")]
-    if shard := environment.get("shard"):
+    parts: list[RenderableType] = [_device(results)]
+    if shard := results.environment.get("shard"):
         parts.append(Text(f"Shard {shard}: the others' combinations count as unfinished here"))
     for study in results.studies:
         parts += [Text(), *_study(Overview(results, study))]
@@ -24,6 +25,53 @@ def summary(results: Results) -> RenderableType:
         newest = ", ".join(reversed(others[-3:]))
         parts += [Text(), Text(f"Kept apart: {plural(len(others), 'other run')} (--run {newest})")]
     return Group(*parts)
+
+
+def probe_summary(results: Results) -> RenderableType:
+    """Each probed combination's outcome, and if they are few, their layers."""
+    parts: list[RenderableType] = [_device(results)]
+    for overview in (Overview(results, study) for study in results.studies):
+        probed = overview.table("curves")[["cell", "seed"]].drop_duplicates()
+        evidence = overview.table("failures").set_index("cell").evidence
+        for cell in overview.cells.merge(probed).itertuples():
+            outcome = evidence.get(
+                cell.cell, f"trains, to {percent(cell.val_accuracy)}% on validation"
+            )
+            parts.append(Text.assemble((cell.name, "bold"), f": {outcome}"))
+            if len(probed) <= _MOST_SHOWN_BY_LAYER:
+                layers = overview.table("layers")
+                own = layers[(layers.cell == cell.cell) & (layers.seed == cell.seed)]
+                parts += [
+                    _table(_layer_rows(own)),
+                    Text(f" seed {cell.seed}, initial→trained\n", "dim"),
+                ]
+    return Group(*parts)
+
+
+def _layer_rows(layers: pd.DataFrame) -> pd.DataFrame:
+    numbers = {
+        "output std": layers.output_std,
+        "mean |gradient|": layers.gradient_mean_abs,
+        "saturated %": (100 * layers.saturated).round(),
+        "dead %": (100 * layers.dead).round(),
+    }
+    words = pd.DataFrame(numbers).dropna(axis="columns", how="all").map(short)
+    by_layer = words.groupby(layers["name"].rename("layer"), sort=False).agg("→".join)
+    return by_layer.replace(f"{MISSING}→{MISSING}", MISSING).reset_index()
+
+
+def _device(results: Results) -> Text:
+    return Text(f"Device {results.device}, PyTorch {results.environment['torch']}")
+
+
+def _table(rows: pd.DataFrame) -> Table:
+    table = Table(box=None, padding=(0, 0, 0, 1), header_style="dim")
+    table.add_column(rows.columns[0], overflow="fold")
+    for column in rows.columns[1:]:
+        table.add_column(column, justify="right", no_wrap=True)
+    for row in rows.itertuples(index=False):
+        table.add_row(*map(Text, row))
+    return table
 
 
 def _study(overview: Overview) -> Iterator[RenderableType]:
@@ -34,13 +82,7 @@ def _study(overview: Overview) -> Iterator[RenderableType]:
     if not overview.is_small:
         rows = rows.rename(columns={"combination": "best on validation"})
     if not rows.empty:
-        table = Table(box=None, padding=(0, 0, 0, 1), header_style="dim")
-        table.add_column(rows.columns[0], overflow="fold")
-        for column in rows.columns[1:]:
-            table.add_column(column, justify="right", no_wrap=True)
-        for row in rows.itertuples(index=False):
-            table.add_row(*map(Text, row))
-        yield table
+        yield _table(rows)
         if overview.legend:
             yield Text(f" {overview.legend}", "dim")
 

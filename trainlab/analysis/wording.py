@@ -16,6 +16,11 @@ def listed(words: Iterable[str], last: str = "and") -> str:
     return f"{', '.join(others)} {last} {final}" if others else final
 
 
+def ordinal(place: int) -> str:
+    endings = {} if place % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}
+    return f"{place:,}{endings.get(place % 10, 'th')}"
+
+
 def percent(fraction: float, digits: int = 1, sign: str = "") -> str:
     if pd.isna(fraction):
         return MISSING
@@ -31,6 +36,8 @@ def points(mean: float, low: float, high: float) -> str:
 def three_digits(value: float) -> str:
     if pd.isna(value):
         return MISSING
+    if value >= 1e6:
+        return short(value, 3)
     return f"{value:#.3g}".rstrip(".") if value < 100 else f"{value:.0f}"
 
 

@@ -26,3 +26,6 @@ Run = Annotated[str | None, typer.Option(metavar="ID", help="An earlier run, not
 RatesFrom = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Take this run's learning rates; do not tune.")
 ]
+Report = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="By default, report/ in the results folder.")
+]

@@ -1,6 +1,7 @@
 """The commands that train a study and show its results."""
 
 import sys
+from collections import defaultdict
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -14,7 +15,7 @@ from trainlab import api
 from trainlab.analysis import export
 from trainlab.analysis.merging import merge as merge_shards
 from trainlab.analysis.results import TABLES, load
-from trainlab.analysis.summary import summary
+from trainlab.analysis.summary import probe_summary, summary
 from trainlab.analysis.wording import plural
 from trainlab.cli.options import (
     STUDY_HELP,
@@ -23,11 +24,13 @@ from trainlab.cli.options import (
     Folder,
     Out,
     RatesFrom,
+    Report,
     Run,
     Scheduler,
     Shard,
     Workers,
 )
+from trainlab.errors import TrainlabError
 from trainlab.study import Study, built_in_studies
 
 app = typer.Typer()
@@ -81,9 +84,7 @@ def bench(
     scheduler: Scheduler = None,
     shard: Shard = None,
     rates_from: RatesFrom = None,
-    report: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="By default, report/ in the results folder.")
-    ] = None,
+    report: Report = None,
     retime: Annotated[
         bool, typer.Option("--retime", help="Time again what the folder has timings for.")
     ] = False,
@@ -103,6 +104,32 @@ def bench(
     Console().print(summary(results))
     print(f"\nTables: {out}  Report: {api.report(results, report or out / 'report')}")
     _exit_on_errors(results.errors + results.timing_errors)
+
+
+@app.command()
+def probe(
+    study: Annotated[str, typer.Argument(metavar="STUDY", help=STUDY_HELP)],
+    out: Out,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SETTING=LEVEL", help="Take only this level. May be repeated."),
+    ] = None,
+    device: Device = "auto",
+    engine: Engine = "auto",
+    workers: Workers = None,
+    report: Report = None,
+) -> None:
+    """Train a few combinations, and watch their activations and gradients layer by layer."""
+    levels = defaultdict(list)
+    for choice in where or []:
+        setting, equals, level = choice.partition("=")
+        if not equals:
+            raise TrainlabError(f"--where {choice}: write it as in --where init=normal")
+        levels[setting.strip()].append(level)
+    results = api.probe(study, out, where=levels, device=device, engine=engine, workers=workers)
+    Console().print(probe_summary(results))
+    print(f"\nTables: {out}  Report: {api.report(results, report or out / 'report')}")
+    _exit_on_errors(results.errors)
 
 
 @app.command()
@@ -138,12 +165,19 @@ def show(
 
 @app.command()
 def report(
-    folder: Folder,
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Results folders, oldest first.")
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where index.html goes.")],
     run: Run = None,
+    target: Annotated[
+        float | None, typer.Option(metavar="ACCURACY", help="Time the way to it, such as 0.9.")
+    ] = None,
 ) -> None:
-    """Write the report from stored tables, without training."""
-    print(api.report(load(folder, run), out))
+    """Write the report of one run, or a comparison of several, from stored tables."""
+    if run and len(folders) > 1:
+        raise TrainlabError("--run chooses a run of one folder; several give their newest")
+    print(api.report([load(folder, run) for folder in folders], out, target=target))
 
 
 @app.command("list")

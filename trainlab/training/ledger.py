@@ -18,7 +18,7 @@ class Ledger:
     """The trials that need no more training: stored earlier, or finished in this run."""
 
     def __init__(self, store: Store) -> None:
-        self._rows: dict[Hashable, dict[Hashable, Mapping, Sequence[str, Any]]] = defaultdict(dict)
+        self._rows: dict[Hashable, dict[Hashable, Mapping[str, Any]]] = defaultdict(dict)
         for row in store.read(TrialRecord, _COLUMNS).to_pylist():
             if row["status"] != "error":  # an earlier run's error gets another try
                 self._enter(row)

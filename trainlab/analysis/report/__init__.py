@@ -1,1 +1,1 @@
-"""The HTML report."""
+"""Reports: a page that needs nothing else, and beside it Markdown, figures and tables."""

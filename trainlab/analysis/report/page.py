@@ -1,19 +1,16 @@
-"""One HTML file that needs nothing else, made from the stored tables alone."""
+"""A report as one HTML file that needs nothing else."""
 
 import base64
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import jinja2
 
-from trainlab.analysis.overview import Overview
-from trainlab.analysis.report.figures import pictures
-from trainlab.analysis.results import Results
-from trainlab.files import atomic_write
-
-_BEST_SHOWN = 10
+from trainlab.analysis.report.canvas import Images
+from trainlab.analysis.report.document import Block, Heading, slugs, spans
 
 
-def write_report(results: Results, folder: Path) -> Path:
+def as_html(blocks: Sequence[Block], images: Mapping[str, Images]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -21,29 +18,15 @@ def write_report(results: Results, folder: Path) -> Path:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    sections = [
-        {
-            "overview": overview,
-            "rows": overview.rows(_BEST_SHOWN),
-            "shared": _shared_settings(overview),
-            "on_edge": int(overview.cells.lr_on_edge.sum()),
-            "pictures": pictures(overview),
-        }
-        for overview in (Overview(results, study) for study in results.studies)
-    ]
-    html = templates.get_template("page.html.jinja").render(results=results, sections=sections)
-    page = folder.expanduser() / "index.html"
-    with atomic_write(page) as file:
-        file.write(html.encode())
-    return page
+    templates.filters["inline"] = _inline
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    headings = {place: block for place, block in enumerate(blocks) if isinstance(block, Heading)}
+    anchors = dict(zip(headings, slugs([block.text for block in headings.values()]), strict=True))
+    _, after_findings, *_ = (place for place, block in headings.items() if block.level == 2)
+    return templates.get_template("page.html.jinja").render(
+        blocks=blocks, images=images, spans=spans, anchors=anchors, navigation_before=after_findings
+    )
 
 
-def _shared_settings(overview: Overview) -> dict[str, object]:
-    """The settings on which all combinations agree, less those that are switched off."""
-    first, *others = (cell.settings for cell in overview.study.cells)
-    return {
-        setting: value
-        for setting, value in first.items()
-        if value and all(other[setting] == value for other in others)
-    }
+def _inline(svg: bytes) -> str:
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"

@@ -1,0 +1,231 @@
+"""A study's findings, in sentences. Levels are chosen on validation, and reported on test."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from trainlab.analysis import design
+from trainlab.analysis.effects import SEED_NOISE, differences
+from trainlab.analysis.overview import Overview
+from trainlab.analysis.ranking import tie_margin
+from trainlab.analysis.report.document import bold, code
+from trainlab.analysis.stats import CONFIDENCE
+from trainlab.analysis.wording import listed, ordinal, percent, plural, short, three_digits
+
+_MOST_NAMED, _MOST_AVOIDED = 4, 6
+
+
+def findings(overview: Overview) -> list[str]:
+    parts = [_caveats, _best, _avoid, _shares, _levels, _failures, _tuning, _speed]
+    if overview.is_small:
+        parts = [_caveats, _best, _costs, _levels, _failures, _tuning]
+    return [sentence for part in parts for sentence in part(overview)]
+
+
+def _some(names: list[str], last: str = "and") -> str:
+    more = [f"{len(names) - _MOST_NAMED:,} more"] if len(names) > _MOST_NAMED else []
+    return listed([*map(code, names[:_MOST_NAMED]), *more], last)
+
+
+def _of(count: int, overview: Overview) -> str:
+    return f"{count:,} of {plural(len(overview.cells), 'combination')}"
+
+
+def _caveats(overview: Overview) -> Iterator[str]:
+    statuses = overview.cells.status
+    if lacking := int(statuses.isin(["unfinished", "error"]).sum()):
+        raised = (statuses == "error").sum()
+        errors = f", {raised:,} of them because of an error" if raised else ""
+        yield (
+            f"{bold('Unfinished.')} Trials are missing for {_of(lacking, overview)}{errors}. "
+            f"Those are not ranked. {overview.effects_caveat}"
+        ).strip()
+    if len(overview.study.seeds) == 1 and len(statuses) > 1:
+        yield f"{bold('One seed.')} It gives no interval, so any difference here may be noise."
+
+
+def _best(overview: Overview) -> Iterator[str]:
+    board = overview.table("leaderboard")
+    board = board.assign(name=overview.names(board))
+    for dataset, ranked in board.groupby("dataset", sort=False):
+        where = f" on {code(dataset)}" if "dataset" in overview.study.axes else ""
+        first, tied = ranked.iloc[0], ranked[ranked.tied.fillna(False)]
+        reached = f"{percent(first.test_accuracy)}% on the test split"
+        if pd.notna(first.test_accuracy_low):
+            reached += (
+                f" ({percent(first.test_accuracy_low)} to {percent(first.test_accuracy_high)})"
+            )
+        leader = code(first["name"])
+        if overview.cells.set_index("cell").fails[first.cell]:
+            yield f"{bold('Nothing trains.')} The best{where}, {leader}, reaches {reached}."
+        elif len(overview.cells) == 1:
+            yield f"{bold('Result.')} {leader} reaches {reached}."
+        elif len(tied) == len(ranked) > 1:
+            yield (
+                f"{bold('No detectable difference.')} All {len(ranked):,} ranked combinations"
+                f"{where} lie within noise ({percent(first.tie_margin)} points) of the best on "
+                f"validation, {leader}, which reaches {reached}."
+            )
+        else:
+            lead = f"{bold('Best.')} {leader} leads on validation{where}, and reaches {reached}."
+            yield lead + _rivals(overview, ranked, tied)
+
+
+def _rivals(overview: Overview, ranked: pd.DataFrame, tied: pd.DataFrame) -> str:
+    if len(tied) < 2:
+        return " Its lead is larger than noise." if len(tied) else ""
+    if overview.is_small:
+        behind = list(ranked["name"].drop(tied.index))
+        return (
+            f" {_some(list(tied['name'][1:]))} cannot be told from it. {_some(behind)} "
+            f"{'is' if len(behind) == 1 else 'are'} detectably worse."
+        )
+    traits = [
+        f"{axis} {_some([overview.spelled(axis, level) for level in tied[axis].unique()], 'or')}"
+        for axis in overview.study.axes
+        if axis != "dataset" and tied[axis].nunique() <= ranked[axis].nunique() / 2
+    ]
+    shared = (
+        f"; all have {', and '.join(traits)}" if traits and len(overview.study.axes) > 1 else ""
+    )
+    return f" {plural(len(tied) - 1, 'other')} cannot be told from it{shared}."
+
+
+def _avoid(overview: Overview) -> Iterator[str]:
+    cells = overview.cells
+    if not (broken := overview.broken_levels[:_MOST_AVOIDED]):
+        return
+    names = (f"{axis} {code(overview.spelled(axis, level))}" for axis, level in broken)
+    shares = (f"{percent(cells.fails[cells[a].map(str) == x].mean(), 0)}%" for a, x in broken)
+    more = len(overview.broken_levels) - len(broken)
+    others = f" and {plural(more, 'more level')}" if more else ""
+    well = cells[cells.trains_well]
+    yield (
+        f"{bold('Avoid')} {listed(names)}: {listed(shares)} of their combinations fail. Without "
+        f"them{others}, {len(well):,} are left that train well, with "
+        f"{plural(well.fails.sum(), 'exception')}."
+    )
+
+
+def _shares(overview: Overview) -> Iterator[str]:
+    table = overview.table("variance").set_index("term")
+    axes = table[table.factor.notna() & table.factor_2.isna()]
+    if len(axes) < 2:
+        return
+
+    def split(column: str) -> str:
+        largest = [*axes[column].nlargest(2).dropna().index, SEED_NOISE]
+        shares = table[column][largest].dropna()
+        return listed(f"{term} {percent(share, 0)}%" for term, share in shares.items())
+
+    sentence = f"{bold('What matters.')} Of the variance in accuracy: {split('share')}."
+    if overview.broken_levels and axes.well_share.notna().any():
+        sentence += f" Among those that train well: {split('well_share')}."
+    yield sentence
+
+
+def _levels(overview: Overview) -> Iterator[str]:
+    """With one axis, the leaderboard has said it all."""
+    table, everything = overview.table("variance"), design.scored(overview.study, overview.trials)
+    well = everything[everything.cell.isin(overview.cells.cell[overview.cells.trains_well])]
+    axes = table[table.factor.notna() & table.factor_2.isna() & (table.factor != "dataset")]
+    for term in axes.itertuples() if len(overview.study.axes) > 1 and len(well) else []:
+        if well[term.factor].nunique() > 1:
+            yield f"{bold(f'{term.factor}.')} {_verdict(overview, term, well, everything)}"
+        elif not overview.is_small:
+            yield f"{bold(f'{term.factor}.')} Only {code(well[term.factor].iloc[0])} trains well."
+
+
+def _verdict(overview: Overview, term: Any, well: pd.DataFrame, everything: pd.DataFrame) -> str:
+    axis, scope = term.factor, " among those that train well" if overview.broken_levels else ""
+    if term.well_p >= 1 - CONFIDENCE:
+        return f"No detectable difference{scope}."
+    validation = design.scores(well, design.chance(overview.study, well), "val_accuracy")
+    by_seed = validation.groupby([well[axis], well.seed], sort=False).mean().unstack(sort=False)
+    means = by_seed.mean(axis=1).sort_values(ascending=False, kind="stable")
+    best, worst = means.index[0], means.index[-1]
+    lead = differences(well, axis, best).loc[worst]
+    if lead.low <= 0:
+        return f"The levels differ{scope}, but these seeds do not settle their order."
+
+    def named(level: str) -> str:
+        return code(overview.spelled(axis, level))
+
+    interval = "" if pd.isna(lead.low) else f" ({percent(lead.low)} to {percent(lead.high)})"
+    verb = "beats" if interval else "leads"
+    sentence = f"{named(best)} {verb} {named(worst)} by {percent(lead['mean'])} points{interval}"
+    if scope:
+        overall = differences(everything, axis, best)["mean"][worst]
+        sentence += f"{scope}, and by {percent(overall)} over all"
+    sentence += "."
+    tied = means[means.max() - means <= tie_margin(by_seed.loc[means.index])].index
+    if close := [overview.spelled(axis, level) for level in tied if level not in (best, worst)]:
+        sentence += f" {_some(close)} cannot be told from {named(best)}."
+    updates = well.cell.map(overview.cells.set_index("cell").updates).groupby(well[axis]).mean()
+    if axis == "batch_size" and updates[best] != updates[worst]:
+        sentence += (
+            f" But {named(best)} makes {updates[best]:,.0f} updates and {named(worst)} makes "
+            f"{updates[worst]:,.0f}; the setting {code('steps')} makes them equal."
+        )
+    return sentence
+
+
+def _failures(overview: Overview) -> Iterator[str]:
+    failing = overview.table("failures")
+    if failing.empty:
+        return
+    if len(failing) <= 2:
+        for name, evidence in zip(overview.names(failing), failing.evidence, strict=True):
+            yield f"{bold('Fails.')} {code(name)}: {evidence}."
+        return
+    causes = (f"{cause} {count:,}" for cause, count in failing.cause.value_counts().items())
+    yield f"{bold('Failures.')} {_of(len(failing), overview)} fail. By cause: {', '.join(causes)}."
+
+
+def _tuning(overview: Overview) -> Iterator[str]:
+    tuned = overview.table("tuning").dropna(subset="usual_accuracy")
+    if tuned.empty:
+        return
+    gain = (tuned.tuned_accuracy - tuned.usual_accuracy).mean()
+    sentence = (
+        f"{bold('Tuning')} {'adds' if gain >= 0 else 'loses'} {percent(abs(gain))} points on "
+        "average, against one seed at the usual rate."
+    )
+    means = tuned.groupby("optimizer", sort=False)[["usual_accuracy", "tuned_accuracy"]].mean()
+    winner = means.tuned_accuracy.idxmax()
+    if (place := int(means.usual_accuracy.rank(ascending=False, method="min")[winner])) > 1:
+        sentence += (
+            f" {code(winner)} is first when tuned, but {ordinal(place)} of {len(means)} untuned."
+        )
+    if on_edge := int(tuned.lr_on_edge.sum()):
+        sentence += f" For {_of(on_edge, overview)} the rate lies at an end of the search."
+    yield sentence
+
+
+def _speed(overview: Overview) -> Iterator[str]:
+    arrived = overview.table("tradeoffs").dropna(subset="seconds_to_target")
+    arrived = arrived[arrived.cell.isin(overview.cells.cell[~overview.cells.fails])]
+    if arrived.dataset.nunique() == 1:
+        first = arrived.nsmallest(1, "seconds_to_target")
+        yield (
+            f"{bold('Speed.')} {code(overview.names(first).iloc[0])} is quickest to "
+            f"{percent(first.target.iloc[0], 0)}% on validation, in "
+            f"{short(first.seconds_to_target.iloc[0])} s; {_of(len(arrived), overview)} get there "
+            "on every seed."
+        )
+
+
+def _costs(overview: Overview) -> Iterator[str]:
+    board = overview.table("leaderboard")
+    cells = overview.cells[overview.cells.cell.isin(board.cell[board.tied.fillna(True)])]
+    cells = cells.assign(ms=cells.trained_step_ms.fillna(cells.step_ms)).dropna(subset="ms")
+    if cells.dataset.nunique() != 1 or not cells.ms.max() > 1.5 * cells.ms.min():
+        return
+    among = "Among those tied with the best, a" if board.tied.notna().any() else "A"
+    cheap, dear = (cells.loc[row] for row in (cells.ms.idxmin(), cells.ms.idxmax()))
+    weights = " on trained weights" if pd.notna(dear.trained_step_ms) else ""
+    yield (
+        f"{bold('Cost.')} {among} step takes from {three_digits(cheap.ms)} ms for "
+        f"{code(cheap['name'])} to {three_digits(dear.ms)} ms for {code(dear['name'])}{weights}."
+    )

@@ -1,0 +1,95 @@
+"""Putting a report together, and writing its files."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from trainlab.analysis.export import as_csv
+from trainlab.analysis.overview import Overview
+from trainlab.analysis.report import origin
+from trainlab.analysis.report.canvas import render
+from trainlab.analysis.report.document import (
+    Block,
+    Bullets,
+    Heading,
+    Paragraph,
+    Picture,
+    code,
+    printable,
+    slugs,
+)
+from trainlab.analysis.report.findings import findings
+from trainlab.analysis.report.markdown import as_markdown
+from trainlab.analysis.report.page import as_html
+from trainlab.analysis.report.runs import comparison
+from trainlab.analysis.report.sections import study_blocks
+from trainlab.analysis.results import Results
+from trainlab.files import atomic_write
+
+_TABLES = ("cells", "effects", "variance", "leaderboard", "tuning", "failures", "tradeoffs")
+_CONTENTS = ".trainlab-report"
+_SUBFOLDERS = ("figures", "tables", "reproduce")
+
+
+def write_report(runs: Sequence[Results], folder: Path, target: float | None = None) -> Path:
+    if len(runs) > 1:
+        blocks, tables = comparison(runs)
+        return _write(folder.expanduser(), blocks, tables, {})
+    (run,) = runs
+    tables = {name: run.table(name) for name in _TABLES} | {"tradeoffs": run.time_to(target)}
+    return _write(
+        folder.expanduser(), list(run_blocks(run, target)), tables, origin.study_files(run)
+    )
+
+
+def run_blocks(run: Results, target: float | None = None) -> Iterator[Block]:
+    overviews = [Overview(run, study, target) for study in run.studies]
+    yield Heading(1, "trainlab: " + printable(", ".join(study.name for study in run.studies)))
+    data = ", ".join(map(code, run.environment["data"]))
+    yield Paragraph(
+        f"Device {run.device}, PyTorch {run.environment['torch']}, on {data}. Accuracies are in "
+        "percent, and brackets hold 95% intervals over seeds.",
+        minor=True,
+    )
+    yield Heading(2, "Findings")
+    for overview in overviews:
+        yield Paragraph(f"{code(overview.study.name)}, {overview.size}:")
+        yield Bullets(findings(overview))
+    for overview in overviews:
+        yield from study_blocks(overview)
+    yield from origin.origin(run)
+
+
+def _write(
+    folder: Path, blocks: list[Block], tables: Mapping[str, pd.DataFrame], more: Mapping[str, str]
+) -> Path:
+    pictures = {place: block for place, block in enumerate(blocks) if isinstance(block, Picture)}
+    images, files = {}, {name: text.encode() for name, text in more.items()}
+    for place, name in zip(pictures, slugs([p.name for p in pictures.values()]), strict=True):
+        blocks[place], images[name] = (
+            replace(pictures[place], name=name),
+            render(pictures[place].draw),
+        )
+        files |= {f"figures/{name}.png": images[name].png, f"figures/{name}.svg": images[name].svg}
+    files |= {f"tables/{name}.csv": as_csv(t).encode() for name, t in tables.items() if len(t)}
+    files["report.md"] = as_markdown(blocks).encode()
+    files["index.html"] = as_html(blocks, images).encode()
+
+    _remove_stale(folder, keeping=set(files))
+    for name, content in {_CONTENTS: "\n".join([*files, ""]).encode(), **files}.items():
+        with atomic_write(folder / name) as file:
+            file.write(content)
+    return folder / "index.html"
+
+
+def _remove_stale(folder: Path, keeping: set[str]) -> None:
+    """An earlier report's figures would pass for this one's. The user's own files stay."""
+    if not (contents := folder / _CONTENTS).is_file():
+        return
+    earlier = set(contents.read_text(errors="replace").split()) - keeping
+    for subfolder in _SUBFOLDERS:
+        for path in (folder / subfolder).glob("*"):
+            if f"{subfolder}/{path.name}" in earlier:
+                path.unlink()
