@@ -8,6 +8,8 @@ BASE      ?=
 BASE_VENV ?=
 VENV      ?= .venv
 PYTHON    ?= python3
+RUNS      ?=
+COMPARED  ?= reports/compare
 ARGS      ?=
 
 # Make leaves a ~ alone, and so does the shell inside quotes.
@@ -21,14 +23,15 @@ INTERLEAVED = $(if $(BASE),--base "$(BASE)") $(if $(BASE_VENV),--base-venv "$(BA
 AGAINST     = $(or $(strip $(INTERLEAVED)),--baseline "$(BASELINE)")
 
 .DEFAULT_GOAL := help
-.PHONY: help install bench report baseline regress gate-rates speed test test-gpu lint pins
+.PHONY: help install bench report compare reference baseline regress gate-rates speed test test-browser test-gpu lint pins
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 	@echo
 	@echo 'STUDY="$(STUDY)" DEVICE=$(DEVICE) OUT=$(OUT) REPORT=$(REPORT) VENV=$(VENV)'
 	@echo 'With no STUDY: grid and resnet-vs-odenet, and on CUDA also throughput.'
 	@echo 'BASELINE=$(BASELINE) VERDICT=$(VERDICT); for baseline and regress, STUDY defaults to gate.'
+	@echo 'RUNS="$(RUNS)" COMPARED=$(COMPARED)'
 	@echo 'ARGS= passes further options to trainlab or pytest.'
 
 install: $(INSTALLED) ## Install trainlab and its pinned dependencies into VENV
@@ -38,6 +41,14 @@ bench: install ## Train and time STUDY on DEVICE, keep the tables in OUT, and wr
 
 report: install ## Write the report again from the tables in OUT, without training
 	@$(PY) -m trainlab report "$(OUT)" --out "$(REPORT)" $(ARGS)
+
+compare: install ## Compare the results folders in RUNS, oldest first, into COMPARED
+	@test $(words $(RUNS)) -ge 2 || \
+	{ echo 'Name two or more results folders, as in make compare RUNS="runs/a runs/b"' >&2; exit 2; }
+	@$(PY) -m trainlab report $(RUNS) --out "$(COMPARED)" $(ARGS)
+
+reference: install ## Redraw reports/reference; ARGS=DIR first takes its tables from that run
+	@$(PY) -m benchmarks.reference $(ARGS)
 
 baseline: install ## Train and time STUDY afresh, and store it as BASELINE
 	@$(PY) -m trainlab baseline $(STUDY) --device $(DEVICE) --out "$(BASELINE)" $(ARGS)
@@ -58,6 +69,9 @@ speed: install ## Measure the fused engine against other loops, for about an hou
 
 test: install ## Run the tests, which need no GPU and download nothing
 	$(PY) -m pytest $(ARGS)
+
+test-browser: install ## Drive the report in Chromium or Chrome; they fail without one
+	$(PY) -m pytest tests/browser $(ARGS)
 
 test-gpu: install ## Run the tests that need a GPU; they fail without one
 	$(PY) -m pytest tests/gpu $(ARGS)

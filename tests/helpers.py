@@ -26,7 +26,8 @@ SMALL = {
 
 def study(**settings):
     """A study that trains in milliseconds, but for the settings given."""
-    return trainlab.Study(**SMALL | settings)
+    small = {name: v for name, v in SMALL.items() if name != "epochs" or "steps" not in settings}
+    return trainlab.Study(**small | settings)
 
 
 def run(out, engine="auto", workers=1, **settings):

@@ -53,7 +53,9 @@ def trained(folder, manifest, accuracy, *, draws="same", bits="same", environmen
     for cell in study.cells:
         for seed in study.seeds:
             score = accuracy(cell.settings, seed)
-            outcome = {"status": "ok", "test_accuracy": score, "fingerprint": f"{bits} {score}"}
+            outcome = {"status": "ok", "fingerprint": f"{bits} {score}"}
+            outcome |= dict.fromkeys(["test_accuracy", "val_accuracy", "train_accuracy"], score)
+            outcome |= {"train_loss": 1.0}
             if score is None:
                 outcome = {"status": "diverged", "diverged_step": 1}
             keys = {"cell": cell.cell, "provenance": cell.provenance, "seed": seed, "lr": 0.01}

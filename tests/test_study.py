@@ -126,4 +126,5 @@ def test_the_built_in_studies():
         "gate": 60,
         "gate-networks": 3,
         "throughput": 5,
+        "equal-updates": 48,
     }

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trainlab
-from trainlab.analysis.cells import leaderboard
+from trainlab.analysis.results import TABLES
 from trainlab.analysis.stats import mean_interval
 from trainlab.records import TrialRecord
 from trainlab.store import Store
@@ -61,14 +61,12 @@ def test_cells_count_what_diverged_and_invent_nothing(tmp_path):
     assert (list(cells.seeds), list(cells.diverged)) == ([3, 3, 3, 1], [0, 1, 3, 0])
     np.testing.assert_allclose(cells.test_accuracy, [0.5, 0.2, np.nan, 0.2])
     np.testing.assert_allclose(cells.test_accuracy_low, [0.25159, 0, np.nan, np.nan], atol=1e-5)
-    assert list(leaderboard(cells).index) == [0]
+    assert list(trainlab.load(tmp_path).leaderboard.cell) == [cells.cell[0]]
 
 
 def test_the_leaderboard_ranks_on_validation(tmp_path):
-    cells = stored(
-        tmp_path, lambda a, o, seed: 0.2 + 0.2 * (a == "relu") + 0.1 * (o == "sgd")
-    ).cells
-    assert list(leaderboard(cells).test_accuracy) == pytest.approx([0.2, 0.3, 0.4, 0.5])
+    results = stored(tmp_path, lambda a, o, seed: 0.2 + 0.2 * (a == "relu") + 0.1 * (o == "sgd"))
+    assert list(results.leaderboard.test_accuracy) == pytest.approx([0.2, 0.3, 0.4, 0.5])
 
 
 def test_effects_recover_a_known_model_and_cancel_what_a_seed_shares(tmp_path):
@@ -98,7 +96,7 @@ def test_effects_score_divergence_at_chance_and_use_only_finished_seeds(tmp_path
 def test_a_run_with_nothing_finished_has_every_table(tmp_path):
     results = stored(tmp_path, lambda *_: None)
     assert list(results.cells.status) == ["unfinished"] * 4
-    for table in ("trials", "history", "layers", "timings", "effects"):
+    for table in set(TABLES) - {"cells"}:
         assert results.table(table).empty
     assert trainlab.report(results, tmp_path).exists()
 

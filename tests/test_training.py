@@ -8,6 +8,7 @@ import torch
 from helpers import CPU, cells, pack, run
 from torch import nn
 
+import trainlab
 from trainlab import TrainlabError
 from trainlab.training.device import flushes_denormals
 from trainlab.training.engines.execute import execute, fingerprint
@@ -63,6 +64,38 @@ def test_every_number_matches_a_hand_written_loop(engine):
     for metric, value in expected.items():
         assert getattr(record, metric) == pytest.approx(value.item(), abs=1e-9), metric
     assert [(epoch.epoch, epoch.step) for epoch in record.history] == [(1, 4), (2, 8)]
+
+
+@pytest.mark.parametrize("engine", ["fused", "reference"])
+def test_a_budget_in_steps_matches_a_hand_written_loop(engine):
+    settings = {"optimizer": "sgd", "lr": 0.1, "schedule": "cosine", "dtype": "float64"}
+    (cell,) = cells(engine, batch_size=1000, steps=6, **settings)  # four batches to an epoch
+    model, feed = cell.recipe.network(cell.source, 0), cell.recipe.feed(cell.source, CPU)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    scheduler, losses = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 6), []
+    for x, y in [*feed.training(0, 1), *feed.training(0, 2)][:6]:
+        optimizer.zero_grad()
+        losses.append(nn.functional.cross_entropy(model(x), y))
+        losses[-1].backward()
+        optimizer.step()
+        scheduler.step()
+
+    record, weights = execute(pack([cell]))[0]
+    assert [(epoch.epoch, epoch.step) for epoch in record.history] == [(1, 4), (2, 6)]
+    assert record.train_loss == pytest.approx(sum(losses[4:]).item() / 2, abs=1e-9)
+    for name, value in model.state_dict().items():
+        assert weights[name] == pytest.approx(value.numpy(), abs=1e-9)
+
+
+def test_steps_give_every_batch_size_the_same_updates(tmp_path):
+    results = run(tmp_path / "steps", steps=30, batch_size=[32, 256])
+    assert (
+        list(results.cells.updates) == list(results.history.groupby("cell").step.max()) == [30] * 2
+    )
+    assert results.trials.fingerprint[1] == run(tmp_path / "epochs", epochs=2).trials.fingerprint[0]
+    assert trainlab.verify(results, workers=1, progress=False).same
+    with pytest.raises(TrainlabError, match="epochs or steps"):
+        trainlab.Study(dataset="mnist1d", epochs=5, steps=30)
 
 
 def test_layer_statistics_match_a_pass_by_hand(tmp_path):

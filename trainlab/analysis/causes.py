@@ -59,8 +59,9 @@ def failures(
 def _cause(trial: Any, cell: CellRecord, moments: list[Layers]) -> tuple[str, str]:
     signs = (
         (cause, f"{evidence} {_WHEN[layers.moment]}")
-        for cause, symptom in _SYMPTOMS.items()
+        for symptoms in (_GRAVE, _MILD)
         for layers in moments
+        for cause, symptom in symptoms.items()
         if (evidence := symptom(layers))
     )
     sign = next(signs, None)
@@ -155,12 +156,12 @@ def _oversized_logits(layers: Layers) -> str | None:
 
 
 # An earlier one brings later ones about.
-_SYMPTOMS: dict[str, Callable[[Layers], str | None]] = {
+_GRAVE: dict[str, Callable[[Layers], str | None]] = {
     "exploding activations": _exploding_activations,
     "saturation": _saturation,
     "vanishing activations": _vanishing_activations,
     "vanishing gradients": _vanishing_gradients,
     "exploding gradients": _exploding_gradients,
     "dead units": _dead_units,
-    "oversized logits": _oversized_logits,
 }
+_MILD = {"oversized logits": _oversized_logits}  # many recover from it

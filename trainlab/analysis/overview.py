@@ -171,12 +171,12 @@ def accuracy(cell: Any) -> str:
     if pd.notna(cell.test_accuracy):
         parts.append(percent(cell.test_accuracy))
     if pd.notna(cell.test_accuracy_low):
-        parts.append(f"({percent(cell.test_accuracy_low)}–{percent(cell.test_accuracy_high)})")
+        parts[0] += f" ({percent(cell.test_accuracy_low)}–{percent(cell.test_accuracy_high)})"
     if cell.diverged:
         parts.append(f"{cell.diverged} of {cell.seeds} diverged")
     if cell.status in ("error", "unfinished"):
         parts.append(cell.status)
-    return " ".join(parts)
+    return ", ".join(parts)
 
 
 def _before_and_after(initial: pd.Series, trained: pd.Series) -> list[str]:

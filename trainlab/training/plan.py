@@ -216,7 +216,7 @@ def _study_record(planned: PlannedStudy, device: torch.device) -> StudyRecord:
         name=study.name,
         description=study.description,
         seeds=list(study.seeds),
-        axes=[axis for axis in study.axes if len({cell.settings[axis] for cell in cells}) > 1],
+        axes=study.axes,
         levels=levels,
         cells=cells,
         written=study.written if planned.timed else None,

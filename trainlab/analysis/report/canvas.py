@@ -10,6 +10,7 @@ import matplotlib as mpl
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from trainlab.analysis.wording import short
@@ -18,7 +19,7 @@ COLOURS = [sns.color_palette("colorblind")[index] for index in (0, 1, 2, 4, 3, 9
 MARKERS = "oDs^vPX*"  # so that colour never stands alone
 BLUE, ORANGE, GREY = COLOURS[0], COLOURS[1], "0.35"
 
-_LINE = 0.155  # inches
+_LINE, _FIXED_HEIGHT = 0.155, 2.9  # inches
 _LONGEST_LABEL = 150
 _STYLE: Any = {
     **sns.axes_style("whitegrid"),
@@ -46,11 +47,27 @@ class Canvas:
         across = 1 if self.narrow else min(across, count)
         down = -(-count // across)
         self.figure.set_figheight(down * height)
-        self.figure.set_layout_engine("constrained", hspace=0.12 / height, wspace=0.04)
+        self.figure.set_layout_engine("constrained", h_pad=0.1, wspace=0.04)
         panels = list(self.figure.subplots(down, across, squeeze=False, **shared).flat)
         for spare in panels[count:]:
             spare.remove()
         return panels[:count]
+
+    def fixed_panels(self, count: int) -> list[Axes]:
+        """Two abreast, for labels known to be short. Fitting a layout doubles a figure's time."""
+        panels = self.panels(count, 2, _FIXED_HEIGHT)
+        self.figure.set_layout_engine("none")
+        self.grow(0.2)
+        width, height = self.figure.get_size_inches()
+        across = 1 if self.narrow else min(2, count)
+        for place, panel in enumerate(panels):
+            down, right = divmod(place, across)
+            corner = (
+                right / across + 0.65 / width,
+                1 - (0.3 + (down + 1) * _FIXED_HEIGHT - 0.65) / height,
+            )
+            panel.set_position((*corner, 1 / across - 1.4 / width, (_FIXED_HEIGHT - 0.95) / height))
+        return panels
 
     def groups(self, labels: dict[str, Sequence[object]]) -> dict[str, Axes]:
         """Panels on one x axis, each with a title and a labelled row for each of its labels."""
@@ -114,12 +131,14 @@ def render(draw: Callable[[Canvas], None]) -> Images:
         draw(wide)
         draw(narrow)
         png = _saved(wide.figure, "png", {"Software": None})
-        wide.figure.set_layout_engine(None)  # it is laid out now
+        wide.figure.set_layout_engine("none")  # it is laid out now
         unsigned = {"Date": None, "Creator": None}
         return Images(png, *(_saved(canvas.figure, "svg", unsigned) for canvas in (wide, narrow)))
 
 
 def _saved(figure: Figure, kind: str, metadata: dict[str, Any]) -> bytes:
     file = io.BytesIO()
+    if not isinstance(figure.get_layout_engine(), ConstrainedLayoutEngine):
+        figure.set_layout_engine(None)  # even with "none", saving would first draw it in vain
     figure.savefig(file, format=kind, dpi=130, metadata=metadata)
     return file.getvalue()

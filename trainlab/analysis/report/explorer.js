@@ -104,7 +104,8 @@ function layerViews(names, trial) {
   const of = (i) => moments.map(({ numbers, colour, dash }) => ({ x, y: numbers[i], colour, dash }));
   const saturates = moments[0].numbers[3].some((share) => share !== null);
   const cell = (i, layer) => moments.map(({ numbers }) => shown(numbers[i][layer])).join(" → ");
-  const heads = ["layer", ...LAYER_NUMBERS].map((title) => make("th", { scope: "col" }, title));
+  const heads = LAYER_NUMBERS.map((title) => make("th", { scope: "col" }, title));
+  heads.unshift(make("th", { scope: "col", class: "words" }, "layer"));
   const rows = names.map((name, layer) =>
     make(
       "tr",

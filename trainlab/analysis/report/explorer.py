@@ -22,7 +22,7 @@ def data(overview: Overview) -> dict[str, Any]:
     cells = overview.cells.join(board[["rank", "tied"]], on="cell")
     cells = cells.join(failing[["cause", "evidence", "seed"]], on="cell")
     cells = cells.sort_values("rank", kind="stable")
-    outcome = cells.cause.fillna(cells.status).mask(cells.tied.fillna(False), "tied with best")
+    outcome = cells.cause.fillna(cells.status).mask(cells.tied.fillna(False), "best or tied")
     words = {
         axis: [overview.spelled(axis, level) for level in cells[axis]]
         for axis in overview.study.axes or ["model"]

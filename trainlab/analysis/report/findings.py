@@ -101,10 +101,10 @@ def _avoid(overview: Overview) -> Iterator[str]:
     more = len(overview.broken_levels) - len(broken)
     others = f" and {plural(more, 'more level')}" if more else ""
     well = cells[cells.trains_well]
+    exceptions = f", with {plural(well.fails.sum(), 'exception')}" if well.fails.any() else ""
     yield (
         f"{bold('Avoid')} {listed(names)}: {listed(shares)} of their combinations fail. Without "
-        f"them{others}, {len(well):,} are left that train well, with "
-        f"{plural(well.fails.sum(), 'exception')}."
+        f"them{others}, {len(well):,} are left that train well{exceptions}."
     )
 
 
@@ -185,7 +185,7 @@ def _failures(overview: Overview) -> Iterator[str]:
 
 def _tuning(overview: Overview) -> Iterator[str]:
     tuned = overview.table("tuning").dropna(subset="usual_accuracy")
-    if tuned.empty:
+    if overview.cells.fails[overview.cells.cell.isin(tuned.cell)].all():
         return
     gain = (tuned.tuned_accuracy - tuned.usual_accuracy).mean()
     sentence = (

@@ -14,6 +14,7 @@ from trainlab.analysis.report.figures.effects import MOST_LEVELS
 from trainlab.analysis.wording import three_digits
 
 _MOST_ON_FRONT = 8
+_NUMBER_GAP = 0.04  # of the panel's width
 
 
 def step_times(overview: Overview) -> Iterator[Picture]:
@@ -76,15 +77,19 @@ def pareto(overview: Overview) -> Iterator[Picture]:
 
 
 def _number(panel: Axes, x: pd.Series, y: pd.Series, rows: pd.Index) -> None:
-    """Above and to the left of the front, where no point lies, and never too close together."""
-    gap, least = 0.05 * np.ptp(panel.get_ylim()), -np.inf
+    """In a row above all points, each with a line down to its own."""
+    low, high = panel.get_ylim()
+    panel.set_ylim(top=high + 0.1 * (high - low))
+    left, right = np.log(panel.get_xlim())
+    leader = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "shrinkA": 0}
+    place = -np.inf
     for number, row in enumerate(rows, start=1):
-        height = max(y[row], least)
+        last_place = 0.98 - _NUMBER_GAP * (len(rows) - number)
+        place = min(max((np.log(x[row]) - left) / (right - left), place + _NUMBER_GAP), last_place)
+        where = (x[row], y[row]), (place, 0.94)
         panel.annotate(
-            str(number), (x[row], height), (-6, 1), textcoords="offset points", ha="right"
+            str(number), *where, textcoords="axes fraction", ha="center", arrowprops=leader
         )
-        least = height + gap
-    panel.set_ylim(top=max(panel.get_ylim()[1], least + gap / 2))
 
 
 def side_by_side(overview: Overview) -> Iterator[Picture]:

@@ -177,7 +177,9 @@ def _label_cells(canvas: Canvas, panel: Axes, rows: list[str], columns: list[str
     panel.set_yticks(np.arange(len(rows)) + 0.5, [canvas.wrapped(row, 21) for row in rows])
     labels = [canvas.wrapped(column, 28) for column in columns]
     upright = any("\n" in label for label in labels)
-    turned = {"rotation": 90} if upright else {"rotation": 35, "ha": "right"}
+    turned = (
+        {"rotation": 90} if upright else {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+    )
     panel.set_xticks(np.arange(len(columns)) + 0.5, labels, **turned)
 
 

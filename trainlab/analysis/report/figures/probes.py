@@ -22,6 +22,7 @@ from trainlab.analysis.wording import short
 
 _MOMENTS = {"initial": BLUE, "trained": ORANGE}
 _MOST_LAYERS, _MOST_POINTS = 12, 150
+_LINEAR_UP_TO = 100
 
 
 def probed(overview: Overview, cell: str, seed: int) -> Iterator[Picture]:
@@ -45,10 +46,11 @@ def probed(overview: Overview, cell: str, seed: int) -> Iterator[Picture]:
     plots = [(rows, plot) for rows, plot in plots if not rows.empty]
 
     def draw(canvas: Canvas) -> None:
-        for panel, (rows, plot) in zip(canvas.panels(len(plots), 2, 2.7), plots, strict=True):
+        for panel, (rows, plot) in zip(canvas.fixed_panels(len(plots)), plots, strict=True):
             plot(canvas, panel, rows)
         moments = histograms.moment.unique() if len(histograms) else ["initial"]
-        canvas.legend([(Patch(color=_MOMENTS[m]), f"{m} weights") for m in moments])
+        patches = [Patch(color=_MOMENTS[moment], label=f"{moment} weights") for moment in moments]
+        canvas.figure.legend(handles=patches, loc="upper center", ncols=2)
 
     name = overview.names(steps).iloc[0]
     caption = "Layers are seen on the trial's first batch. Each histogram has its own range, from "
@@ -75,6 +77,10 @@ def _histograms(title: str, _: Canvas, panel: Axes, rows: pd.DataFrame) -> None:
     panel.set_xticks([0.18, 1.18], list(_MOMENTS))
     panel.grid(False)
     panel.set_frame_on(False)
+    box = panel.get_position()
+    panel.set_position(
+        (box.x0 - 0.04 * box.width, box.y0 - 0.1 * box.height, 1.28 * box.width, 1.1 * box.height)
+    )
 
 
 def _flow(column: str, title: str, canvas: Canvas, panel: Axes, rows: pd.DataFrame) -> None:
@@ -84,6 +90,9 @@ def _flow(column: str, title: str, canvas: Canvas, panel: Axes, rows: pd.DataFra
     if column == "gradient_mean_abs" and panel.lines:
         logarithmic(panel, "y")
     else:
+        if rows[column].abs().max() > _LINEAR_UP_TO:
+            panel.set_yscale("symlog", linthresh=1)
+            panel.yaxis.get_major_locator().set_params(numticks=6)  # type: ignore[call-arg]
         panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: short(value, 3)))
     panel.set(title=title, xlabel="Updates")
     panel.locator_params("x", integer=True, min_n_ticks=1, nbins=5)
