@@ -43,7 +43,10 @@ def comparison(given: Sequence[Results]) -> tuple[list[Block], dict[str, pd.Data
     )
 
     blocks: list[Block] = [Heading(1, f"trainlab: {plural(len(runs), 'run')} compared")]
-    described = (f"{code(name)} on {run.device}" for name, run in runs.items())
+    devices = pd.Series(list(map(code, runs))).groupby(
+        [run.device for run in runs.values()], sort=False
+    )
+    described = (f"{listed(names)} on {device}" for device, names in devices)
     blocks += [Paragraph(f"{'; '.join(described)}. Brackets hold 95% intervals.", minor=True)]
     sentences = [*_step_findings(steps), *_ranking_findings(matched[later[-1]], first, later[-1])]
     blocks += [Heading(2, "Findings"), Bullets(sentences)]
@@ -72,33 +75,39 @@ def _names(runs: Sequence[Results]) -> list[str]:
 
 
 def _step_findings(steps: Sequence[trend.Step]) -> Iterator[str]:
-    quiet = []
+    """In a series, the steps with nothing to tell share one sentence."""
+    quiet = 0
     for step in steps:
         parts, pair = step.comparison.parts, f"{code(step.new)} against {code(step.base)}"
-        changes = [
-            f"{bold(words.capitalize())} ({_first(found)})."
-            for name, both in _WORDS.items()
-            for words, found in zip(both, _texts(parts[name]), strict=True)
-            if found
-        ]
-        if unsure := [part.name for part in parts.values() if part.doubts and part.name in _WORDS]:
-            changes.append(f"{bold('Cannot tell')} all of {listed(unsure)}.")
-        if parts["cases"].doubts:
-            changes.append(f"Left out: {_first(parts['cases'].doubts)}.")
+        news = list(_news(parts))
+        same = [n for n in _WORDS if parts[n].verdict == "pass" and not parts[n].improvements]
+        unchanged = (
+            f"{bold('No change')} beyond the gate's margins in {listed(same)}." if same else ""
+        )
         if not step.shared:
             yield f"{pair}: no combination has the same settings and data to judge."
-        elif changes:
-            yield f"{pair}: {' '.join(changes)}"
-        elif len(steps) > 1:
-            quiet.append(pair)
-        else:
-            judged = [name for name in _WORDS if parts[name].measured]
-            yield (
-                f"{pair}: {bold('no change')} beyond the gate's margins in {listed(judged)}. "
-                f"Bits: {parts['bits'].summary}."
+        elif len(steps) == 1:
+            yield " ".join(
+                filter(None, [f"{pair}:", *news, unchanged, f"Bits: {parts['bits'].summary}."])
             )
+        elif news:
+            yield f"{pair}: {' '.join(news)}"
+        else:
+            quiet += 1
     if quiet:
-        yield f"{bold('No change')} beyond the gate's margins in {listed(quiet)}."
+        yield f"{bold('No change')} beyond the gate's margins in {quiet} of {len(steps)} comparisons."
+
+
+def _news(parts: Mapping[str, Part]) -> Iterator[str]:
+    for name, both in _WORDS.items():
+        for words, found in zip(both, _texts(parts[name]), strict=True):
+            if found:
+                yield f"{bold(words.capitalize())} ({_first(found)})."
+    for name in _WORDS:
+        if parts[name].doubts:
+            yield f"{bold(f'Unsure of {name}')} ({parts[name].summary})."
+    if parts["cases"].doubts:
+        yield f"Left out: {_first(parts['cases'].doubts)}."
 
 
 def _texts(part: Part) -> tuple[list[str], list[str]]:

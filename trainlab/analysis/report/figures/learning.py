@@ -31,7 +31,7 @@ def legend(canvas: Canvas, names: list[str]) -> None:
 
 def curves(overview: Overview) -> Iterator[Picture]:
     history = overview.table("history").query("phase == 'final' and status == 'ok'")
-    if history.empty:
+    if not (history.epoch > 1).any():
         return
     history = history.assign(name=overview.names(history), val=100 * history.val_accuracy)
     names = list(history["name"].unique())
