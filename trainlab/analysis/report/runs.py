@@ -29,6 +29,7 @@ _WORDS = {
     "accuracy": ("less accurate", "more accurate"),
     "divergence": ("more divergence", ""),
 }
+_NO_CHANGE = f"{bold('No change')} beyond the gate's margins"
 _MOST_LINES = 8
 
 
@@ -82,7 +83,7 @@ def _step_findings(steps: Sequence[trend.Step]) -> Iterator[str]:
         news = list(_news(parts))
         same = [n for n in _WORDS if parts[n].verdict == "pass" and not parts[n].improvements]
         unchanged = (
-            f"{bold('No change')} beyond the gate's margins in {listed(same)}." if same else ""
+            f"{_NO_CHANGE} in {listed(same)}." if same else ""
         )
         if not step.shared:
             yield f"{pair}: no combination has the same settings and data to judge."
@@ -95,7 +96,7 @@ def _step_findings(steps: Sequence[trend.Step]) -> Iterator[str]:
         else:
             quiet += 1
     if quiet:
-        yield f"{bold('No change')} beyond the gate's margins in {quiet} of {len(steps)} comparisons."
+        yield f"{_NO_CHANGE} in {quiet} of {len(steps)} comparisons."
 
 
 def _news(parts: Mapping[str, Part]) -> Iterator[str]:
