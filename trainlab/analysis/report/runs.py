@@ -82,9 +82,7 @@ def _step_findings(steps: Sequence[trend.Step]) -> Iterator[str]:
         parts, pair = step.comparison.parts, f"{code(step.new)} against {code(step.base)}"
         news = list(_news(parts))
         same = [n for n in _WORDS if parts[n].verdict == "pass" and not parts[n].improvements]
-        unchanged = (
-            f"{_NO_CHANGE} in {listed(same)}." if same else ""
-        )
+        unchanged = f"{_NO_CHANGE} in {listed(same)}." if same else ""
         if not step.shared:
             yield f"{pair}: no combination has the same settings and data to judge."
         elif len(steps) == 1:

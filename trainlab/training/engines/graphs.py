@@ -34,9 +34,15 @@ def _capture_on_cuda(step: Step) -> Step:
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         step()  # makes that workspace, which cannot be done during capture
-        # A Dask worker has other threads, whose calls to CUDA must not spoil the capture.
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-            step()
+        try:
+            # A Dask worker has other threads, whose calls to CUDA must not spoil the capture.
+            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                step()
+        except RuntimeError:
+            # The generator still takes itself to be captured, and would refuse every dropout.
+            generator = torch.cuda.default_generators[stream.device_index]
+            generator.graphsafe_set_state(generator.clone_state())
+            raise
     torch.cuda.current_stream().wait_stream(stream)
     return graph.replay
 
