@@ -67,8 +67,8 @@ def test_every_figure_loads_and_the_page_fits(page, report, width):
 def test_the_table_filters_and_sorts(page, report, results):
     page.goto(report.as_uri())
     explorer = page.locator(".explorer").first
-    explorer.get_by_label("activation").select_option("tanh")
-    explorer.get_by_label("norm").first.select_option("batch")
+    explorer.get_by_role("combobox", name="activation").select_option("tanh")
+    explorer.get_by_role("combobox", name="norm").select_option("batch")
     explorer.get_by_label("search").fill("ADAM")
     wanted = results.cells.query("activation == 'tanh' and norm == 'batch' and optimizer == 'adam'")
     expect(explorer.get_by_role("status")).to_have_text("15 of 15 shown")

@@ -190,7 +190,8 @@ function explore(root) {
     .map((column) => {
       const levels = [...new Set(column.values)].sort(compared);
       const options = ["any", ...levels].map((level) => make("option", {}, level));
-      return { column, levels, select: make("select", { change: refilter }, options) };
+      const select = make("select", { change: refilter, "aria-label": column.title }, options);
+      return { column, levels, select };
     });
   const heads = columns.map((column) => {
     const click = () => {
