@@ -6,8 +6,9 @@ import sys
 import pandas as pd
 import pytest
 import torch
-from helpers import python, run
+from helpers import python, run, study
 
+import trainlab
 from trainlab.analysis.results import TABLES
 from trainlab.cli import main
 from trainlab.training.recipe import CATALOGS
@@ -94,12 +95,21 @@ def test_the_summary_fits_one_screen(cli, benched):
     assert f"{100 * best.test_accuracy:.1f} ({100 * best.test_accuracy_low:.1f}–" in lines[5]
 
 
-@pytest.mark.parametrize("table", TABLES)
-def test_show_prints_each_table_without_rounding_its_data(cli, benched, table):
-    def show(form):
-        return cli("show", benched.folder, "--table", table, "--format", form)[1]
+@pytest.fixture(scope="module")
+def probed(tmp_path_factory):
+    tuned = study(model={"name": "resmlp", "width": 4}, lr="tune", norm=["none", "layer"])
+    out = tmp_path_factory.mktemp("probed")
+    return trainlab.probe(tuned, out, device="cpu", workers=1, progress=False)
 
-    expected = benched.table(table).select_dtypes(float)
+
+@pytest.mark.parametrize("table", TABLES)
+def test_show_prints_each_table_without_rounding_its_data(cli, benched, probed, table):
+    results = probed if benched.table(table).empty else benched
+
+    def show(form):
+        return cli("show", results.folder, "--table", table, "--format", form)[1]
+
+    expected = results.table(table).select_dtypes(float)
     from_csv = pd.DataFrame(csv.DictReader(io.StringIO(show("csv")))).replace("", None)
     from_json = pd.DataFrame(json.loads(show("json"), parse_constant=pytest.fail))
     for found in (from_csv, from_json):

@@ -1,6 +1,7 @@
 """Layer statistics and causes, on cases whose answers are in the textbooks."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -8,9 +9,11 @@ import scipy.stats
 import torch
 from helpers import CPU, assert_same_tables, cells, run, study
 from torch import nn
+from typer.testing import CliRunner
 
 import trainlab
 from trainlab import TrainlabError
+from trainlab.cli import app
 from trainlab.training import probes
 
 DEEP = {"model": "mlp", "optimizer": "sgd", "batch_size": 64}
@@ -31,7 +34,7 @@ TEXTBOOK = {
     "diverged": (LINEAR | {"lr": 0.1}, "diverged at step [23]; activations explode"),
     "vanishing activations": ({"init": "textbook:tiny", "activation": "tanh"}, "10 has .*e-14 of"),
     "dead units": ({"optimizer": "adam", "lr": 0.3}, r"of layer \d's units are dead after"),
-    "stalled": ({"lr": 1e-9}, "after 57 updates .* guessing gives 2.30"),
+    "stalled": ({"init": "xavier", "lr": 1e-9}, "with 57 updates .* guessing gives 2.30"),
 }
 
 
@@ -164,6 +167,46 @@ def test_a_probe_adds_to_the_run_that_has_its_combinations(tmp_path):
         (worst.cell, worst.seed)
     }
     assert len(probe(tmp_path, {"optimizer": "adam"}, **settings).curves) == 15 + 29
+
+
+def test_a_probe_never_displaces_a_run_but_may_follow_a_probe(tmp_path):
+    whole = run(tmp_path / "whole", optimizer=["sgd", "adam"])
+    with pytest.raises(TrainlabError, match="a folder of its own"):
+        probe(whole.folder, {"optimizer": "sgd"}, "reference", optimizer=["sgd", "adam"])
+    assert trainlab.load(whole.folder).runs == [whole.run]
+    for name in ("sgd", "adam"):
+        probed = probe(tmp_path / "own", {"optimizer": name}, optimizer=["sgd", "adam"])
+    assert (len(probed.runs), set(probed.flow.optimizer)) == (2, {"adam"})
+
+
+def test_the_command_tells_of_a_sign_even_without_a_rival(tmp_path):
+    levels = "init=normal", "activation=tanh", "norm=none", "optimizer=adam"
+    options = [f"--where={level}" for level in levels]
+    printed = CliRunner().invoke(
+        app, ["probe", "quick", f"--out={tmp_path}", "--workers=1", *options]
+    )
+    assert re.search(r"5\d% of tanh units are\s+saturated", printed.stdout)
+    assert re.search(r"linear9 .*→", printed.stdout)
+    markdown = (tmp_path / "report" / "report.md").read_text(encoding="utf-8")
+    assert "units are saturated" in markdown
+    assert "trainlab probe quick --where init=normal --where activation=tanh" in markdown
+
+
+def test_the_adjoint_method_shows_the_same_activations(tmp_path):
+    models = [{"name": "odenet", "channels": 4, "adjoint": flag} for flag in (False, True)]
+    results = probe(tmp_path, model=models, steps=1)
+    direct, adjoint = (rows for _, rows in results.flow.query("step == 0").groupby("model"))
+    assert list(adjoint.activation_mean) == list(direct.activation_mean)
+    assert results.layers.query("name == 'head.output'").dead.isna().all()
+
+
+def test_an_activation_that_steepens_is_not_flat_near_zero():
+    class Squared(nn.Module):
+        def forward(self, x):
+            return x.relu().square()
+
+    flat, bounded = probes.flatness(Squared(), torch.tensor([[-1, 0.2, 0.9]]))
+    assert (flat.tolist(), bounded.item()) == ([[True, False, False]], False)
 
 
 @pytest.mark.parametrize(

@@ -77,12 +77,51 @@ def test_findings_name_what_was_planted(tmp_path):
     assert re.search(
         r"Best\. gelu .* 1 other cannot be told from it; all have activation gelu", words
     )
-    assert "Avoid norm layer: 100% of their combinations fail" in words
+    assert "Avoid norm layer: 100% of its combinations fail" in words
     lead = re.search(r"gelu beats \w+ by .* \((.*) to (.*)\) among .* by (.*) over all", words)
     assert 9 < float(lead[1]) < 10 < float(lead[2]) < 11
     assert float(lead[3]) == pytest.approx(10 * 2 / 3, abs=0.3)
     assert "norm. No detectable difference among those that train well." in words
     assert "3 of 9 combinations fail. By cause: diverged 3." in words
+
+
+def test_one_failure_condemns_no_level(tmp_path):
+    axes = {"init": ["xavier", "kaiming"], "activation": ["relu", "tanh"]}
+    axes |= {"norm": ["none", "batch"], "optimizer": ["sgd", "adam"]}
+
+    def accuracy(settings, seed):
+        unlucky = seed == 0 and all(settings[axis] == levels[0] for axis, levels in axes.items())
+        return None if unlucky else 0.5 + 0.2 * (settings["init"] == "xavier")
+
+    words = said(tmp_path, accuracy, **axes)
+    assert "Avoid" not in words
+    assert "xavier beats kaiming" in words
+
+
+def test_a_pair_that_matters_most_is_named(tmp_path):
+    def accuracy(settings, seed):
+        return 0.8 if (settings["activation"] == "relu") == (settings["norm"] == "none") else 0.5
+
+    assert "accuracy: activation × norm 80%" in said(tmp_path, accuracy, **GRID)
+
+
+def test_no_lead_is_negative(tmp_path):
+    """Batch norm loses where the init is sound, and rescues the broken one."""
+
+    def accuracy(settings, seed):
+        if settings["norm"] == "batch":
+            return 0.55 + seed / 1000
+        return 0.1 if settings["init"] == "normal" else 0.6
+
+    words = said(tmp_path, accuracy, init=["normal", "xavier", "kaiming"], norm=["none", "batch"])
+    assert re.search(r"none beats batch by 4.9 .* but trails it by 11.8 over all", words)
+
+
+def test_budgets_stay_whole_numbers_beside_each_other(tmp_path):
+    both = study(name="a", steps=[2, 4], norm=["none", "layer"]), study(name="b", epochs=[1, 2])
+    results = trainlab.bench(*both, out=tmp_path, device="cpu", workers=1, progress=False)
+    assert set(results.effects.level) == {"1", "2", "4", "none", "layer"}
+    assert not re.search(r"`[124]\.0`", text(results, tmp_path).replace("temperature `1.0`", ""))
 
 
 def test_pure_noise_seldom_gives_a_finding(tmp_path):
@@ -111,7 +150,11 @@ def test_one_seed_establishes_nothing(tmp_path):
     ("make", "settings", "words"),
     [
         (run, {}, "1 combination × 1 seed"),
-        (bench, {"model": ["mlp", "resmlp"], "seeds": [0, 1]}, "| params |"),
+        (
+            bench,
+            {"model": ["mlp", "resmlp"], "seeds": [0, 1]},
+            "| `resmlp` | `kaiming_uniform` | `momentum` |",
+        ),
         (run, {"optimizer": "adamw", "lr": 1e20}, "diverged at step"),
         (run, {"lr": [n / 1000 for n in range(1, 21)]}, "best and worst 8 levels"),
         (run, {"optimizer": "adamw", "lr": [1e20, 2e20, 3e20], "l2": [0, 1, 2]}, "9 of 9 comb"),
@@ -144,6 +187,7 @@ def test_an_unfinished_run_says_so_first(tmp_path):
     first = re.search(r"^- .*", markdown, re.MULTILINE)[0]
     assert "**Unfinished.** Trials are missing for 9 of 9" in first
     assert "they use 1 of 2 seeds" in first
+    assert not trainlab.load(tmp_path).cells.trains_well.any()
 
 
 def test_a_folder_from_version_0_1_gets_a_report(tmp_path):

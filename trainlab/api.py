@@ -88,8 +88,7 @@ def probe(
     pool, store = LocalWorkers(workers), Store(out)
     narrowed = partial(inspection.matching, where=where or {})
     plan = make_plan([alone], pool.machine(device), engine, narrowed=narrowed)
-    newest = store.manifest(store.runs()[-1]) if store.exists() else plan.manifest
-    with store.recording(newest if newest.covers(plan.manifest) else plan.manifest):
+    with store.recording(inspection.run_to_join(plan.manifest, store)):
         for planned in plan.studies:
             Runner(planned, plan.device, store).run(pool, progress)
             inspection.inspect(planned.cells, planned.study.seeds, plan.device, store, progress)

@@ -16,7 +16,7 @@ _EXPLODED, _VANISHED = 1e3, 1e-3  # the spread of a layer's output, over that of
 _SATURATED, _DEAD = 0.5, 0.8
 _GRADIENT_LOST, _GRADIENT_GAINED = 1e-2, 1e3  # the first layer's, over the last's
 _LOUD_LOGITS = 10
-_NEAR_GUESSING = 0.95  # of its loss
+_NEAR_GUESSING = 0.05  # as a share of its loss
 _GAP = 0.15  # of training over validation accuracy
 
 _NUMBERS = ("input_std", "output_std", "saturated", "dead", "gradient_mean_abs")
@@ -31,6 +31,9 @@ class Layers(NamedTuple):
     activation: str
 
 
+Symptoms = dict[str, Callable[[Layers], str | None]]
+
+
 def failures(
     study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame, layers: pd.DataFrame
 ) -> pd.DataFrame:
@@ -40,31 +43,44 @@ def failures(
         "val_accuracy", na_position="first", kind="stable"
     )
     worst = worst.drop_duplicates("cell").set_index("cell", drop=False).loc[failing.cell]
-    rows = layers.groupby(["cell", "seed", "moment"]).indices
-    columns = {name: layers[name].to_numpy(float) for name in _NUMBERS}
-
-    found, records = [], {record.cell: record for record in study.cells}
-    for trial in worst.itertuples():
-        moments = [
-            Layers(
-                {name: values[own] for name, values in columns.items()}, moment, trial.activation
-            )
-            for moment in _WHEN
-            if (own := rows.get((trial.cell, trial.seed, moment))) is not None
-        ]
-        found.append((trial.seed, *_cause(trial, records[trial.cell], moments)))
+    moments, records = _reader(layers), {record.cell: record for record in study.cells}
+    found = [
+        (trial.seed, *_cause(trial, records[trial.cell], moments(trial)))
+        for trial in worst.itertuples()
+    ]
     return failing.join(pd.DataFrame(found, failing.index, ["seed", "cause", "evidence"]))
 
 
-def _cause(trial: Any, cell: CellRecord, moments: list[Layers]) -> tuple[str, str]:
+def grave_sign(layers: pd.DataFrame) -> str | None:
+    """What is amiss in one trial's layers, whether or not it fails."""
+    signs = (_sign(_reader(layers)(trial), [_GRAVE]) for trial in layers.head(1).itertuples())
+    return next((sign[1] for sign in signs if sign), None)
+
+
+def _reader(layers: pd.DataFrame) -> Callable[[Any], list[Layers]]:
+    """From a trial's row to its layers at each moment."""
+    rows = layers.groupby(["cell", "seed", "moment"]).indices
+    columns = {name: layers[name].to_numpy(float) for name in _NUMBERS}
+    return lambda trial: [
+        Layers({name: values[own] for name, values in columns.items()}, moment, trial.activation)
+        for moment in _WHEN
+        if (own := rows.get((trial.cell, trial.seed, moment))) is not None
+    ]
+
+
+def _sign(moments: list[Layers], ranks: list[Symptoms]) -> tuple[str, str] | None:
     signs = (
         (cause, f"{evidence} {_WHEN[layers.moment]}")
-        for symptoms in (_GRAVE, _MILD)
+        for symptoms in ranks
         for layers in moments
         for cause, symptom in symptoms.items()
         if (evidence := symptom(layers))
     )
-    sign = next(signs, None)
+    return next(signs, None)
+
+
+def _cause(trial: Any, cell: CellRecord, moments: list[Layers]) -> tuple[str, str]:
+    sign = _sign(moments, [_GRAVE, _MILD])
     if trial.status == "diverged":
         step = "" if pd.isna(trial.diverged_step) else f" at step {trial.diverged_step}"
         solver = trial.message if "ODE solver" in str(trial.message) else None
@@ -80,9 +96,10 @@ def _from_the_curves(trial: Any, cell: CellRecord) -> tuple[str, str]:
             f"{percent(trial.val_accuracy, 0)}% of validation ones"
         )
     guessing = math.log(cell.classes)
-    return "stalled" if trial.train_loss > _NEAR_GUESSING * guessing else "slow", (
-        f"no layer stands out, but after {plural(cell.updates, 'update')} the training loss is "
-        f"{three_digits(trial.train_loss)}, where guessing gives {guessing:.2f}"
+    stalled = abs(trial.train_loss / guessing - 1) < _NEAR_GUESSING
+    return "stalled" if stalled else "slow", (
+        f"no layer stands out, but with {plural(cell.updates, 'update')} the last epoch's training "
+        f"loss is {three_digits(trial.train_loss)}, where guessing gives {guessing:.2f}"
     )
 
 
@@ -156,7 +173,7 @@ def _oversized_logits(layers: Layers) -> str | None:
 
 
 # An earlier one brings later ones about.
-_GRAVE: dict[str, Callable[[Layers], str | None]] = {
+_GRAVE: Symptoms = {
     "exploding activations": _exploding_activations,
     "saturation": _saturation,
     "vanishing activations": _vanishing_activations,
@@ -164,4 +181,4 @@ _GRAVE: dict[str, Callable[[Layers], str | None]] = {
     "exploding gradients": _exploding_gradients,
     "dead units": _dead_units,
 }
-_MILD = {"oversized logits": _oversized_logits}  # many recover from it
+_MILD: Symptoms = {"oversized logits": _oversized_logits}  # many recover from it

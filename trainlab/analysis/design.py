@@ -11,7 +11,8 @@ from trainlab.records import StudyRecord
 _LEAST_GAIN = 0.05  # over chance
 _LEAST_SHARE_OF_BEST = 0.25
 _TOLERATED_FAILURES = 0.05
-_CONTROL, _MOST_FAILURES_OF_A_CONTROL = "none", 0.5
+_MOSTLY, _OFTEN, _SEVERAL = 0.5, 0.2, 3
+_CONTROL = "none"
 
 
 def chance(study: StudyRecord, rows: pd.DataFrame) -> pd.Series:
@@ -52,30 +53,38 @@ def broken_levels(study: StudyRecord, cells: pd.DataFrame) -> list[tuple[str, st
     Dropping single combinations would keep only the lucky ones of a bad level, and flatter it.
     """
     left = cells.assign(**{axis: cells[axis].map(str) for axis in study.axes})
+    left = left.assign(accuracy=left.val_accuracy.fillna(0))
     broken: list[tuple[str, str]] = []
     while left.fails.mean() > _TOLERATED_FAILURES:
-        shares = {
-            (axis, level): share
+        harms = {
+            (axis, level): (rows.fails.mean(), -rows.accuracy.mean())
             for axis in varied(left, study.axes)
-            for level, share in left.groupby(axis, sort=False).fails.mean().items()
-            # What a norm does is measured against none, so none stays unless it mostly fails.
-            if share > left.fails.mean()
-            and (level != _CONTROL or share > _MOST_FAILURES_OF_A_CONTROL)
+            for level, rows in left.groupby(axis, sort=False)
+            if rows.fails.mean() > left.fails.mean() and _is_to_blame(level, rows.fails)
         }
-        if not shares:
+        if not harms:
             break
-        axis, level = max(shares, key=lambda key: shares[key])
+        axis, level = max(harms, key=lambda key: harms[key])
         broken.append((axis, level))
         left = left[left[axis] != level]
     return broken
 
 
+def _is_to_blame(level: str, fails: pd.Series) -> bool:
+    if level == _CONTROL:  # what a norm does is measured against it
+        return bool(fails.mean() > _MOSTLY)
+    return bool(fails.mean() >= (_OFTEN if fails.sum() >= _SEVERAL else _MOSTLY))
+
+
 def trains_well(study: StudyRecord, cells: pd.DataFrame) -> pd.Series:
-    """Whether each combination is free of broken levels. None is, if even those mostly fail."""
-    well = pd.Series(is_whole(study), cells.index)
+    """Whether each combination is free of broken levels.
+
+    None is until the whole product has finished, or if even those mostly fail.
+    """
+    well = pd.Series(is_whole(study) and cells.status.isin(["ok", "diverged"]).all(), cells.index)
     for axis, level in broken_levels(study, cells):
         well &= cells[axis].map(str) != level
-    return well & (cells.fails[well].mean() < _MOST_FAILURES_OF_A_CONTROL)
+    return well & (cells.fails[well].mean() < _MOSTLY)
 
 
 def varied(rows: pd.DataFrame, axes: Sequence[str]) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from trainlab.analysis.causes import grave_sign
 from trainlab.analysis.design import broken_levels
 from trainlab.analysis.ranking import ranked
 from trainlab.analysis.results import Results, of_study
@@ -88,6 +89,15 @@ class Overview:
     def broken_levels(self) -> list[tuple[str, str]]:
         """Those without which the study trains well."""
         return broken_levels(self.study, self.cells) if self.cells.trains_well.any() else []
+
+    def probed_outcome(self, cell: str, seed: int) -> str:
+        """With few rivals a poor combination may not count as failing, so any sign is told."""
+        if evidence := self.table("failures").set_index("cell").evidence.get(cell):
+            return str(evidence)
+        layers, trials = self.table("layers"), self.trials
+        trial = trials[(trials.cell == cell) & (trials.seed == seed)].iloc[0]
+        sign = grave_sign(layers[(layers.cell == cell) & (layers.seed == seed)])
+        return f"{percent(trial.val_accuracy)}% on validation; {sign or 'no layer stands out'}"
 
     @property
     def intervals_note(self) -> str:

@@ -29,7 +29,7 @@ def leaderboard(cells: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
         behind=behind,
         tie_margin=margin,
         tied=(behind <= margin + 1e-12).astype("boolean").mask(margin.isna()),
-    )
+    ).loc[rivals.ngroup().sort_values(kind="stable").index]
 
 
 def tie_margin(by_seed: pd.DataFrame) -> float:

@@ -203,11 +203,9 @@ class Results:
             for study in self.studies
             for cell in study.cells
         ]
-        return (
-            pd.DataFrame(rows)
-            .astype({"lr": float})
-            .drop(columns=["stack_size", "classes", "usual_lr"])
-        )
+        planned = pd.DataFrame(rows).drop(columns=["stack_size", "classes", "usual_lr"])
+        budgets = dict.fromkeys(planned.columns.intersection(["epochs", "steps"]), "Int64")
+        return planned.astype({"lr": float, **budgets})
 
     @cached_property
     def _settings(self) -> pd.DataFrame:
@@ -255,7 +253,14 @@ def _unnested(trials: pd.DataFrame, stored: pa.ChunkedArray) -> pd.DataFrame:
     """A row for each entry in the lists that the trials' `row` points to."""
     lists = stored.combine_chunks().take(trials.pop("row").to_numpy())
     owners = trials.iloc[pc.list_parent_indices(lists).to_numpy()].reset_index(drop=True)
-    return _identifiers_last(owners.join(pa.table(lists.flatten()).to_pandas()))
+    entries = pa.table(lists.flatten())
+    # Unlike arrays, tuples compare, hash and print whole.
+    tuples = {
+        field.name: list(map(tuple, entries[field.name].to_pylist()))
+        for field in entries.schema
+        if pa.types.is_list(field.type)
+    }
+    return _identifiers_last(owners.join(entries.to_pandas().assign(**tuples)))
 
 
 def of_study(table: pd.DataFrame, study: StudyRecord) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.results import Results
-from trainlab.analysis.wording import MISSING, percent, plural, short
+from trainlab.analysis.wording import MISSING, plural, short
 
 _BEST_SHOWN = 3
 _MOST_SHOWN_BY_LAYER = 4
@@ -28,15 +28,12 @@ def summary(results: Results) -> RenderableType:
 
 
 def probe_summary(results: Results) -> RenderableType:
-    """Each probed combination's outcome, and if they are few, their layers."""
+    """The outcome of each probed combination's worst seed, and if they are few, their layers."""
     parts: list[RenderableType] = [_device(results)]
     for overview in (Overview(results, study) for study in results.studies):
         probed = overview.table("curves")[["cell", "seed"]].drop_duplicates()
-        evidence = overview.table("failures").set_index("cell").evidence
         for cell in overview.cells.merge(probed).itertuples():
-            outcome = evidence.get(
-                cell.cell, f"trains, to {percent(cell.val_accuracy)}% on validation"
-            )
+            outcome = overview.probed_outcome(cell.cell, cell.seed)
             parts.append(Text.assemble((cell.name, "bold"), f": {outcome}"))
             if len(probed) <= _MOST_SHOWN_BY_LAYER:
                 layers = overview.table("layers")

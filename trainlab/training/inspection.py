@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainlab.errors import TrainlabError, unknown
+from trainlab.errors import TrainlabError, differences, unknown
 from trainlab.progress import Progress
 from trainlab.records import (
     MOST_PROBED,
@@ -17,10 +17,12 @@ from trainlab.records import (
     FilterRecord,
     FlowRecord,
     HistogramRecord,
+    Manifest,
     Moment,
     ProbeRecord,
     StepRecord,
     TrialRecord,
+    deciding,
 )
 from trainlab.store import Store
 from trainlab.study import Study
@@ -71,6 +73,22 @@ def _spelled(level: object) -> str:
         return f"{float(str(level)):.12g}"
     except ValueError:
         return str(level).strip()
+
+
+def run_to_join(wanted: Manifest, store: Store) -> Manifest:
+    """A probe of a few combinations must not take the place of a whole study's run."""
+    own = wanted.model_copy(update={"environment": wanted.environment | {"measured_for": "probe"}})
+    newest = store.manifest(store.runs()[-1]) if store.exists() else own
+    if newest.covers(wanted):
+        return newest
+    if newest.environment.get("measured_for") == "probe":
+        return own
+    unlike = differences(*(deciding(run.environment) for run in (newest, wanted)))
+    why = f"differs from this one in {unlike}" if unlike else "has other settings, seeds or rates"
+    raise TrainlabError(
+        f"the run in {store.folder} {why}, so the probe cannot join it; give the probe a folder "
+        "of its own"
+    )
 
 
 def inspect(

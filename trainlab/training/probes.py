@@ -18,7 +18,7 @@ from trainlab.training.seeding import seeded
 
 Statistics = dict[str, Tensor]  # under the names of `LayerRecord`
 
-_FLAT_BELOW = 0.05  # of the steepest slope; for tanh, beyond ±0.975
+_FLAT_BELOW = 0.05  # of the steepest slope within ±1; for tanh, beyond ±0.975
 _LANDMARKS = (-20, -1, -0.01, 0.01, 1, 20)  # inputs that show an activation's shape
 
 
@@ -67,7 +67,12 @@ def watching(
             at_activation(latest, module, inputs[0].detach())
         latest = None
 
+    def after_network(*_: object) -> None:
+        nonlocal latest
+        latest = None  # the adjoint method runs activations in the backward pass too
+
     with ExitStack() as hooks:
+        hooks.enter_context(network.register_forward_hook(after_network))
         for name, layer in weight_layers(network).items():
             hooks.enter_context(layer.register_forward_hook(partial(after_layer, name)))
         for module in network.modules():
@@ -88,7 +93,7 @@ def flatness(activation: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
     """Where the activation passes hardly any gradient, and whether it is flat at both its ends."""
     landmarks = x.new_tensor(_LANDMARKS).view(-1, *[1] * (x.ndim - 1)).expand(-1, *x.shape[1:])
     shape = _slopes(activation, landmarks).flatten(1).amax(1)
-    threshold = _FLAT_BELOW * shape.max()
+    threshold = _FLAT_BELOW * shape[1:-1].max()
     return _slopes(activation, x) < threshold, shape[0].maximum(shape[-1]) < threshold
 
 

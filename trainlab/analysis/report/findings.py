@@ -1,7 +1,6 @@
 """A study's findings, in sentences. Levels are chosen on validation, and reported on test."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import pandas as pd
 
@@ -96,58 +95,76 @@ def _avoid(overview: Overview) -> Iterator[str]:
     cells = overview.cells
     if not (broken := overview.broken_levels[:_MOST_AVOIDED]):
         return
-    names = (f"{axis} {code(overview.spelled(axis, level))}" for axis, level in broken)
-    shares = (f"{percent(cells.fails[cells[a].map(str) == x].mean(), 0)}%" for a, x in broken)
+    names = [f"{axis} {code(overview.spelled(axis, level))}" for axis, level in broken]
+    members = [cells[cells[axis].map(str) == level] for axis, level in broken]
+    shares = listed(f"{percent(rows.fails.mean(), 0)}%" for rows in members)
+    their, them = ("their", "them") if len(broken) > 1 else ("its", "it")
     more = len(overview.broken_levels) - len(broken)
     others = f" and {plural(more, 'more level')}" if more else ""
     well = cells[cells.trains_well]
     exceptions = f", with {plural(well.fails.sum(), 'exception')}" if well.fails.any() else ""
+    board = overview.table("leaderboard")
+    tied = board.cell[board.tied.fillna(False)]
+    rescued = [n for n, rows in zip(names, members, strict=True) if rows.cell.isin(tied).any()]
     yield (
-        f"{bold('Avoid')} {listed(names)}: {listed(shares)} of their combinations fail. Without "
-        f"them{others}, {len(well):,} are left that train well{exceptions}."
+        f"{bold('Avoid')} {listed(names)}: {shares} of {their} combinations fail. Without "
+        f"{them}{others}, the other {len(well):,} train well{exceptions}."
+        + (
+            f" In the right company, {listed(rescued)} can still tie with the best."
+            if rescued
+            else ""
+        )
     )
 
 
 def _shares(overview: Overview) -> Iterator[str]:
     table = overview.table("variance").set_index("term")
-    axes = table[table.factor.notna() & table.factor_2.isna()]
-    if len(axes) < 2:
+    terms = table[table.factor.notna()]
+    if len(terms) < 2:
         return
 
     def split(column: str) -> str:
-        largest = [*axes[column].nlargest(2).dropna().index, SEED_NOISE]
+        largest = [*terms[column].nlargest(2).dropna().index, SEED_NOISE]
         shares = table[column][largest].dropna()
         return listed(f"{term} {percent(share, 0)}%" for term, share in shares.items())
 
     sentence = f"{bold('What matters.')} Of the variance in accuracy: {split('share')}."
-    if overview.broken_levels and axes.well_share.notna().any():
+    if overview.broken_levels and terms.well_share.notna().any():
         sentence += f" Among those that train well: {split('well_share')}."
     yield sentence
 
 
 def _levels(overview: Overview) -> Iterator[str]:
-    """With one axis, the leaderboard has said it all."""
     table, everything = overview.table("variance"), design.scored(overview.study, overview.trials)
     well = everything[everything.cell.isin(overview.cells.cell[overview.cells.trains_well])]
-    axes = table[table.factor.notna() & table.factor_2.isna() & (table.factor != "dataset")]
-    for term in axes.itertuples() if len(overview.study.axes) > 1 and len(well) else []:
-        if well[term.factor].nunique() > 1:
-            yield f"{bold(f'{term.factor}.')} {_verdict(overview, term, well, everything)}"
-        elif not overview.is_small:
-            yield f"{bold(f'{term.factor}.')} Only {code(well[term.factor].iloc[0])} trains well."
+    axes = table[table.factor.notna() & table.factor_2.isna()]
+    # With one axis, the leaderboard has said it all.
+    if len(axes) < 2 or overview.cells.fails.all():
+        return
+    for term in axes[axes.factor != "dataset"].itertuples():
+        if overview.broken_levels and well[term.factor].nunique() > 1:
+            verdict = _verdict(overview, term.factor, term.well_p, well, everything)
+        else:
+            verdict = _verdict(overview, term.factor, term.p, everything)
+        yield f"{bold(f'{term.factor}.')} {verdict}"
 
 
-def _verdict(overview: Overview, term: Any, well: pd.DataFrame, everything: pd.DataFrame) -> str:
-    axis, scope = term.factor, " among those that train well" if overview.broken_levels else ""
-    if term.well_p >= 1 - CONFIDENCE:
+def _verdict(
+    overview: Overview, axis: str, p: float, final: pd.DataFrame, whole: pd.DataFrame | None = None
+) -> str:
+    """On the trials in `final`, which are those that train well if `whole` is given."""
+    scope = " over all" if overview.broken_levels else ""
+    scope = scope if whole is None else " among those that train well"
+    if p >= 1 - CONFIDENCE:
         return f"No detectable difference{scope}."
-    validation = design.scores(well, design.chance(overview.study, well), "val_accuracy")
-    by_seed = validation.groupby([well[axis], well.seed], sort=False).mean().unstack(sort=False)
+    validation = design.scores(final, design.chance(overview.study, final), "val_accuracy")
+    by_seed = validation.groupby([final[axis], final.seed], sort=False).mean().unstack(sort=False)
     means = by_seed.mean(axis=1).sort_values(ascending=False, kind="stable")
     best, worst = means.index[0], means.index[-1]
-    lead = differences(well, axis, best).loc[worst]
-    if lead.low <= 0:
-        return f"The levels differ{scope}, but these seeds do not settle their order."
+    leads = differences(final, axis, best)
+    lead = leads.loc[worst]
+    if lead.low <= 0 or lead["mean"] <= 0:
+        return f"The order of its levels{scope} is not settled."
 
     def named(level: str) -> str:
         return code(overview.spelled(axis, level))
@@ -155,14 +172,18 @@ def _verdict(overview: Overview, term: Any, well: pd.DataFrame, everything: pd.D
     interval = "" if pd.isna(lead.low) else f" ({percent(lead.low)} to {percent(lead.high)})"
     verb = "beats" if interval else "leads"
     sentence = f"{named(best)} {verb} {named(worst)} by {percent(lead['mean'])} points{interval}"
-    if scope:
-        overall = differences(everything, axis, best)["mean"][worst]
-        sentence += f"{scope}, and by {percent(overall)} over all"
+    sentence += scope
+    if whole is not None:
+        overall = differences(whole, axis, best)["mean"][worst]
+        sentence += (
+            f", {'and' if overall > 0 else 'but trails it'} by {percent(abs(overall))} over all"
+        )
     sentence += "."
-    tied = means[means.max() - means <= tie_margin(by_seed.loc[means.index])].index
-    if close := [overview.spelled(axis, level) for level in tied if level not in (best, worst)]:
+    near = means.max() - means <= tie_margin(by_seed.loc[means.index])
+    tied = means.index[near & (leads.low[means.index] <= 0)].drop(best, errors="ignore")
+    if close := [overview.spelled(axis, level) for level in tied]:
         sentence += f" {_some(close)} cannot be told from {named(best)}."
-    updates = well.cell.map(overview.cells.set_index("cell").updates).groupby(well[axis]).mean()
+    updates = final.cell.map(overview.cells.set_index("cell").updates).groupby(final[axis]).mean()
     if axis == "batch_size" and updates[best] != updates[worst]:
         sentence += (
             f" But {named(best)} makes {updates[best]:,.0f} updates and {named(worst)} makes "
@@ -210,7 +231,7 @@ def _speed(overview: Overview) -> Iterator[str]:
         first = arrived.nsmallest(1, "seconds_to_target")
         yield (
             f"{bold('Speed.')} {code(overview.names(first).iloc[0])} is quickest to "
-            f"{percent(first.target.iloc[0], 0)}% on validation, in "
+            f"{100 * first.target.iloc[0]:g}% on validation, in "
             f"{short(first.seconds_to_target.iloc[0])} s; {_of(len(arrived), overview)} get there "
             "on every seed."
         )

@@ -86,8 +86,9 @@ def _commands(results: Results) -> Iterator[str]:
         return
     for number, (study, source) in enumerate(sources, start=1):
         out = "again" if len(sources) == 1 else f"again-{number}"
-        where = list(_choices(study, of_study(cells, study)))
-        yield _line("probe" if where else "run", source, *where, *options, "--out", out)
+        probed = results.environment.get("measured_for") == "probe"
+        where = _choices(study, of_study(cells, study)) if probed else []
+        yield _line("probe" if probed else "run", source, *where, *options, "--out", out)
 
 
 def _choices(study: StudyRecord, cells: pd.DataFrame) -> Iterator[str]:

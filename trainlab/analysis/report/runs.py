@@ -1,5 +1,6 @@
 """The report on several runs."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -58,7 +59,9 @@ def comparison(given: Sequence[Results]) -> tuple[list[Block], dict[str, pd.Data
         for match in matched[later[-1]]:
             blocks += [figures.scatter(match, first, later[-1])]
             blocks += figures.effects(match, first, later[-1])
-    blocks += [Heading(2, "Changes"), *(block for step in steps for block in _step_blocks(step))]
+    gate = f"As {code('trainlab compare')} prints them. The options named here are its own."
+    blocks += [Heading(2, "Changes"), Paragraph(gate, minor=True)]
+    blocks += (block for step in steps for block in _step_blocks(step))
     # A long series shows its ends.
     shown = runs if len(runs) <= 4 else {name: runs[name] for name in (first, later[-1])}
     blocks += [Heading(2, "Environments"), environments(shown)]
@@ -77,24 +80,21 @@ def _names(runs: Sequence[Results]) -> list[str]:
 
 def _step_findings(steps: Sequence[trend.Step]) -> Iterator[str]:
     """In a series, the steps with nothing to tell share one sentence."""
-    quiet = 0
+    quiet: Counter[str] = Counter()
     for step in steps:
         parts, pair = step.comparison.parts, f"{code(step.new)} against {code(step.base)}"
         news = list(_news(parts))
         same = [n for n in _WORDS if parts[n].verdict == "pass" and not parts[n].improvements]
-        unchanged = f"{_NO_CHANGE} in {listed(same)}." if same else ""
+        unchanged = f"{_NO_CHANGE} in {listed(same)}" if same else ""
+        bits = f"Bits: {parts['bits'].summary}."
         if not step.shared:
             yield f"{pair}: no combination has the same settings and data to judge."
-        elif len(steps) == 1:
-            yield " ".join(
-                filter(None, [f"{pair}:", *news, unchanged, f"Bits: {parts['bits'].summary}."])
-            )
-        elif news:
-            yield f"{pair}: {' '.join(news)}"
+        elif len(steps) == 1 or news or parts["bits"].notes:
+            yield " ".join([f"{pair}:", *news, *[f"{unchanged}."] * bool(same), bits])
         else:
-            quiet += 1
-    if quiet:
-        yield f"{_NO_CHANGE} in {quiet} of {len(steps)} comparisons."
+            quiet[unchanged] += 1
+    for unchanged, count in quiet.items():
+        yield f"{unchanged}, in {count} of {len(steps)} comparisons."
 
 
 def _news(parts: Mapping[str, Part]) -> Iterator[str]:
@@ -166,7 +166,7 @@ def _leader(match: Match, base: str, new: str) -> str:
         return ""
     sentence = f" The best in {code(base)}, {code(leader.name_base.iloc[0])}, "
     for now in later[later.cell == leader.cell_new.iloc[0]].itertuples():
-        place = f"is {ordinal(now.rank)} of {len(later):,} in {code(new)}"
+        place = f"is {ordinal(now.rank)} of {(later.dataset == now.dataset).sum():,} in {code(new)}"
         if now.rank > 1 and pd.notna(now.tied):
             behind = f"{percent(now.behind)} points behind its best"
             place += f", {'and tied with its best' if now.tied else behind}"

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from trainlab.analysis.design import varied
 from trainlab.analysis.overview import Overview, accuracy
 from trainlab.analysis.report import explorer
 from trainlab.analysis.report.document import (
@@ -31,6 +32,7 @@ def study_blocks(overview: Overview) -> Iterator[Block]:
     description = f"{study.description.rstrip('.')}. " if study.description else ""
     yield Paragraph(f"{description}{overview.size}: {overview.outcome}. {overview.effects_caveat}")
     yield Paragraph(_shared_settings(overview), minor=True)
+    yield from _unlike_defaults(overview)
     sections: dict[str, Callable[[Overview], Iterable[Block]]] = {
         "Side by side": _side_by_side,
         "Effects": _effects,
@@ -67,6 +69,16 @@ def _shared_settings(overview: Overview) -> str:
         if "(" not in label
     ]
     return f"All have {', '.join(shared)}." + "".join(defaults)
+
+
+def _unlike_defaults(overview: Overview) -> Iterator[Block]:
+    settings = [name for name in overview.study.cells[0].settings if name != "lr"]
+    unlike = [name for name in varied(overview.cells, settings) if name not in overview.study.axes]
+    if unlike:
+        owners = varied(overview.cells, ["dataset", "model"])
+        yield Paragraph(f"These come from the defaults of each {' and '.join(owners)}, and differ:")
+        rows = overview.cells[[*owners, *unlike]].drop_duplicates()
+        yield Table(rows.map(code), labels=rows.shape[1])
 
 
 def _side_by_side(overview: Overview) -> Iterator[Block]:
@@ -126,9 +138,13 @@ def _leaderboard(overview: Overview) -> Iterator[Block]:
     note = "Ranked on validation, among the combinations whose every seed survived."
     if board.tied.notna().any():
         columns["tied with best"] = list(best.tied.map(_yes_or_no))
-        margins = " or ".join(map(percent, board.tie_margin.dropna().unique()))
+        by_data = board.dropna(subset="tie_margin").drop_duplicates("dataset")
+        margins = " and ".join(
+            f"{percent(row.tie_margin)} points" + f" on {code(row.dataset)}" * (len(by_data) > 1)
+            for row in by_data.itertuples()
+        )
         note += (
-            f" Tied means within {margins} points of the leader, as {board.tied.sum():,} of "
+            f" Tied means within {margins} of the leader, as {board.tied.sum():,} of "
             f"{len(board):,} are: the true best lies that near in 95% of such studies."
         )
     yield Table(pd.DataFrame(columns), labels=2)
@@ -182,10 +198,14 @@ def _speed(overview: Overview) -> Iterator[Block]:
         rows = _times(overview, best).drop(columns=["s to target", "updates to target"])
         rows.insert(0, "on the front", [str(number) for number in range(1, len(best) + 1)])
         yield Table(rows, labels=2)
+        if (on_front := int(table.on_front.sum())) > len(best):
+            yield Paragraph(f"These are {len(best)} of the {on_front} on the front.", minor=True)
         table = table.dropna(subset="seconds_to_target")
         table = table.nsmallest(_QUICKEST_SHOWN, "seconds_to_target")
-    if not table.empty:
-        targets = " or ".join(f"{percent(target, 0)}%" for target in table.target.unique())
+    targets = " or ".join(f"{100 * aim:g}%" for aim in overview.table("tradeoffs").target.unique())
+    if table.empty:
+        yield Paragraph(f"No combination reaches {targets} on validation on every seed.")
+    else:
         yield Paragraph(
             f"Time to {targets} on validation, checked after each epoch. It is given only where "
             "every seed gets there."

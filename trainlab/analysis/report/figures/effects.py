@@ -59,7 +59,8 @@ def main_effects(overview: Overview) -> Iterator[Picture]:
     caption = "Each level against the mean, averaged over the other axes. "
     caption += overview.intervals_note + " A diverged trial scores chance."
     if len(scopes) > 1:
-        caption += " The two series have their own means, and a broken level has no diamond."
+        caption += " The two series have their own means. A broken level has no diamond, nor has "
+        caption += "one that is left without a rival."
     if sum(map(len, by_factor.values())) < len(effects):
         caption += f" A long axis shows only its best and worst {MOST_LEVELS // 2} levels."
     yield Picture("effects", "What each level does", caption, draw)
@@ -86,7 +87,9 @@ def variance(overview: Overview) -> Iterator[Picture]:
     if len(minor) > 1:
         shares = shares.assign(term=shares.term.mask(shares.index.isin(minor), "other pairs"))
     columns = {f"{prefix}share": name for prefix, name in scopes.items()}
-    table = 100 * shares.groupby("term", sort=False)[list(columns)].sum().rename(columns=columns)
+    table = 100 * shares.groupby("term", sort=False)[list(columns)].sum(min_count=1).rename(
+        columns=columns
+    )
     table = table.loc[shares.term.drop_duplicates(keep="last")]
 
     def draw(canvas: Canvas) -> None:

@@ -53,7 +53,9 @@ def probed(overview: Overview, cell: str, seed: int) -> Iterator[Picture]:
         canvas.figure.legend(handles=patches, loc="upper center", ncols=2)
 
     name = overview.names(steps).iloc[0]
-    caption = "Layers are seen on the trial's first batch. Each histogram has its own range, from "
+    outcome = overview.probed_outcome(cell, seed)
+    caption = f"{outcome[0].upper()}{outcome[1:]}. "
+    caption += "Layers are seen on the trial's first batch. Each histogram has its own range, from "
     caption += "its least to its greatest value, and its mean ± standard deviation beside it."
     yield Picture(f"probe-{name}", f"{name}, seed {seed}", caption, draw)
 
@@ -66,7 +68,7 @@ def _histograms(title: str, _: Canvas, panel: Axes, rows: pd.DataFrame) -> None:
     for row in rows.itertuples():
         left, floor = float(row.moment == "trained"), np.searchsorted(layers, row.layer) + 0.42
         edges = left + np.linspace(0, 0.36, len(row.counts) + 1).repeat(2)
-        heights = np.r_[0, row.counts.repeat(2), 0] / row.counts.max()
+        heights = np.r_[0, np.repeat(row.counts, 2), 0] / max(row.counts)
         outlines.append(np.c_[edges, floor - 0.84 * heights])
         words = f"{short(row.mean)}±{short(row.std)}".replace("-", "−")
         panel.text(left + 0.39, floor, words, fontsize=7, in_layout=False)
@@ -90,8 +92,8 @@ def _flow(column: str, title: str, canvas: Canvas, panel: Axes, rows: pd.DataFra
     if column == "gradient_mean_abs" and panel.lines:
         logarithmic(panel, "y")
     else:
-        if rows[column].abs().max() > _LINEAR_UP_TO:
-            panel.set_yscale("symlog", linthresh=1)
+        if (reach := rows[column].abs().replace(np.inf, np.nan).max()) > _LINEAR_UP_TO:
+            panel.set_yscale("symlog", linthresh=1, linscale=np.log10(reach) / 4)
             panel.yaxis.get_major_locator().set_params(numticks=6)  # type: ignore[call-arg]
         panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: short(value, 3)))
     panel.set(title=title, xlabel="Updates")
