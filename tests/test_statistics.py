@@ -169,4 +169,5 @@ def test_the_tuning_table_is_read_from_the_search(tmp_path):
         first = tried[[float(f"{usual * 10 ** (n / 2):.3g}") for n in range(-2, 3)]]
         assert (row.usual_lr, row.usual_accuracy) == (usual, tried[usual])
         assert row.tuned_accuracy == pytest.approx(own[own.phase == "final"].val_accuracy.mean())
+        assert row.forgone == pytest.approx(tried.max() - tried[row.lr])
         assert row.sensitivity == pytest.approx(first.max() - first.mean())

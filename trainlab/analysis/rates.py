@@ -28,11 +28,13 @@ def tuning(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -> pd.
     tuned = scores(final, chance(study, final), "val_accuracy").groupby(final.cell).mean()
     at_usual = tried[tried.lr == tried.usual_lr].set_index("cell")
     first = tried[tried.among_first].groupby("cell").score
+    chosen = tried.merge(done[["cell", "lr"]]).set_index("cell").score
     by_cell = {
         "usual_lr": at_usual.usual_lr,
         "usual_accuracy": at_usual.score,
         "tuned_accuracy": tuned,
         "sensitivity": first.max() - first.mean(),
+        "forgone": tried.groupby("cell").score.max() - chosen,
         "lowest_lr": tried.groupby("cell").lr.min(),
         "highest_lr": tried.groupby("cell").lr.max(),
     }

@@ -13,6 +13,8 @@ from trainlab.analysis.stats import CONFIDENCE
 from trainlab.analysis.wording import listed, ordinal, percent, plural, short, three_digits
 
 _MOST_NAMED, _MOST_AVOIDED = 4, 6
+_NOTABLE = 0.05  # about twice what one trial's accuracy varies by
+_ON_ACCURACY = 'tune_on = "accuracy"'
 
 
 def findings(overview: Overview) -> list[str]:
@@ -221,6 +223,12 @@ def _tuning(overview: Overview) -> Iterator[str]:
         )
     if on_edge := int(tuned.lr_on_edge.sum()):
         sentence += f" For {_of(on_edge, overview)} the rate lies at an end of the search."
+    if len(misled := tuned[tuned.forgone > _NOTABLE]):
+        who = _some(list(overview.names(misled))) if overview.is_small else f"{len(misled):,}"
+        sentence += (
+            f" For {who}, the rate with the lowest loss was up to {percent(misled.forgone.max())} "
+            f"points less accurate than another, so {code(_ON_ACCURACY)} may do better."
+        )
     yield sentence
 
 
