@@ -162,7 +162,7 @@ def _check(recipe: Recipe, source: Source) -> None:
             f"the scaling {recipe.scaling.label} is for pixels, which {recipe.dataset.label} does "
             "not hold; use none or standard"
         )
-    last_factor = recipe.lr_factor(source, recipe.updates(source) - 1)
+    (last_factor,) = recipe.lr_factors(source, [recipe.updates(source) - 1])
     if recipe.schedule.name != "constant" and last_factor == 1:
         budget = f"steps = {recipe.steps}" if recipe.steps else f"epochs = {recipe.epochs}"
         raise TrainlabError(

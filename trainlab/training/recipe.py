@@ -79,10 +79,11 @@ class Recipe:
     def updates(self, source: Source) -> int:
         return self.steps or (self.epochs or 0) * self.steps_per_epoch(source)
 
-    def lr_factor(self, source: Source, updates_made: int) -> float:
+    def lr_factors(self, source: Source, updates_made: Iterable[int]) -> list[float]:
         """Schedules count in epochs, of which a budget in steps may make a fraction."""
         steps = self.steps_per_epoch(source)
-        return self.schedule.factor(updates_made / steps, self.updates(source) / steps)
+        epochs = self.updates(source) / steps
+        return [self.schedule.factor(made / steps, epochs) for made in updates_made]
 
     def feed(self, source: Source, device: torch.device) -> Feed:
         splits = load_splits(source, device)

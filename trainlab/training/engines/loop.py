@@ -81,7 +81,7 @@ class Loop:
         """Hand the device all that the epoch needs from the host."""
         sizes, source = self._sizes, self._pack.cell.source
         steps = range((epoch - 1) * len(sizes), epoch * len(sizes))
-        self._learner.start_epoch([self._recipe.lr_factor(source, step) for step in steps])
+        self._learner.start_epoch(self._recipe.lr_factors(source, steps))
         self._due = sizes[: self._updates - steps.start]  # a budget in steps can end the epoch
         self._cursor.start(epoch)
         self._training.sums.zero_()
