@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from trainlab.analysis.design import chance, scores
+from trainlab.analysis.design import validation_scores
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.results import Results
 from trainlab.analysis.stats import rank_correlation
@@ -88,7 +88,7 @@ class Match:
 
 def _by_seed(side: Overview, cells: pd.Series) -> pd.DataFrame:
     final = side.trials[side.trials.phase == "final"]
-    final = final.assign(score=scores(final, chance(side.study, final), "val_accuracy"))
+    final = final.assign(score=validation_scores(side.study, final))
     return (
         final.pivot(index="cell", columns="seed", values="score").loc[cells].set_axis(cells.index)
     )

@@ -24,6 +24,10 @@ def scores(trials: pd.DataFrame, chance: pd.Series, metric: str = "test_accuracy
     return trials[metric].where(trials.status == "ok", chance).astype(float)
 
 
+def validation_scores(study: StudyRecord, trials: pd.DataFrame) -> pd.Series:
+    return scores(trials, chance(study, trials), "val_accuracy")
+
+
 def scored(study: StudyRecord, trials: pd.DataFrame) -> pd.DataFrame:
     """The final trials of the seeds that every combination has finished, with a `score`."""
     final = trials[(trials.phase == "final") & (trials.status != "error")]

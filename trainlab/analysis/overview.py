@@ -90,6 +90,11 @@ class Overview:
         """Those without which the study trains well."""
         return broken_levels(self.study, self.cells) if self.cells.trains_well.any() else []
 
+    @property
+    def probed(self) -> pd.DataFrame:
+        """The `cell` and `seed` of each probed trial."""
+        return self.table("curves")[["cell", "seed"]].drop_duplicates()
+
     def probed_outcome(self, cell: str, seed: int) -> str:
         """With few rivals a poor combination may not count as failing, so any sign is told."""
         if evidence := self.table("failures").set_index("cell").evidence.get(cell):

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from trainlab.analysis.design import chance, scores
+from trainlab.analysis.design import validation_scores
 from trainlab.records import StudyRecord
 
 _FIRST_RATES = 1.01  # every search tries those within a decade of the usual one
@@ -14,7 +14,7 @@ def searched(study: StudyRecord, trials: pd.DataFrame) -> pd.DataFrame:
     tried = trials[(trials.phase == "tune") & (trials.status != "error")]
     usual = tried.cell.map({cell.cell: cell.usual_lr for cell in study.cells}).astype(float)
     return tried.assign(
-        score=scores(tried, chance(study, tried), "val_accuracy"),
+        score=validation_scores(study, tried),
         usual_lr=usual,
         among_first=np.log10(tried.lr / usual).abs() < _FIRST_RATES,
     )
@@ -25,7 +25,7 @@ def tuning(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -> pd.
     tried = searched(study, trials)
     done = cells[cells.cell.isin(tried.cell) & cells.status.isin(["ok", "diverged"])]
     final = trials[trials.phase == "final"]
-    tuned = scores(final, chance(study, final), "val_accuracy").groupby(final.cell).mean()
+    tuned = validation_scores(study, final).groupby(final.cell).mean()
     at_usual = tried[tried.lr == tried.usual_lr].set_index("cell")
     first = tried[tried.among_first].groupby("cell").score
     chosen = tried.merge(done[["cell", "lr"]]).set_index("cell").score

@@ -31,7 +31,7 @@ def probe_summary(results: Results) -> RenderableType:
     """The outcome of each probed combination's worst seed, and if they are few, their layers."""
     parts: list[RenderableType] = [_device(results)]
     for overview in (Overview(results, study) for study in results.studies):
-        probed = overview.table("curves")[["cell", "seed"]].drop_duplicates()
+        probed = overview.probed
         for cell in overview.cells.merge(probed).itertuples():
             outcome = overview.probed_outcome(cell.cell, cell.seed)
             parts.append(Text.assemble((cell.name, "bold"), f": {outcome}"))

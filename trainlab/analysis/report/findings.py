@@ -159,7 +159,7 @@ def _verdict(
     scope = scope if whole is None else " among those that train well"
     if p >= 1 - CONFIDENCE:
         return f"No detectable difference{scope}."
-    validation = design.scores(final, design.chance(overview.study, final), "val_accuracy")
+    validation = design.validation_scores(overview.study, final)
     by_seed = validation.groupby([final[axis], final.seed], sort=False).mean().unstack(sort=False)
     means = by_seed.mean(axis=1).sort_values(ascending=False, kind="stable")
     best, worst = means.index[0], means.index[-1]

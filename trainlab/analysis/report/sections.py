@@ -256,7 +256,7 @@ def _failures(overview: Overview) -> Iterator[Block]:
 
 
 def _probes(overview: Overview) -> Iterator[Block]:
-    trials = overview.table("curves")[["cell", "seed"]].drop_duplicates()
+    trials = overview.probed
     if len(trials) > MOST_PROBED:
         yield Paragraph(f"These are the first {MOST_PROBED} of {len(trials):,} probed trials.")
     for trial in trials.head(MOST_PROBED).itertuples():

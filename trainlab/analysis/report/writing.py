@@ -28,7 +28,7 @@ from trainlab.analysis.report.sections import study_blocks
 from trainlab.analysis.results import Results
 from trainlab.files import atomic_write
 
-_TABLES = ("cells", "effects", "variance", "leaderboard", "tuning", "failures", "tradeoffs")
+_TABLES = ("cells", "effects", "variance", "leaderboard", "tuning", "failures")
 _CONTENTS = ".trainlab-report"
 _SUBFOLDERS = ("figures", "tables", "reproduce")
 
@@ -38,7 +38,8 @@ def write_report(runs: Sequence[Results], folder: Path, target: float | None = N
         blocks, tables = comparison(runs)
         return _write(folder.expanduser(), blocks, tables, {})
     (run,) = runs
-    tables = {name: run.table(name) for name in _TABLES} | {"tradeoffs": run.time_to(target)}
+    tables = {name: run.table(name) for name in _TABLES}
+    tables["tradeoffs"] = run.tradeoffs if target is None else run.time_to(target)
     return _write(
         folder.expanduser(), list(run_blocks(run, target)), tables, origin.study_files(run)
     )
@@ -68,10 +69,8 @@ def _write(
     pictures = {place: block for place, block in enumerate(blocks) if isinstance(block, Picture)}
     images, files = {}, {name: text.encode() for name, text in more.items()}
     for place, name in zip(pictures, slugs([p.name for p in pictures.values()]), strict=True):
-        blocks[place], images[name] = (
-            replace(pictures[place], name=name),
-            render(pictures[place].draw),
-        )
+        blocks[place] = replace(pictures[place], name=name)
+        images[name] = render(pictures[place].draw)
         files |= {f"figures/{name}.png": images[name].png, f"figures/{name}.svg": images[name].svg}
     files |= {f"tables/{name}.csv": as_csv(t).encode() for name, t in tables.items() if len(t)}
     files["report.md"] = as_markdown(blocks).encode()
