@@ -1,6 +1,7 @@
 STUDY     ?=
 DEVICE    ?= auto
 OUT       ?= runs/bench
+CLAIMS    ?=
 REPORT    ?= reports/latest
 BASELINE  ?= runs/baseline
 VERDICT   ?= runs/regress
@@ -23,7 +24,7 @@ INTERLEAVED = $(if $(BASE),--base "$(BASE)") $(if $(BASE_VENV),--base-venv "$(BA
 AGAINST     = $(or $(strip $(INTERLEAVED)),--baseline "$(BASELINE)")
 
 .DEFAULT_GOAL := help
-.PHONY: help install bench report compare reference baseline regress gate-rates speed test test-browser test-gpu lint pins
+.PHONY: help install bench report compare reference reproduce baseline regress gate-rates speed test test-browser test-gpu lint pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -31,6 +32,7 @@ help: ## List the targets
 	@echo 'STUDY="$(STUDY)" DEVICE=$(DEVICE) OUT=$(OUT) REPORT=$(REPORT) VENV=$(VENV)'
 	@echo 'With no STUDY: grid and resnet-vs-odenet, and on CUDA also throughput.'
 	@echo 'BASELINE=$(BASELINE) VERDICT=$(VERDICT); for baseline and regress, STUDY defaults to gate.'
+	@echo 'CLAIMS="$(CLAIMS)"; for reproduce, OUT is runs/reproduce and REPORT is reports/claims.'
 	@echo 'RUNS="$(RUNS)" COMPARED=$(COMPARED)'
 	@echo 'ARGS= passes further options to trainlab or pytest.'
 
@@ -49,6 +51,11 @@ compare: install ## Compare the results folders in RUNS, oldest first, into COMP
 
 reference: install ## Redraw reports/reference; ARGS=DIR first takes its tables from that run
 	@$(PY) -m benchmarks.reference $(ARGS)
+
+reproduce: OUT = runs/reproduce
+reproduce: REPORT = reports/claims
+reproduce: install ## Run the published experiments, or only CLAIMS, and judge them; ARGS=--full
+	@$(PY) -m trainlab reproduce $(CLAIMS) --device $(DEVICE) --out "$(OUT)" --report "$(REPORT)" $(ARGS)
 
 baseline: install ## Train and time STUDY afresh, and store it as BASELINE
 	@$(PY) -m trainlab baseline $(STUDY) --device $(DEVICE) --out "$(BASELINE)" $(ARGS)

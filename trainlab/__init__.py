@@ -5,12 +5,9 @@ results = trainlab.load("runs/a")  # needs no PyTorch
 results.cells                      # a pandas DataFrame
 """
 
-from trainlab.analysis.gate.verdict import Comparison, Rules
-from trainlab.analysis.merging import merge
-from trainlab.analysis.results import Results, load
-from trainlab.api import baseline, bench, compare, probe, regress, report, run, verify
-from trainlab.errors import TrainlabError
-from trainlab.study import Study
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from trainlab.version import VERSION as __version__
 
 __all__ = [
@@ -25,9 +22,42 @@ __all__ = [
     "compare",
     "load",
     "merge",
+    "predict",
     "probe",
     "regress",
     "report",
+    "reproduce",
     "run",
     "verify",
 ]
+
+if TYPE_CHECKING:
+    from trainlab.analysis.gate.verdict import Comparison, Rules
+    from trainlab.analysis.merging import merge
+    from trainlab.analysis.results import Results, load
+    from trainlab.api import (
+        baseline,
+        bench,
+        compare,
+        predict,
+        probe,
+        regress,
+        report,
+        reproduce,
+        run,
+        verify,
+    )
+    from trainlab.errors import TrainlabError
+    from trainlab.study import Study
+else:
+
+    def __getattr__(name: str) -> object:
+        """Nothing loads before its use: every pytest session imports this for the plugin."""
+        if name not in __all__:
+            raise AttributeError(f"module 'trainlab' has no attribute '{name}'")
+        return getattr(
+            import_module("trainlab.analysis.merging" if name == "merge" else "trainlab.api"), name
+        )
+
+    def __dir__() -> list[str]:
+        return __all__

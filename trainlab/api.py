@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
 from trainlab.analysis import verification
 from trainlab.analysis.gate.verdict import Comparison, Rules
@@ -16,8 +16,10 @@ from trainlab.store import Store
 from trainlab.study import Study, default_studies
 
 if TYPE_CHECKING:
+    import pandas as pd
     from distributed import Client
 
+    from trainlab.claims.reproduction import Reproduction
     from trainlab.training.workers import Workers
 
 StudyLike = Study | str | Path  # a study, the name of a built-in one, or a TOML file
@@ -90,8 +92,8 @@ def probe(
     plan = make_plan([alone], pool.machine(device), engine, narrowed=narrowed)
     with store.recording(inspection.run_to_join(plan.manifest, store)):
         for planned in plan.studies:
-            Runner(planned, plan.device, store).run(pool, progress)
-            inspection.inspect(planned.cells, planned.study.seeds, plan.device, store, progress)
+            Runner([planned], plan.device, store).run(pool, progress)
+            inspection.inspect(planned, plan.device, store, progress)
         return load(out)
 
 
@@ -101,14 +103,22 @@ def report(
     """Write a report into the folder `out`, from stored tables alone, and return its page.
 
     A list of runs, oldest first, gets a comparison. `target` is the accuracy to time the way to.
+    A folder that `reproduce` last ran in gets its verdicts.
     """
     from trainlab.analysis.report.writing import write_report
 
     runs = [results] if isinstance(results, Results | str | Path) else results
     if not runs:
         raise TrainlabError("a report needs at least one run")
-    if target is not None and len(runs) > 1:
-        raise TrainlabError("a target applies to the report of one run, not to a comparison")
+    of_claims = len(runs) == 1 and isinstance(runs[0], str | Path) and Store(runs[0]).has_verdicts()
+    if target is not None and (len(runs) > 1 or of_claims):
+        raise TrainlabError(
+            "a target applies to the report of one run, not to a comparison or verdicts"
+        )
+    if of_claims:
+        from trainlab.claims import report, reproduction
+
+        return report.write_report(reproduction.Reproduction(str(runs[0])), Path(out))
     return write_report(list(map(_opened, runs)), Path(out), target)
 
 
@@ -195,6 +205,46 @@ def verify(
     return verification.verification(results, wanted, records, now)
 
 
+def predict(
+    results: ResultsLike,
+    examples: Any,
+    *studies: StudyLike,
+    where: Mapping[str, object] | None = None,
+    device: str = "auto",
+    encoding: str = "utf-8",
+    decimal: Literal[".", ","] | None = None,
+) -> "pd.DataFrame":
+    """Label a CSV or NPZ file, a folder of images, a DataFrame or an array: `ImageId`, `Label`.
+
+    It takes the trial that is best on validation, among those that `where` leaves. Custom code
+    runs only if one of your own `studies` names it.
+    """
+    from trainlab.predicting import predict
+    from trainlab.training.data.sheet import Dialect
+
+    own, dialect = list(map(_read, studies)), Dialect(encoding, decimal)
+    return predict(_opened(results), examples, own, where or {}, device, dialect)
+
+
+def reproduce(
+    *claims: str,
+    out: str | Path,
+    full: bool = False,
+    device: str = "auto",
+    workers: int | None = None,
+    progress: bool = True,
+) -> "Reproduction":
+    """Do what the folder `out` still lacks for these claims, or for all, and judge them."""
+    from trainlab.claims.reproduction import Reproduction, named
+
+    wanted = named(claims)
+
+    from trainlab.claims.running import carry_out
+
+    carry_out(wanted, Store(out), full, device, workers, progress)
+    return Reproduction(out)
+
+
 def _read(study: StudyLike) -> Study:
     return study if isinstance(study, Study) else Study.read(study)
 
@@ -242,7 +292,7 @@ def _carry_out(
         plan = plan.part(part) if part else plan
         with store.recording(plan.manifest):
             for planned in plan.studies:
-                Runner(planned, plan.device, store).run(workers, progress)
+                Runner([planned], plan.device, store).run(workers, progress)
             if timed:
                 from trainlab.training.timing.session import time_plan
 

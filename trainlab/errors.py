@@ -1,9 +1,12 @@
 """Failures that a user can mend, which the command line prints without a traceback."""
 
 import difflib
+import textwrap
 from collections.abc import Iterable, Mapping
 
 from pydantic import ValidationError
+
+_MOST_OFFERED = 30
 
 
 class TrainlabError(Exception):
@@ -13,8 +16,11 @@ class TrainlabError(Exception):
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """Say that `name` is not one of `known`, and offer the nearest."""
     choices = list(known)
-    if nearest := difflib.get_close_matches(name.lower(), choices, n=1):
-        return f"unknown {kind} '{name}'; did you mean '{nearest[0]}'?"
+    lowered = {choice.lower(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(name.lower(), lowered, n=1):
+        return f"unknown {kind} '{name}'; did you mean '{lowered[nearest[0]]}'?"
+    if len(choices) > _MOST_OFFERED:
+        choices = [*choices[:_MOST_OFFERED], "…"]
     return f"unknown {kind} '{name}'; " + (
         f"choose from {', '.join(choices)}" if choices else "there are none"
     )
@@ -31,7 +37,8 @@ def explain(error: ValidationError, kind: str, known: Iterable[str]) -> str:
         return unknown(kind, field, known)
     if problem["type"] == "missing":
         return f"{field} is required"
-    return f"{field} = {problem['input']!r}: {message[0].lower()}{message[1:]}"
+    given = " ".join(textwrap.wrap(repr(problem["input"]), 100, max_lines=1, placeholder=" …"))
+    return f"{field} = {given}: {message[0].lower()}{message[1:]}"
 
 
 def differences(one: Mapping[str, object], other: Mapping[str, object]) -> str:

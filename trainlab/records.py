@@ -63,8 +63,8 @@ class EpochRecord(Record):
     step: int
     train_loss: float
     train_accuracy: float
-    val_loss: float
-    val_accuracy: float
+    val_loss: float | None  # None where there is no validation split
+    val_accuracy: float | None
     nfe_forward: float | None = None
     nfe_backward: float | None = None
 
@@ -193,6 +193,30 @@ class TimingRecord(Keyed):
     samples: tuple[Sample, ...] = ()
 
 
+class Columns(Record):
+    """How a table's columns become features."""
+
+    names: tuple[str, ...]
+    categories: dict[str, tuple[str, ...]] = {}  # each becomes an indicator
+    fill: float | None = None  # for an empty cell
+
+
+class Legend(Record):
+    """What a data set's numbers stand for."""
+
+    classes: tuple[str, ...]
+    columns: Columns | None = None
+
+
+class Preprocessing(Legend):
+    """Kept with a trial's weights: the way from a file to its inputs, and from logits to names."""
+
+    shape: tuple[int, ...]
+    scaling: str
+    mean: tuple[float, ...] = ()  # of each channel, where the scaling is `standard`
+    std: tuple[float, ...] = ()
+
+
 class CellRecord(Keyed):
     settings: Settings
     engine: Engine
@@ -201,6 +225,12 @@ class CellRecord(Keyed):
     updates: int
     classes: int
     usual_lr: float | None = None  # the centre of its search, where it has one
+    commonest_share: float | None = None  # of a class, in the user's own data
+
+    @property
+    def chance(self) -> float:
+        """The accuracy that needs no look at the inputs."""
+        return self.commonest_share or 1 / self.classes
 
 
 class StudyRecord(Record):
@@ -211,6 +241,7 @@ class StudyRecord(Record):
     levels: dict[str, dict[str, dict[str, Any]]]  # setting → label → every option's value
     cells: list[CellRecord]
     written: dict[str, Any] | None = None  # the settings of a study file that gives these cells
+    folder: str | None = None  # where its paths start, if it reads the user's files
 
 
 class Manifest(Record):
@@ -244,3 +275,32 @@ class Receipt(Record):
     shard: str
     timed: bool
     checksums: dict[str, str]
+
+
+class Reading(Record):
+    series: str
+    x: float
+    quantity: str
+    value: float
+
+
+class MeasurementRecord(Record):
+    """One seed of what a claim needs beside its studies."""
+
+    name: str
+    provenance: str
+    seed: int
+    readings: tuple[Reading, ...] = ()
+    error: str | None = None  # a traceback
+
+
+class ReproductionRecord(Record):
+    """What `trainlab reproduce` last set out to do in a folder."""
+
+    claims: list[str]
+    full: bool
+    environment: dict[str, Any]
+    run: str | None  # the folder's newest
+    trains: bool  # whether that run is its own
+    measurements: dict[str, str]  # the provenance of each, by name
+    skipped: dict[str, str]  # why, by the name of a study or a measurement

@@ -5,8 +5,10 @@ manifests/*.json    a run's studies, combinations and environment
 trials/*.parquet    the trials of one finished pack, with their history and layers
 timings/*.parquet   a few seconds' worth of timings
 probes/*.parquet    the trials that `trainlab probe` watched, in full detail
-weights/*.npz       final weights, where they are kept
+weights/*.npz       final weights with their preprocessing, where they are kept
 shard.json          a shard's receipt, once it has finished
+reproduction.json   the claims that `trainlab reproduce` last ran, and in measurements/*.parquet
+                    what they need beside their studies
 """
 
 import hashlib
@@ -32,22 +34,28 @@ from trainlab.files import atomic_write
 from trainlab.records import (
     FORMAT_VERSION,
     Manifest,
+    MeasurementRecord,
+    Preprocessing,
     ProbeRecord,
     Receipt,
     Record,
+    ReproductionRecord,
     TimingRecord,
     TrialRecord,
     Weights,
 )
 
-Stored = type[TrialRecord] | type[TimingRecord] | type[ProbeRecord]
+Row = TrialRecord | TimingRecord | ProbeRecord | MeasurementRecord
+Stored = type[Row]
 
 _FOLDERS: dict[Stored, str] = {
     TrialRecord: "trials",
     TimingRecord: "timings",
     ProbeRecord: "probes",
+    MeasurementRecord: "measurements",
 }
-_RECEIPT = "shard.json"
+_RECEIPT, _REPRODUCTION = "shard.json", "reproduction.json"
+_PREPROCESSING = ".preprocessing"  # no module can have a weight of this name
 _SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
@@ -95,13 +103,17 @@ class Store:
     def recording(self, manifest: Manifest) -> Iterator[None]:
         """Hold the folder, and make `manifest` its newest run."""
         with self.held():
-            earlier = self.runs() if self.exists() else []
-            with atomic_write(self._manifest_path(manifest.id)) as file:
-                file.write(manifest.model_dump_json().encode())
-            runs = [*(run for run in earlier if run != manifest.id), manifest.id]
-            with atomic_write(self._index) as file:
-                file.write(json.dumps({"format": FORMAT_VERSION, "runs": runs}).encode())
+            self.add_run(manifest)
             yield
+
+    def add_run(self, manifest: Manifest) -> None:
+        """For whoever holds the folder."""
+        earlier = self.runs() if self.exists() else []
+        with atomic_write(self._manifest_path(manifest.id)) as file:
+            file.write(manifest.model_dump_json().encode())
+        runs = [*(run for run in earlier if run != manifest.id), manifest.id]
+        with atomic_write(self._index) as file:
+            file.write(json.dumps({"format": FORMAT_VERSION, "runs": runs}).encode())
 
     def exists(self) -> bool:
         return self._index.is_file()
@@ -134,7 +146,7 @@ class Store:
         with _reading(path, "run the study again to rewrite it"):
             return Manifest.model_validate_json(path.read_bytes())
 
-    def add(self, records: Sequence[TrialRecord | TimingRecord | ProbeRecord]) -> None:
+    def add(self, records: Sequence[Row]) -> None:
         kind = type(records[0])
         table = pa.Table.from_pylist([record.model_dump() for record in records], schema(kind))
         name = f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}.parquet"
@@ -163,20 +175,32 @@ class Store:
                 tables.append(table.select(columns).cast(wanted.schema))
         return pa.concat_tables(tables)
 
-    def add_weights(self, trial: TrialRecord, weights: Weights) -> None:
+    def add_weights(self, trial: TrialRecord, weights: Weights, about: Preprocessing) -> None:
+        arrays: dict[str, Any] = {**weights, _PREPROCESSING: about.model_dump_json().encode()}
         with atomic_write(self._weights_path(trial.cell, trial.provenance, trial.seed)) as file:
-            np.savez(file, **typing.cast(dict[str, Any], weights))
+            np.savez(file, **arrays)
 
     def has_weights(self, cell: str, provenance: str, seed: int) -> bool:
         return self._weights_path(cell, provenance, seed).is_file()
 
     def weights(self, cell: str, provenance: str, seed: int) -> Weights:
+        with self._kept(cell, provenance, seed) as arrays:
+            return {name: arrays[name] for name in arrays if name != _PREPROCESSING}
+
+    def preprocessing(self, cell: str, provenance: str, seed: int) -> Preprocessing:
+        with self._kept(cell, provenance, seed) as arrays:
+            if _PREPROCESSING not in arrays:
+                raise TrainlabError("these weights lack their preprocessing; run the study again")
+            return Preprocessing.model_validate_json(arrays[_PREPROCESSING].item())
+
+    @contextmanager
+    def _kept(self, cell: str, provenance: str, seed: int) -> Iterator[Any]:
         path = self._weights_path(cell, provenance, seed)
         with (
             _reading(path, "delete it and run the study again to replace it"),
             np.load(path, allow_pickle=False) as arrays,
         ):
-            return dict(arrays)
+            yield arrays
 
     def checksums(self) -> dict[str, str]:
         """Of each file of records or weights, by its path in the folder."""
@@ -197,6 +221,21 @@ class Store:
             return None
         with _reading(path, "run the shard again to rewrite it"):
             return Receipt.model_validate_json(path.read_bytes())
+
+    def set_reproduction(self, record: ReproductionRecord) -> None:
+        with atomic_write(self.folder / _REPRODUCTION) as file:
+            file.write(record.model_dump_json().encode())
+
+    def reproduction(self) -> ReproductionRecord | None:
+        if not (path := self.folder / _REPRODUCTION).is_file():
+            return None
+        with _reading(path, "run `trainlab reproduce` again to rewrite it"):
+            return ReproductionRecord.model_validate_json(path.read_bytes())
+
+    def has_verdicts(self) -> bool:
+        """Whether `trainlab reproduce` is the last thing that ran here."""
+        record = self.reproduction()
+        return record is not None and record.run == (self.runs()[-1] if self.exists() else None)
 
     def copy(self, name: str, source: "Store") -> None:
         with atomic_write(self.folder / name) as file:

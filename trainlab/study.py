@@ -4,9 +4,11 @@ This module checks the form of a study. What its names mean is for `training.pla
 that a study can be written and read without PyTorch.
 """
 
+import inspect
 import math
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -16,6 +18,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ModelWrapValidatorHandler,
     PrivateAttr,
     ValidationError,
     model_validator,
@@ -26,6 +29,8 @@ from trainlab.records import Precision
 
 BUILT_IN_FOLDER = Path(__file__).parent / "studies"
 MAX_TRIALS = 1_000_000
+VALIDATION_SHARE = 0.1
+CODE = "code"
 
 EngineChoice = Literal["auto", "fused", "reference", "both"]
 T = TypeVar("T")
@@ -34,10 +39,11 @@ _NOT_AXES = ("seeds", "include", "include_on_cuda")
 
 
 def _is_list(value: object) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | Mapping | BaseModel)
+    single = isinstance(value, str | Mapping | BaseModel) or callable(value)  # as nn.Sequential
+    return isinstance(value, Iterable) and not single
 
 
-def _listed(value: Any) -> tuple[Any, ...]:
+def listed(value: Any) -> tuple[Any, ...]:
     return tuple(value) if _is_list(value) else (value,)
 
 
@@ -67,7 +73,7 @@ def _lowered(value: object) -> object:
 
 def _rates(value: object) -> object:
     """No list of rates means that the rate is tuned."""
-    rates = [_lowered(rate) for rate in _listed(value)]
+    rates = [_lowered(rate) for rate in listed(value)]
     if value is None or rates == ["tune"]:
         return None
     if "tune" in rates:
@@ -80,8 +86,8 @@ Count = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
 Rate = Annotated[Positive, Field(le=1e30)]  # PyTorch raises on a step beyond float32
-Axis = Annotated[tuple[T, ...], BeforeValidator(_listed), AfterValidator(_distinct)]
-Included = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Axis = Annotated[tuple[T, ...], BeforeValidator(listed), AfterValidator(_distinct)]
+Included = Annotated[tuple[str, ...], BeforeValidator(listed)]
 Seeds = Annotated[
     tuple[Annotated[Whole, Field(lt=2**63)], ...],
     BeforeValidator(_already_listed),
@@ -95,19 +101,44 @@ class LevelSpec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow")
 
     name: str
+    _held: dict[str, Any] = PrivateAttr(default_factory=dict)
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _from_name_or_table(cls, value: object) -> object:
-        table = {"name": value} if isinstance(value, str) else value
-        if not isinstance(table, Mapping) or not isinstance(table.get("name"), str):
-            raise ValueError('a level is a name, or a table such as { name = "mlp", depth = 3 }')
-        name = table["name"].strip()
-        return {**table, "name": name if ":" in name else name.lower()}
+    def _from_name_or_table(cls, value: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        if isinstance(value, cls):
+            return value
+        table = dict(value) if isinstance(value, Mapping) else {"name": value}
+        name, held = table.get("name"), {}
+        if isinstance(name, partial) and not name.args:
+            table, name = {**name.keywords, **table}, name.func
+        if inspect.isclass(name) or inspect.isfunction(name):
+            name, held = f"{name.__module__}:{name.__qualname__}", {CODE: name}
+        if not isinstance(name, str):
+            raise ValueError(_not_a_level(name))
+        name = name.strip() if ":" in name else name.strip().lower()
+        if name == "tensors":
+            held = {key: table.pop(key) for key in list(table) if key.lower()[:1] in "xy"}
+        spec = validate({**table, "name": name})
+        spec._held = held
+        return spec
 
     @property
     def options(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
+
+    @property
+    def held(self) -> dict[str, Any]:
+        """What Python gave that no file could: arrays, or under `CODE` a class or a function."""
+        return self._held
+
+
+def _not_a_level(given: object) -> str:
+    if hasattr(given, "shape"):
+        return 'give arrays as {"name": "tensors", "x": x, "y": y}'
+    if callable(given) or hasattr(given, "param_groups"):
+        return "give the class, not an instance of it, since each trial needs its own"
+    return 'a level is a name, or a table such as { name = "mlp", depth = 3 }'
 
 
 class Study(BaseModel):
@@ -132,6 +163,7 @@ class Study(BaseModel):
     l1: Axis[NonNegative] = (0.0,)
     l2: Axis[NonNegative] = (0.0,)
     temperature: Axis[Positive] = (1.0,)
+    validation: Axis[Annotated[NonNegative, Field(lt=1)]] = (VALIDATION_SHARE,)
     scaling: Axis[LevelSpec] | None = None
     augment: Axis[LevelSpec] = (LevelSpec(name="none"),)
     dtype: Axis[Annotated[Literal["float32", "float64"], BeforeValidator(_lowered)]] = ("float32",)
@@ -157,6 +189,8 @@ class Study(BaseModel):
     def _check_as_a_whole(self) -> Self:
         if self.lr and self.tune_on:
             raise ValueError('tune_on has no effect unless lr = "tune"')
+        if 0 in self.validation and not self.lr:
+            raise ValueError("with validation = 0 there is nothing to tune on; give lr")
         if self.steps and "epochs" in self.model_fields_set:
             raise ValueError("give epochs or steps, not both")
         trials = math.prod(map(len, self.given.values())) * len(self.seeds)
@@ -183,6 +217,12 @@ class Study(BaseModel):
     def folder(self) -> Path | None:
         """Where the study file lies, and with it the user's own modules."""
         return self._folder
+
+    def beside(self, folder: Path | None) -> Self:
+        """The same study, with its paths starting at `folder`."""
+        moved = self.model_copy()
+        moved._folder = folder
+        return moved
 
     def included(self, device: str) -> list["Study"]:
         """The other studies that run with this one on this kind of device."""
@@ -213,8 +253,7 @@ class Study(BaseModel):
             raise TrainlabError(f"{path} is not valid TOML: {error}") from None
         except (OSError, TrainlabError) as error:
             raise TrainlabError(f"{path}: {error}") from None
-        study._folder = path.resolve().parent
-        return study
+        return study.beside(path.resolve().parent)
 
 
 def built_in_studies() -> dict[str, Path]:

@@ -46,7 +46,7 @@ def race(study: trainlab.Study, machine: Machine, out: Path) -> pd.DataFrame:
     start = time.monotonic()
     plan, store = make_plan([study], machine, "fused"), Store(out)
     with store.recording(plan.manifest):
-        Runner(plan.studies[0], plan.device, store).run(contenders, progress=True)
+        Runner(plan.studies[:1], plan.device, store).run(contenders, progress=True)
     results = trainlab.load(out)
     if set(results.cells.status) - {"ok", "diverged"}:
         raise trainlab.TrainlabError(f"the run failed, so it has no speed:\n{results.errors[0]}")

@@ -39,8 +39,8 @@ def failures(
 ) -> pd.DataFrame:
     failing = cells[cells.fails]
     final = trials[(trials.phase == "final") & (trials.status != "error")]
-    worst = final[final.cell.isin(failing.cell)].sort_values(
-        "val_accuracy", na_position="first", kind="stable"
+    worst = final[final.cell.isin(failing.cell)].sort_values(  # diverged comes before ok
+        ["status", "val_accuracy"], kind="stable"
     )
     worst = worst.drop_duplicates("cell").set_index("cell", drop=False).loc[failing.cell]
     moments, records = _reader(layers), {record.cell: record for record in study.cells}

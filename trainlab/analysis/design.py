@@ -16,7 +16,7 @@ _CONTROL = "none"
 
 
 def chance(study: StudyRecord, rows: pd.DataFrame) -> pd.Series:
-    return rows.cell.map({cell.cell: 1 / cell.classes for cell in study.cells}).astype(float)
+    return rows.cell.map({cell.cell: cell.chance for cell in study.cells}).astype(float)
 
 
 def scores(trials: pd.DataFrame, chance: pd.Series, metric: str = "test_accuracy") -> pd.Series:
@@ -48,7 +48,8 @@ def fails(study: StudyRecord, cells: pd.DataFrame) -> pd.Series:
     """Whether each combination has a diverged seed, or has finished and learned next to nothing."""
     gain = (cells.val_accuracy - chance(study, cells)).where(cells.status == "ok")
     enough = _LEAST_SHARE_OF_BEST * gain.groupby(cells.dataset).transform("max")
-    return (cells.diverged > 0) | (gain < enough.clip(lower=_LEAST_GAIN))
+    least = ((1 - chance(study, cells)) / 10).clip(upper=_LEAST_GAIN)  # one class may be 97%
+    return (cells.diverged > 0) | (gain < enough.clip(lower=least))
 
 
 def broken_levels(study: StudyRecord, cells: pd.DataFrame) -> list[tuple[str, str]]:

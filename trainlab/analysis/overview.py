@@ -102,7 +102,15 @@ class Overview:
         layers, trials = self.table("layers"), self.trials
         trial = trials[(trials.cell == cell) & (trials.seed == seed)].iloc[0]
         sign = grave_sign(layers[(layers.cell == cell) & (layers.seed == seed)])
-        return f"{percent(trial.val_accuracy)}% on validation; {sign or 'no layer stands out'}"
+        reached = f"{percent(trial.val_accuracy)}% on validation"
+        if pd.isna(trial.val_accuracy):
+            reached = f"{percent(trial.train_accuracy)}% in training"
+        return f"{reached}; {sign or 'no layer stands out'}"
+
+    @property
+    def unvalidated(self) -> int:
+        """How many combinations have no validation split."""
+        return sum(cell.settings.get("validation") == 0 for cell in self.study.cells)
 
     @property
     def intervals_note(self) -> str:

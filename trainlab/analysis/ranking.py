@@ -12,7 +12,7 @@ _POOLED = 50  # combinations near chance have less noise than the contenders
 
 def ranked(cells: pd.DataFrame) -> pd.DataFrame:
     """Ranked on validation. A mean over survivors would flatter, so no seed may be lost."""
-    whole = cells[cells.status == "ok"]
+    whole = cells[(cells.status == "ok") & cells.val_accuracy.notna()]
     return whole.sort_values(["val_accuracy", "val_loss"], ascending=[False, True], kind="stable")
 
 

@@ -16,6 +16,7 @@ from trainlab.errors import TrainlabError, unknown
 from trainlab.records import (
     KEYS,
     TRIAL_KEYS,
+    Preprocessing,
     ProbeRecord,
     Rates,
     Sample,
@@ -32,6 +33,7 @@ TABLES = (
     *("curves", "flow", "histograms", "blocks", "filters"),
 )
 
+_NOT_SHOWN = ["stack_size", "classes", "usual_lr", "commonest_share"]
 _NESTED = ("history", "layers")
 # Without these, pandas would turn whole numbers into floats wherever one is missing.
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
@@ -191,10 +193,21 @@ class Results:
 
     def weights(self, cell: str, seed: int) -> Weights:
         """A final trial's `state_dict` as NumPy arrays, by its `cell` and `seed` in the tables."""
+        return self._store.weights(cell, self._kept(cell, seed), seed)
+
+    def preprocessing(self, cell: str, seed: int) -> Preprocessing:
+        """The columns, scaling and class names that go with a trial's `weights`."""
+        return self._store.preprocessing(cell, self._kept(cell, seed), seed)
+
+    def _kept(self, cell: str, seed: int) -> str:
+        """The provenance under which a trial's weights are."""
         for provenance in self._planned.provenance[self._planned.cell == cell]:
             if self._store.has_weights(cell, provenance, seed):
-                return self._store.weights(cell, provenance, seed)
-        raise TrainlabError(f"no weights were kept for cell {cell}, seed {seed}; set keep_weights")
+                return str(provenance)
+        raise TrainlabError(
+            f"no weights were kept for cell {cell}, seed {seed}; set keep_weights = true in the "
+            "study, and run it again"
+        )
 
     @cached_property
     def _planned(self) -> pd.DataFrame:
@@ -203,7 +216,7 @@ class Results:
             for study in self.studies
             for cell in study.cells
         ]
-        planned = pd.DataFrame(rows).drop(columns=["stack_size", "classes", "usual_lr"])
+        planned = pd.DataFrame(rows).drop(columns=_NOT_SHOWN)
         budgets = dict.fromkeys(planned.columns.intersection(["epochs", "steps"]), "Int64")
         return planned.astype({"lr": float, **budgets})
 

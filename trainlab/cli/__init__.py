@@ -5,7 +5,7 @@ import traceback
 
 import typer
 
-from trainlab.cli import checks, studies
+from trainlab.cli import checks, claims, studies
 from trainlab.errors import TrainlabError
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.add_typer(studies.app)
 app.add_typer(checks.app)
+app.add_typer(claims.app)
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from trainlab.analysis.gate.verdict import PARTS, Comparison, Rules
 from trainlab.analysis.results import load
 from trainlab.analysis.summary import summary
 from trainlab.analysis.verification import SAMPLE
-from trainlab.cli.options import STUDY_HELP, Device, Engine, Folder, Run, Workers
+from trainlab.cli.options import STUDY_HELP, Device, Engine, Folder, OwnStudies, Run, Workers
 
 app = typer.Typer()
 
@@ -134,10 +134,7 @@ def verify(
     folder: Folder,
     everything: Annotated[bool, typer.Option("--all", help="Every trial, tuning too.")] = False,
     sample: Annotated[int, typer.Option(metavar="N", help="How many trials otherwise.")] = SAMPLE,
-    study: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="Your own study, if the results name custom code."),
-    ] = None,
+    study: OwnStudies = None,
     device: Annotated[
         str | None, typer.Option(metavar="auto|cpu|cuda", help="By default, the run's own.")
     ] = None,

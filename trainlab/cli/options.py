@@ -1,9 +1,14 @@
-"""The arguments and options that several commands take."""
+"""What several commands share: arguments, options, and their exit on errors."""
 
+import sys
+from collections import defaultdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from trainlab.analysis.wording import plural
+from trainlab.errors import TrainlabError
 
 STUDY_HELP = "A built-in name (see `trainlab list`), or a TOML file."
 
@@ -29,3 +34,30 @@ RatesFrom = Annotated[
 Report = Annotated[
     Path | None, typer.Option(metavar="DIR", help="By default, report/ in the results folder.")
 ]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(metavar="SETTING=LEVEL", help="Take only this level. May be repeated."),
+]
+OwnStudies = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--study", metavar="FILE", help="Your own study, if the results name custom code."
+    ),
+]
+
+
+def levels(where: list[str] | None) -> dict[str, list[str]]:
+    chosen = defaultdict(list)
+    for choice in where or []:
+        setting, equals, level = choice.partition("=")
+        if not equals:
+            raise TrainlabError(f"--where {choice}: write it as in --where init=normal")
+        chosen[setting.strip()].append(level)
+    return chosen
+
+
+def exit_on_errors(errors: list[str]) -> None:
+    if errors:
+        count = plural(len(errors), "error")
+        print(f"\n{count}; the next run tries again. The first:\n{errors[0]}", file=sys.stderr)
+        raise typer.Exit(1)

@@ -1,7 +1,7 @@
 """The commands that train a study and show its results."""
 
 import sys
-from collections import defaultdict
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -23,14 +23,19 @@ from trainlab.cli.options import (
     Engine,
     Folder,
     Out,
+    OwnStudies,
     RatesFrom,
     Report,
     Run,
     Scheduler,
     Shard,
+    Where,
     Workers,
+    exit_on_errors,
+    levels,
 )
 from trainlab.errors import TrainlabError
+from trainlab.files import atomic_write
 from trainlab.study import Study, built_in_studies
 
 app = typer.Typer()
@@ -40,6 +45,11 @@ class Format(StrEnum):
     table = "table"
     csv = "csv"
     json = "json"
+
+
+class Mark(StrEnum):
+    point = "."
+    comma = ","
 
 
 _WRITERS = {Format.table: export.as_text, Format.csv: export.as_csv, Format.json: export.as_json}
@@ -69,7 +79,7 @@ def run(
         rates_from=rates_from,
     )
     Console().print(summary(results))
-    _exit_on_errors(results.errors)
+    exit_on_errors(results.errors)
 
 
 @app.command()
@@ -103,33 +113,26 @@ def bench(
     )
     Console().print(summary(results))
     print(f"\nTables: {out}  Report: {api.report(results, report or out / 'report')}")
-    _exit_on_errors(results.errors + results.timing_errors)
+    exit_on_errors(results.errors + results.timing_errors)
 
 
 @app.command()
 def probe(
     study: Annotated[str, typer.Argument(metavar="STUDY", help=STUDY_HELP)],
     out: Out,
-    where: Annotated[
-        list[str] | None,
-        typer.Option(metavar="SETTING=LEVEL", help="Take only this level. May be repeated."),
-    ] = None,
+    where: Where = None,
     device: Device = "auto",
     engine: Engine = "auto",
     workers: Workers = None,
     report: Report = None,
 ) -> None:
     """Train a few combinations, and watch their activations and gradients layer by layer."""
-    levels = defaultdict(list)
-    for choice in where or []:
-        setting, equals, level = choice.partition("=")
-        if not equals:
-            raise TrainlabError(f"--where {choice}: write it as in --where init=normal")
-        levels[setting.strip()].append(level)
-    results = api.probe(study, out, where=levels, device=device, engine=engine, workers=workers)
+    results = api.probe(
+        study, out, where=levels(where), device=device, engine=engine, workers=workers
+    )
     Console().print(probe_summary(results))
     print(f"\nTables: {out}  Report: {api.report(results, report or out / 'report')}")
-    _exit_on_errors(results.errors)
+    exit_on_errors(results.errors)
 
 
 @app.command()
@@ -140,7 +143,7 @@ def merge(
     """Join the shards of a run."""
     results = merge_shards(*folders, out=out)
     Console().print(summary(results))
-    _exit_on_errors(results.errors + results.timing_errors)
+    exit_on_errors(results.errors + results.timing_errors)
 
 
 @app.command()
@@ -177,7 +180,48 @@ def report(
     """Write the report of one run, or a comparison of several, from stored tables."""
     if run and len(folders) > 1:
         raise TrainlabError("--run chooses a run of one folder; several give their newest")
-    print(api.report([load(folder, run) for folder in folders], out, target=target))
+    print(api.report([load(folders[0], run)] if run else folders, out, target=target))
+
+
+@app.command()
+def predict(
+    folder: Folder,
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A CSV or NPZ file, or a folder of images.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file of ImageId,Label.")],
+    where: Where = None,
+    study: OwnStudies = None,
+    device: Device = "auto",
+    encoding: Annotated[str, typer.Option(metavar="NAME", help="That of a CSV file.")] = "utf-8",
+    decimal: Annotated[Mark | None, typer.Option(help="A CSV file's decimal mark.")] = None,
+) -> None:
+    """Label new examples with the trial that is best on validation."""
+    _refuse_to_overwrite(out)
+    table = api.predict(
+        folder,
+        file,
+        *study or [],
+        where=levels(where),
+        device=device,
+        encoding=encoding,
+        decimal=decimal.value if decimal else None,
+    )
+    with atomic_write(out) as submission:
+        submission.write(export.as_csv(table).encode())
+    trial = ", ".join(
+        f"{k} {f'{v:.4g}' if isinstance(v, float) else v}" for k, v in table.attrs.items()
+    )
+    print(f"Wrote {plural(len(table), 'label')} to {out}, from {trial}")
+
+
+def _refuse_to_overwrite(out: Path) -> None:
+    """One slip of the hand would otherwise replace the data with its labels."""
+    if out.exists() and not out.is_file():
+        raise TrainlabError(f"{out} is not a file; choose another --out")
+    with suppress(OSError), out.open("rb") as file:
+        if file.read(100).partition(b"\n")[0].strip() != b"ImageId,Label" and out.stat().st_size:
+            raise TrainlabError(f"{out} exists and holds no predictions; choose another --out")
 
 
 @app.command("list")
@@ -194,13 +238,6 @@ def list_built_ins() -> None:
         table.add_row(Text(setting, "bold"))
         for name in catalog:
             level = catalog[name]
-            options = f"\nOptions: {', '.join(level.model_fields)}" if level.model_fields else ""
+            options = f"\nOptions: {', '.join(level.option_fields())}" if level.model_fields else ""
             table.add_row(f"  {name}", Text.assemble(level.__doc__ or "", (options, "dim")))
     Console().print(table)
-
-
-def _exit_on_errors(errors: list[str]) -> None:
-    if errors:
-        count = plural(len(errors), "error")
-        print(f"\n{count}; the next run tries again. The first:\n{errors[0]}", file=sys.stderr)
-        raise typer.Exit(1)

@@ -1,9 +1,10 @@
 """`trainlab probe`: training trials again, and looking at copies of them along the way."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from itertools import compress, product
 
 import numpy as np
 import torch
@@ -30,15 +31,17 @@ from trainlab.training import probes
 from trainlab.training.components.inits import weight_layers
 from trainlab.training.data.feed import Batch, Feed
 from trainlab.training.device import pinned
-from trainlab.training.engines.base import Cell, Learner, Pack, Trial
+from trainlab.training.engines.base import Learner, Pack, Trial
 from trainlab.training.engines.execute import fingerprint, make_learner
 from trainlab.training.engines.loop import Loop
 from trainlab.training.engines.reference import ReferenceLearner
 from trainlab.training.ledger import Ledger
 from trainlab.training.models.odenet import SolverError, solver_failures
 from trainlab.training.models.residual import Residual
+from trainlab.training.plan import PlannedStudy
 from trainlab.training.recipe import Recipe, recipes
 from trainlab.training.runner import packed
+from trainlab.where import matches
 
 _BINS = 20
 _LOOKS = 25
@@ -52,11 +55,8 @@ def matching(study: Study, where: Mapping[str, object]) -> list[Recipe]:
     for setting, wanted in where.items():
         if setting not in found[0].settings:
             raise TrainlabError(unknown("setting", setting, study.axes))
-        names = [_spelled(level) for level in (wanted if isinstance(wanted, list) else [wanted])]
-        levels = [_spelled(recipe.settings[setting]) for recipe in found]
-        if absent := [name for name in names if name not in levels]:
-            raise TrainlabError(unknown(setting, absent[0], dict.fromkeys(levels)))
-        found = [recipe for recipe, level in zip(found, levels, strict=True) if level in names]
+        levels = [recipe.settings[setting] for recipe in found]
+        found = list(compress(found, matches(setting, levels, wanted)))
     if len(found) > MOST_PROBED:
         axis = max(study.axes, key=lambda axis: len({recipe.settings[axis] for recipe in found}))
         raise TrainlabError(
@@ -65,14 +65,6 @@ def matching(study: Study, where: Mapping[str, object]) -> list[Recipe]:
             "`trainlab run` gives every combination a summary of its layers"
         )
     return found
-
-
-def _spelled(level: object) -> str:
-    """Alike for 32, 32.0 and "32"."""
-    try:
-        return f"{float(str(level)):.12g}"
-    except ValueError:
-        return str(level).strip()
 
 
 def run_to_join(wanted: Manifest, store: Store) -> Manifest:
@@ -92,13 +84,17 @@ def run_to_join(wanted: Manifest, store: Store) -> Manifest:
 
 
 def inspect(
-    cells: Sequence[Cell], seeds: Sequence[int], device: torch.device, store: Store, progress: bool
+    planned: PlannedStudy,
+    device: torch.device,
+    store: Store,
+    progress: bool,
+    every_seed: bool = False,
 ) -> None:
     """Store the detail of each combination's worst seed, which its cause is read from too."""
-    ledger, trials = Ledger(store), []
+    ledger, trials, seeds = Ledger(store), [], planned.study.seeds
     known = store.read(ProbeRecord, ["cell", "provenance", "seed"]).to_pylist()
-    for cell in cells:
-        seed, lr = ledger.worst_seed(cell, seeds), ledger.search(cell).chosen
+    for cell, among in product(planned.cells, [[s] for s in seeds] if every_seed else [seeds]):
+        seed, lr = ledger.worst_seed(cell, among), ledger.search(cell).chosen
         key = {"cell": cell.recipe.key, "provenance": cell.provenance, "seed": seed}
         if seed is not None and lr and key not in known:
             trials.append(Trial(cell, "final", seed, lr))
@@ -195,16 +191,18 @@ class _Diary:
                 stream.append(probes.of_spread(signal.flatten(1).T[None]).item())
 
         with ExitStack() as hooks:
-            kind = self._spare.activation_type
-            hooks.enter_context(probes.watching(network, kind, at_layer, at_activation))
+            kinds = self._spare.activation_kinds
+            hooks.enter_context(probes.watching(network, kinds, at_layer, at_activation))
             for block in (module for module in network.modules() if isinstance(module, Residual)):
                 hooks.enter_context(block.register_forward_hook(at_block))
             gradients = probes.gradients(network, lambda: self._spare.loss(self._batch))
-        return activations, {name: _copy(values) for name, values in gradients.items()}, stream
+        learning = {name: values for name, values in activations.items() if name in gradients}
+        return learning, {name: _copy(values) for name, values in gradients.items()}, stream
 
     def _first_weights(self, moment: Moment) -> Iterator[FilterRecord]:
-        first, example = next(iter(weight_layers(self._spare.network).values())), self._batch.x[0]
-        for unit, weights in enumerate(first.weight[:_MOST_FILTERS], start=1):
+        example, layers = self._batch.x[0], weight_layers(self._spare.network).values()
+        first = next((layer.weight for layer in layers), ())
+        for unit, weights in enumerate(first[:_MOST_FILTERS], start=1):
             shape = example.shape if weights.shape == (example.numel(),) else weights.shape
             values = weights.flatten().tolist()
             yield FilterRecord(moment=moment, unit=unit, shape=tuple(shape), weights=tuple(values))

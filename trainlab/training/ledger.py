@@ -6,12 +6,12 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from trainlab.records import TrialRecord
+from trainlab.records import TRIAL_KEYS, TrialRecord
 from trainlab.store import Store
 from trainlab.training import tuning
 from trainlab.training.engines.base import Cell
 
-_COLUMNS = ("cell", "provenance", "phase", "seed", "lr", "status", "val_loss", "val_accuracy")
+_COLUMNS = (*TRIAL_KEYS, "status", "val_loss", "val_accuracy")
 
 
 class Ledger:

@@ -27,7 +27,7 @@ class Parcel:
     def _packed(self, cell: Cell, known: dict[str, Files]) -> Cell:
         moved: dict[str, Any] = {}
         for setting, level in cell.recipe.levels.items():
-            if isinstance(level, UserLevel):
+            if isinstance(level, UserLevel) and not level.in_memory:
                 if level.code not in known:
                     known[level.code] = _read(level)
                 self._files |= known[level.code]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, get_args
 
 import torch
@@ -18,6 +19,7 @@ from trainlab.training.engines import fused
 from trainlab.training.engines.base import Cell
 from trainlab.training.environment import Machine, incidental_environment
 from trainlab.training.recipe import Recipe, recipes
+from trainlab.training.sizing import Sizer
 
 # A larger model fills the device by itself, so stacking would only add its padding.
 _LARGEST_WORTH_STACKING = 250_000
@@ -86,7 +88,7 @@ class Planner:
         self.device, self.environment = machine
         self._rates = rates or {}
         self._sources: dict[str, Source] = {}
-        self._parameters: dict[tuple[str, ...], int] = {}
+        self._sizer = Sizer()
 
     @property
     def checksums(self) -> dict[str, str]:
@@ -113,34 +115,16 @@ class Planner:
     def cell(self, recipe: Recipe, requested_engine: str) -> Cell:
         if recipe.dataset.label not in self._sources:
             self._sources[recipe.dataset.label] = open_source(recipe.dataset)
-        source = self._sources[recipe.dataset.label]
+        source = self._sources[recipe.dataset.label].holding_out(recipe.validation)
         _check(recipe, source)
         _check_precision(recipe, self.environment)
-        parameters = self._count_parameters(recipe, source)
+        parameters = self._sizer.parameters(recipe, source)
         engine = _engine(recipe, parameters, requested_engine)
         stack_size = fused.stack_size(recipe, source, self.device) if engine == "fused" else 1
         user_code = [level.code for level in recipe.levels.values() if isinstance(level, UserLevel)]
         lr = None if recipe.lr else self._rates.get(recipe.key)
         provenance = digest([self.environment, source.checksum, engine, user_code, lr])
         return Cell(recipe, source, engine, stack_size, parameters, provenance, given_lr=lr)
-
-    def _count_parameters(self, recipe: Recipe, source: Source) -> int:
-        """Building the model also refuses the settings that it cannot take."""
-        parts = recipe.dataset, recipe.model, recipe.activation, recipe.norm
-        shape = tuple(part.label for part in parts)
-        if shape not in self._parameters:
-            try:
-                with torch.device("meta"), torch.random.fork_rng(devices=[]):
-                    network = recipe.architecture(source)
-                self._parameters[shape] = sum(weight.numel() for weight in network.parameters())
-            except TrainlabError:
-                raise
-            except Exception as error:
-                raise TrainlabError(
-                    f"cannot build {recipe.model.label} with activation {recipe.activation.label} "
-                    f"and norm {recipe.norm.label}: {type(error).__name__}: {error}"
-                ) from error
-        return self._parameters[shape]
 
 
 def _engine(recipe: Recipe, parameters: int, requested: str) -> Engine:
@@ -161,6 +145,11 @@ def _check(recipe: Recipe, source: Source) -> None:
         raise TrainlabError(
             f"the scaling {recipe.scaling.label} is for pixels, which {recipe.dataset.label} does "
             "not hold; use none or standard"
+        )
+    if recipe.augment.name != "none" and len(source.shape) == 1:
+        raise TrainlabError(
+            f"the augment {recipe.augment.label} is for sequences and images, and "
+            f"{recipe.dataset.label} is a table"
         )
     (last_factor,) = recipe.lr_factors(source, [recipe.updates(source) - 1])
     if recipe.schedule.name != "constant" and last_factor == 1:
@@ -207,11 +196,14 @@ def _study_record(planned: PlannedStudy, device: torch.device) -> StudyRecord:
             parameters=cell.parameters,
             updates=cell.recipe.updates(cell.source),
             classes=cell.source.classes,
+            commonest_share=cell.source.commonest_share,
             usual_lr=None if cell.recipe.lr or cell.given_lr else _first_rate(cell.recipe),
         )
         for cell in planned.cells
     ]
-    study = planned.study
+    study, used = planned.study, [cell.recipe for cell in planned.cells]
+    in_memory = any(level.in_memory for recipe in used for level in recipe.levels.values())
+    reads_files = any(recipe.dataset.reads_files for recipe in used)
     return StudyRecord(
         name=study.name,
         description=study.description,
@@ -219,7 +211,8 @@ def _study_record(planned: PlannedStudy, device: torch.device) -> StudyRecord:
         axes=study.axes,
         levels=levels,
         cells=cells,
-        written=study.written if planned.timed else None,
+        written=study.written if planned.timed and not in_memory else None,
+        folder=str(study.folder or Path.cwd()) if reads_files else None,
     )
 
 

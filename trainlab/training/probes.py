@@ -17,13 +17,14 @@ from trainlab.training.device import row_sums
 from trainlab.training.seeding import seeded
 
 Statistics = dict[str, Tensor]  # under the names of `LayerRecord`
+Kinds = tuple[type[nn.Module], ...]
 
 _FLAT_BELOW = 0.05  # of the steepest slope within ±1; for tanh, beyond ±0.975
 _LANDMARKS = (-20, -1, -0.01, 0.01, 1, 20)  # inputs that show an activation's shape
 
 
 def probe(
-    network: nn.Module, activation: type[nn.Module], loss: Callable[[], Tensor], moment: Moment
+    network: nn.Module, activations: Kinds, loss: Callable[[], Tensor], moment: Moment
 ) -> list[LayerRecord]:
     """Watch the pass that `loss` makes. That moves running statistics, so use a spare network."""
     layers = weight_layers(network)
@@ -37,16 +38,18 @@ def probe(
         units = flat.movedim(-1 if isinstance(layers[name], nn.Linear) else 1, 0)
         statistics[name] |= of_units(units.flatten(1)[None], bounded)
 
-    with watching(network, activation, at_layer, at_activation):
+    with watching(network, activations, at_layer, at_activation):
         for name, gradient in gradients(network, loss).items():
-            statistics[name] |= of_gradient(gradient[None])
-    return layer_records(statistics, moment)[0]
+            if name in statistics:
+                statistics[name] |= of_gradient(gradient[None])
+    learning = {name: numbers for name, numbers in statistics.items() if "gradient_std" in numbers}
+    return layer_records(learning, moment)[0] if learning else []
 
 
 @contextmanager
 def watching(
     network: nn.Module,
-    activation: type[nn.Module],
+    activations: Kinds,
     at_layer: Callable[[str, Tensor, Tensor], None],
     at_activation: Callable[[str, nn.Module, Tensor], None],
 ) -> Iterator[None]:
@@ -56,14 +59,15 @@ def watching(
 
     def after_layer(name: str, _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
         nonlocal latest
-        latest = None if name in seen else name  # an ODE's layers run many times, first at t = 0
+        # An ODE's layers run many times, first at t = 0. A call by keyword shows no input.
+        latest = name if inputs and name not in seen else None
         if latest:
             seen.add(name)
             at_layer(name, inputs[0].detach(), output.detach())
 
     def before_activation(module: nn.Module, inputs: tuple[Tensor]) -> None:
         nonlocal latest
-        if latest:
+        if latest and inputs:
             at_activation(latest, module, inputs[0].detach())
         latest = None
 
@@ -76,17 +80,21 @@ def watching(
         for name, layer in weight_layers(network).items():
             hooks.enter_context(layer.register_forward_hook(partial(after_layer, name)))
         for module in network.modules():
-            if type(module) is activation:
+            if type(module) in activations:
                 hooks.enter_context(module.register_forward_pre_hook(before_activation))
         yield
 
 
 def gradients(network: nn.Module, loss: Callable[[], Tensor]) -> dict[str, Tensor]:
-    """Of each layer's weights. Nothing is added to their `grad`."""
-    weights = {name: layer.weight for name, layer in weight_layers(network).items()}
+    """Of the weights that learn and reach the loss. Nothing is added to their `grad`."""
+    layers = weight_layers(network).items()
     with seeded("probe", device=next(network.parameters()).device):
-        found = torch.autograd.grad(loss(), list(weights.values()))
-    return dict(zip(weights, found, strict=True))
+        value = loss()
+        weights = {name: layer.weight for name, layer in layers if layer.weight.requires_grad}
+        found = (
+            torch.autograd.grad(value, [*weights.values()], allow_unused=True) if weights else ()
+        )
+    return {name: each for name, each in zip(weights, found, strict=True) if each is not None}
 
 
 def flatness(activation: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:

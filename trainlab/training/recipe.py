@@ -12,7 +12,7 @@ from torch import nn
 
 from trainlab.errors import TrainlabError
 from trainlab.records import Precision, Settings, digest
-from trainlab.study import LevelSpec, Study
+from trainlab.study import VALIDATION_SHARE, LevelSpec, Study
 from trainlab.training.components.activations import ACTIVATIONS, Activation
 from trainlab.training.components.catalog import Catalog, Level
 from trainlab.training.components.inits import INITS, Init
@@ -30,7 +30,7 @@ from trainlab.training.seeding import seeded
 _ALL = DATASETS, MODELS, INITS, ACTIVATIONS, NORMS, OPTIMIZERS, SCHEDULES, SCALINGS, AUGMENTS
 CATALOGS: dict[str, Catalog[Any]] = {catalog.setting: catalog for catalog in _ALL}
 # Left out of a key, so that it pairs with runs that had no such setting.
-_UNSAID = ("precision", "full"), ("steps", None)
+_UNSAID = ("precision", "full"), ("steps", None), ("validation", VALIDATION_SHARE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +50,7 @@ class Recipe:
     l1: float
     l2: float
     temperature: float
+    validation: float
     scaling: Scaling
     augment: Augment
     dtype: Literal["float32", "float64"]

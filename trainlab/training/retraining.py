@@ -5,16 +5,13 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
-from trainlab.errors import TrainlabError
 from trainlab.progress import Progress
-from trainlab.records import CellRecord, StudyRecord, TrialRecord
-from trainlab.study import Study, with_included
+from trainlab.records import StudyRecord, TrialRecord
+from trainlab.study import Study
 from trainlab.training.engines.base import Cell, Trial
 from trainlab.training.environment import Machine
 from trainlab.training.plan import Planner
-from trainlab.training.recipe import CATALOGS, Recipe, recipes
+from trainlab.training.rebuilding import Rebuilder
 from trainlab.training.runner import packed
 from trainlab.training.workers import Finished, Workers
 
@@ -26,16 +23,10 @@ class Retraining:
         """`own` are the user's studies, which alone can supply custom code."""
         self._planner = Planner(machine)
         self._records = {(c.cell, c.provenance): (s, c) for s in stored for c in s.cells}
-        studies = with_included(own, machine.device.type)
-        self._own = {recipe.key: recipe for study in studies for recipe in recipes(study)}
+        self._rebuilder = Rebuilder(own, machine.device.type)
         self._cells: dict[tuple[str, str], Cell] = {}
         for _, cell in self._records.values():
-            if (custom := _custom_code(cell)) and cell.cell not in self._own:
-                remedy = "the study given lacks that combination" if own else "pass your study file"
-                raise TrainlabError(
-                    f"these results name the code {custom}, and a results folder is never trusted "
-                    f"to say what runs; {remedy} (--study)"
-                )
+            self._rebuilder.check(cell)
 
     @property
     def data(self) -> dict[str, str]:
@@ -68,31 +59,7 @@ class Retraining:
     def _cell(self, key: str, provenance: str) -> Cell:
         if (key, provenance) not in self._cells:
             study, record = self._records[key, provenance]
-            recipe = self._own.get(key) or _built_in_recipe(study, record)
+            recipe = self._rebuilder.recipe(study, record)
             cell = self._planner.cell(recipe, record.engine)
             self._cells[key, provenance] = replace(cell, provenance=provenance)
         return self._cells[key, provenance]
-
-
-def _name(label: object) -> str:
-    return str(label).partition("(")[0]
-
-
-def _custom_code(cell: CellRecord) -> str | None:
-    return next((name for name in map(_name, cell.settings.values()) if ":" in name), None)
-
-
-def _built_in_recipe(study: StudyRecord, cell: CellRecord) -> Recipe:
-    settings: dict[str, Any] = {k: value for k, value in cell.settings.items() if value is not None}
-    for setting, catalog in CATALOGS.items():
-        label = settings[setting]
-        # Only the options that were written: some levels refuse one that they would ignore.
-        fields = catalog[_name(label)].model_fields.items()
-        usual = {name: to_jsonable_python(f.default) for name, f in fields if not f.is_required()}
-        options = study.levels[setting][label].items()
-        written = {name: value for name, value in options if (name, value) not in usual.items()}
-        settings[setting] = {**written, "name": _name(label)}
-    (recipe,) = recipes(Study(**settings))
-    if recipe.key != cell.cell:
-        raise TrainlabError(f"this trainlab cannot rebuild a stored combination: {cell.settings}")
-    return recipe

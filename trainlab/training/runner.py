@@ -12,6 +12,7 @@ import torch
 from trainlab.progress import Progress
 from trainlab.records import stack_signature
 from trainlab.store import Store
+from trainlab.study import Study
 from trainlab.training import tuning
 from trainlab.training.engines import fused
 from trainlab.training.engines.base import Cell, Pack, Trial
@@ -26,6 +27,7 @@ from trainlab.training.workers import Finished, Workers
 class _Family:
     """Combinations that can share a stack. They tune in rounds, which keeps their stacks full."""
 
+    study: Study
     cells: list[Cell]
     packs_out: int = 0
     trials_ahead: int = 0  # as far as can be told before the search ends
@@ -37,10 +39,12 @@ class _Family:
 
 
 class Runner:
-    def __init__(self, planned: PlannedStudy, device: torch.device, store: Store) -> None:
-        self._study, self._device, self._store = planned.study, device, store
+    def __init__(self, studies: Sequence[PlannedStudy], device: torch.device, store: Store) -> None:
+        """Several studies keep the workers busier, but must not depend on each other's trials."""
+        self._title = studies[0].study.name if len(studies) == 1 else f"{len(studies)} studies"
+        self._device, self._store = device, store
         self._ledger = Ledger(store)
-        self._families = _families(planned.cells)
+        self._families = [family for planned in studies for family in _families(planned)]
         self._queue: deque[tuple[_Family, Pack]] = deque()
 
     def run(self, workers: Workers, progress: bool = False) -> None:
@@ -54,7 +58,7 @@ class Runner:
 
         running: dict[Future[Finished], _Family] = {}
         with (
-            Progress(self._study.name, self._trials_ahead(), "trials", shown=progress) as bar,
+            Progress(self._title, self._trials_ahead(), "trials", shown=progress) as bar,
             workers.started(self._device, useful=self._trials_ahead()) as pool,
         ):
             reported = -math.inf
@@ -96,9 +100,9 @@ class Runner:
             self._start_round(family)
 
     def _keep(self, family: _Family, outcomes: Sequence[Outcome]) -> None:
-        for record, weights in outcomes:
-            if weights:  # first, so that a stored trial always has them
-                self._store.add_weights(record, weights)
+        for record, weights, preprocessing in outcomes:
+            if weights and preprocessing:  # first, so that a stored trial always has them
+                self._store.add_weights(record, weights, preprocessing)
             self._ledger.add(record)
         self._store.add([outcome.record for outcome in outcomes])
         family.trials_done += len(outcomes)
@@ -141,38 +145,39 @@ class Runner:
             Trial(cell, "final", seed, search.chosen)
             for cell, search in searches.items()
             if search.chosen
-            for seed in self._missing_seeds(cell)
+            for seed in self._missing_seeds(cell, family.study)
         ]
         undecided = sum(bool(search.pending) for search in searches.values())
         family.trials_ahead = (
-            len(tuning_trials) + len(final_trials) + undecided * len(self._study.seeds)
+            len(tuning_trials) + len(final_trials) + undecided * len(family.study.seeds)
         )
         if tuning_trials:
-            packs = list(self._packs(tuning_trials + self._guess(family, searches)))
+            packs = list(self._packs(tuning_trials + self._guess(family, searches), family.study))
         else:
-            packs = list(self._packs(final_trials))
+            packs = list(self._packs(final_trials, family.study))
             family.guesses.clear()
         family.packs_out = len(packs)
         # To the front: finishing a family first leaves whole results behind an interruption.
         self._queue.extendleft((family, pack) for pack in reversed(packs))
 
-    def _missing_seeds(self, cell: Cell) -> Iterator[int]:
+    def _missing_seeds(self, cell: Cell, study: Study) -> Iterator[int]:
         statuses = self._ledger.finals(cell)
-        for seed in self._study.seeds:
+        for seed in study.seeds:
             if seed not in statuses or (
                 statuses[seed] == "ok"
-                and self._keeps_weights(cell)
+                and _keeps_weights(cell, study)
                 and not self._store.has_weights(*cell.key, seed)
             ):
                 yield seed
 
-    def _keeps_weights(self, cell: Cell) -> bool:
-        return self._study.keep_weights or cell.recipe.model.timed_when_trained
-
-    def _packs(self, trials: Iterable[Trial]) -> Iterator[Pack]:
+    def _packs(self, trials: Iterable[Trial], study: Study) -> Iterator[Pack]:
         return packed(
-            trials, self._device, lambda t: t.phase == "final" and self._keeps_weights(t.cell)
+            trials, self._device, lambda t: t.phase == "final" and _keeps_weights(t.cell, study)
         )
+
+
+def _keeps_weights(cell: Cell, study: Study) -> bool:
+    return study.keep_weights or cell.recipe.model.timed_when_trained
 
 
 def packed(
@@ -194,11 +199,11 @@ def _family_key(cell: Cell) -> Hashable:
     return stack_signature(cell.recipe.settings) if cell.engine == "fused" else cell
 
 
-def _families(cells: Iterable[Cell]) -> list[_Family]:
+def _families(planned: PlannedStudy) -> list[_Family]:
     """In a mixed order, so that the work done so far is a fair sample of what is left."""
     groups: dict[Hashable, list[Cell]] = defaultdict(list)
-    for cell in cells:
+    for cell in planned.cells:
         groups[_family_key(cell)].append(cell)
-    families = [_Family(group) for group in groups.values()]
+    families = [_Family(planned.study, group) for group in groups.values()]
     order = torch.randperm(len(families), generator=generator("families"))
     return [families[index] for index in order.tolist()]

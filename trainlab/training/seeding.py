@@ -5,9 +5,11 @@ No stream knows the combination, so for one seed all combinations get the same d
 
 import hashlib
 import json
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 CPU = torch.device("cpu")
@@ -24,10 +26,17 @@ def generator(*purpose: object) -> torch.Generator:
 
 @contextmanager
 def seeded(*purpose: object, device: torch.device = CPU) -> Iterator[None]:
-    """Seed PyTorch's global stream for code that takes no generator, then put it back."""
-    on_cuda = device.type == "cuda"
-    with torch.random.fork_rng(devices=[device] if on_cuda else []):
-        torch.default_generator.manual_seed(_seed(purpose))
-        if on_cuda:
-            torch.cuda.manual_seed(_seed(purpose))
-        yield
+    """Seed the global streams of PyTorch, NumPy and Python, then put them back."""
+    on_cuda, seed = device.type == "cuda", _seed(purpose)
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    try:
+        with torch.random.fork_rng(devices=[device] if on_cuda else []):
+            torch.default_generator.manual_seed(seed)
+            if on_cuda:
+                torch.cuda.manual_seed(seed)
+            random.seed(seed)
+            np.random.seed(seed % 2**32)  # noqa: NPY002
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002

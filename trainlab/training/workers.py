@@ -4,11 +4,11 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future, as_completed
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import loky
 import torch
@@ -20,6 +20,8 @@ from trainlab.training.engines.execute import Outcome, execute
 from trainlab.training.environment import Machine
 
 _MOST_BY_DEFAULT = 16  # each worker holds its own copy of PyTorch and of the data
+
+T = TypeVar("T")
 
 
 class Finished(NamedTuple):
@@ -60,13 +62,9 @@ class LocalWorkers:
     @contextmanager
     def started(self, device: torch.device, useful: int) -> Iterator[Pool]:
         gpus = like_gpus() if device.type == "cuda" else []
-        by_default = len(gpus) or min(int(loky.cpu_count()), _MOST_BY_DEFAULT)
-        count = min(self.count or by_default, useful)
-        if count == 1:
+        if (count := self._count(gpus, useful)) == 1:
             yield Pool(work_here, lambda: 1, lambda: 1)
             return
-        if environment.code_digest() != environment.IMPORTED_CODE:  # workers would import the new
-            raise TrainlabError("trainlab's code has changed since it was imported; start again")
         with ExitStack() as stack:
             if gpus:
                 own = [_processes(1, gpus[worker % len(gpus)]) for worker in range(count)]
@@ -77,6 +75,17 @@ class LocalWorkers:
                 yield Pool(
                     lambda p: shared.submit(work_on, p), lambda: count, lambda: 2 * count - 1
                 )
+
+    def results(self, jobs: Sequence[Callable[[], T]], device: torch.device) -> Iterator[T]:
+        """Of work that is not a pack, as it finishes. On CUDA it is all done in this process."""
+        if device.type == "cuda" or (count := self._count([], len(jobs))) <= 1:
+            yield from (job() for job in jobs)
+            return
+        with _processes(count, None) as pool:
+            yield from (future.result() for future in as_completed(map(pool.submit, jobs)))
+
+    def _count(self, gpus: list[int], useful: int) -> int:
+        return min(self.count or len(gpus) or min(loky.cpu_count(), _MOST_BY_DEFAULT), useful)
 
 
 def like_gpus() -> list[int]:
@@ -106,6 +115,8 @@ def _one_pack_each(executors: list[Executor]) -> Pool:
 
 @contextmanager
 def _processes(count: int, gpu: int | None) -> Iterator[Executor]:
+    if environment.code_digest() != environment.IMPORTED_CODE:  # workers would import the new
+        raise TrainlabError("trainlab's code has changed since it was imported; start again")
     # loky starts fresh interpreters, which is safe with CUDA, and needs no `__main__` guard.
     pool = loky.ProcessPoolExecutor(count, initializer=_settle_in, initargs=(os.getpid(), gpu))
     try:

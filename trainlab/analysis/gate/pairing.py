@@ -97,7 +97,7 @@ def _cases(run: Results) -> pd.DataFrame:
                     **cell.model_dump(include={"cell", "provenance", "engine"}),
                     "levels": levels,
                     "own_levels": {axis: levels[axis] for axis in study.axes or ["model"]},
-                    "chance": 1 / cell.classes,
+                    "chance": cell.chance,
                     "data": run.environment["data"][cell.settings["dataset"]],
                 }
             )

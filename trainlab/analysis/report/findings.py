@@ -42,6 +42,11 @@ def _caveats(overview: Overview) -> Iterator[str]:
             f"{bold('Unfinished.')} Trials are missing for {_of(lacking, overview)}{errors}. "
             f"Those are not ranked. {overview.effects_caveat}"
         ).strip()
+    if unranked := overview.unvalidated:
+        yield (
+            f"{bold('No validation split.')} {_of(unranked, overview)} trained without one. Those "
+            "are not ranked, since the test split plays no part in any choice."
+        )
     if len(overview.study.seeds) == 1 and len(statuses) > 1:
         yield f"{bold('One seed.')} It gives no interval, so any difference here may be noise."
 
@@ -141,7 +146,7 @@ def _levels(overview: Overview) -> Iterator[str]:
     well = everything[everything.cell.isin(overview.cells.cell[overview.cells.trains_well])]
     axes = table[table.factor.notna() & table.factor_2.isna()]
     # With one axis, the leaderboard has said it all.
-    if len(axes) < 2 or overview.cells.fails.all():
+    if len(axes) < 2 or overview.cells.fails.all() or overview.unvalidated:
         return
     for term in axes[axes.factor != "dataset"].itertuples():
         if overview.broken_levels and well[term.factor].nunique() > 1:

@@ -22,18 +22,18 @@ from trainlab.records import StudyRecord
 from trainlab.study import Study, built_in_file
 
 
-def environments(runs: Mapping[str, Results]) -> Table:
+def environments(facts: Mapping[str, Mapping[str, object]]) -> Table:
     """A column for each run."""
     columns = {
-        title: {
-            name: code(_spelled(value))
-            for name, value in {"run": run.run, **run.environment}.items()
-            if value is not None
-        }
-        for title, run in runs.items()
+        title: {name: code(_spelled(value)) for name, value in own.items() if value is not None}
+        for title, own in facts.items()
     }
     table = pd.DataFrame(columns).fillna(MISSING).rename_axis(" ").reset_index()
     return Table(table, labels=table.shape[1])
+
+
+def facts(run: Results) -> dict[str, object]:
+    return {"run": run.run, **run.environment}
 
 
 def _spelled(value: object) -> object:
@@ -44,7 +44,7 @@ def _spelled(value: object) -> object:
 
 def origin(results: Results) -> Iterator[Block]:
     yield Heading(2, "Environment")
-    yield environments({"value": results})
+    yield environments({"value": facts(results)})
     if commands := list(_commands(results)):
         where = " In the folder of this report" if study_files(results) else " With trainlab"
         yield Paragraph(f"{where}, in the environment above, this makes the run again:")
@@ -53,6 +53,8 @@ def origin(results: Results) -> Iterator[Block]:
         ":" in label for s in results.studies for labels in s.levels.values() for label in labels
     ):
         yield Paragraph("The modules of the custom levels must be on the import path.")
+    if any(study.folder for study in results.studies):
+        yield Paragraph("Your data files must lie beside the study file, as they did.")
     yield Paragraph(f"{code('trainlab verify RESULTS')} checks the stored trials bit for bit.")
 
 

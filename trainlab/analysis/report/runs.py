@@ -20,7 +20,7 @@ from trainlab.analysis.report.document import (
     printable,
 )
 from trainlab.analysis.report.figures import runs as figures
-from trainlab.analysis.report.origin import environments
+from trainlab.analysis.report.origin import environments, facts
 from trainlab.analysis.results import Results
 from trainlab.analysis.wording import MISSING, listed, ordinal, percent, plural
 
@@ -64,7 +64,10 @@ def comparison(given: Sequence[Results]) -> tuple[list[Block], dict[str, pd.Data
     blocks += (block for step in steps for block in _step_blocks(step))
     # A long series shows its ends.
     shown = runs if len(runs) <= 4 else {name: runs[name] for name in (first, later[-1])}
-    blocks += [Heading(2, "Environments"), environments(shown)]
+    blocks += [
+        Heading(2, "Environments"),
+        environments({k: facts(run) for k, run in shown.items()}),
+    ]
     return blocks, {"trend": series.reset_index(), "rankings": rankings, "changes": _changes(steps)}
 
 

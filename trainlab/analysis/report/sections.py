@@ -21,6 +21,7 @@ from trainlab.analysis.report.figures import costs, effects, learning, probes
 from trainlab.analysis.stats import rank_correlation
 from trainlab.analysis.wording import MISSING, ordinal, percent, plural, points, short, three_digits
 from trainlab.records import MOST_PROBED
+from trainlab.study import VALIDATION_SHARE
 
 _BEST_SHOWN, _QUICKEST_SHOWN, _MOST_LEVELS_SHOWN = 10, 5, 60
 _FEWEST_TO_CORRELATE = 5
@@ -54,12 +55,14 @@ def study_blocks(overview: Overview) -> Iterator[Block]:
 
 
 def _shared_settings(overview: Overview) -> str:
-    """Those on which all combinations agree, less those that are switched off."""
+    """Those on which all combinations agree, less those that are switched off or usual."""
     first, *others = (cell.settings for cell in overview.study.cells)
     shared = [
         f"{setting} {code(value)}"
         for setting, value in first.items()
-        if value and all(other[setting] == value for other in others)
+        if value
+        and (setting, value) != ("validation", VALIDATION_SHARE)
+        and all(other[setting] == value for other in others)
     ]
     defaults = [
         f" Unless stated, {code(label)} has "

@@ -36,11 +36,11 @@ _SUBFOLDERS = ("figures", "tables", "reproduce")
 def write_report(runs: Sequence[Results], folder: Path, target: float | None = None) -> Path:
     if len(runs) > 1:
         blocks, tables = comparison(runs)
-        return _write(folder.expanduser(), blocks, tables, {})
+        return write(folder.expanduser(), blocks, tables, {})
     (run,) = runs
     tables = {name: run.table(name) for name in _TABLES}
     tables["tradeoffs"] = run.tradeoffs if target is None else run.time_to(target)
-    return _write(
+    return write(
         folder.expanduser(), list(run_blocks(run, target)), tables, origin.study_files(run)
     )
 
@@ -63,7 +63,7 @@ def run_blocks(run: Results, target: float | None = None) -> Iterator[Block]:
     yield from origin.origin(run)
 
 
-def _write(
+def write(
     folder: Path, blocks: list[Block], tables: Mapping[str, pd.DataFrame], more: Mapping[str, str]
 ) -> Path:
     pictures = {place: block for place, block in enumerate(blocks) if isinstance(block, Picture)}

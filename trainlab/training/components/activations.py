@@ -1,11 +1,15 @@
 """Activations: PyTorch's module, and the derivative that lets the fused engine use it."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
-from trainlab.training.components.catalog import Catalog, Level, UserLevel
+from trainlab.errors import TrainlabError
+from trainlab.training.components.catalog import OWN, Catalog, Level, UserLevel
+from trainlab.training.seeding import seeded
 
 aten = torch.ops.aten
 
@@ -14,8 +18,15 @@ class Activation(Level):
     def build(self) -> nn.Module:
         raise NotImplementedError
 
+    def kinds(self) -> tuple[type[nn.Module], ...]:
+        """The classes by which a probe finds it in a network."""
+        return (type(self.build()),)
 
-class StackableActivation(Activation):
+    @property
+    def stackable(self) -> bool:
+        """Whether the fused engine may call `stacked` and `backward`."""
+        return True
+
     def stacked(self) -> Callable[[Tensor], Tensor]:
         """The function. Where `backward` never reads `x`, overwriting it spares the cache."""
         return self.build().forward
@@ -25,16 +36,51 @@ class StackableActivation(Activation):
         raise NotImplementedError
 
 
+ACTIVATIONS = Catalog[Activation]("activation")
+
+
+@ACTIVATIONS.add_user_level
 class UserActivation(UserLevel, Activation):
     def build(self) -> nn.Module:
         return self()
 
+    @cached_property
+    def stackable(self) -> bool:
+        """If it is seen to be a fixed function of each value alone."""
+        with suppress(Exception), seeded("elementwise"):  # the reference engine will show the fault
+            module, x = self.build(), 4 * torch.randn(6, 10)
+            if [*module.parameters(), *module.buffers()]:
+                return False
+            trained, again, evaluated = (
+                module.train(mode)(x.clone()) for mode in (True, True, False)
+            )
+            alone = torch.stack([module(value.clone().view(1, 1, 1)) for value in x.flatten()])
+            same = torch.equal(trained, again) and torch.equal(trained, evaluated)
+            return same and torch.allclose(trained, alone.view_as(x), atol=1e-6)
+        return False
 
-ACTIVATIONS = Catalog[Activation]("activation", UserActivation)
+    def stacked(self) -> Callable[[Tensor], Tensor]:
+        module = self.build()
+        return lambda x: module(x.clone())  # it may work in place, and `backward` needs x
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def backward(self, gradient: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        x = x.clone().requires_grad_()
+        return torch.autograd.grad(self.build()(x.clone()), x, gradient.clone())[0]
+
+
+@ACTIVATIONS.add(OWN)
+class OwnActivation(Activation):
+    def build(self) -> nn.Module:
+        raise TrainlabError("this model has no activation of its own; name one")
+
+    def kinds(self) -> tuple[type[nn.Module], ...]:
+        return nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Mish, nn.Tanh, nn.Sigmoid
 
 
 @ACTIVATIONS.add("identity")
-class Identity(StackableActivation):
+class Identity(Activation):
     """x, which makes the network linear."""
 
     def build(self) -> nn.Module:
@@ -45,7 +91,7 @@ class Identity(StackableActivation):
 
 
 @ACTIVATIONS.add("sigmoid")
-class Sigmoid(StackableActivation):
+class Sigmoid(Activation):
     """1 / (1 + exp(−x))."""
 
     def build(self) -> nn.Module:
@@ -59,7 +105,7 @@ class Sigmoid(StackableActivation):
 
 
 @ACTIVATIONS.add("tanh")
-class Tanh(StackableActivation):
+class Tanh(Activation):
     """tanh(x)."""
 
     def build(self) -> nn.Module:
@@ -73,7 +119,7 @@ class Tanh(StackableActivation):
 
 
 @ACTIVATIONS.add("relu")
-class ReLU(StackableActivation):
+class ReLU(Activation):
     """max(x, 0)."""
 
     def build(self) -> nn.Module:
@@ -87,7 +133,7 @@ class ReLU(StackableActivation):
 
 
 @ACTIVATIONS.add("softplus")
-class Softplus(StackableActivation):
+class Softplus(Activation):
     """log(1 + exp(x))."""
 
     def build(self) -> nn.Module:
@@ -98,7 +144,7 @@ class Softplus(StackableActivation):
 
 
 @ACTIVATIONS.add("gelu")
-class GELU(StackableActivation):
+class GELU(Activation):
     """x Φ(x), without the tanh approximation."""
 
     def build(self) -> nn.Module:
@@ -109,7 +155,7 @@ class GELU(StackableActivation):
 
 
 @ACTIVATIONS.add("silu")
-class SiLU(StackableActivation):
+class SiLU(Activation):
     """x sigmoid(x)."""
 
     def build(self) -> nn.Module:
@@ -120,7 +166,7 @@ class SiLU(StackableActivation):
 
 
 @ACTIVATIONS.add("elu")
-class ELU(StackableActivation):
+class ELU(Activation):
     """x above zero, and exp(x) − 1 below."""
 
     def build(self) -> nn.Module:

@@ -2,16 +2,17 @@
 
 import inspect
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, PrivateAttr, ValidationError
+from pydantic.fields import FieldInfo
 
 from trainlab.errors import TrainlabError, explain, unknown
-from trainlab.study import LevelSpec
-from trainlab.training.components import user_code
+from trainlab.study import CODE, LevelSpec
+from trainlab.training.components import live_code, user_code
 
 
 class Level(BaseModel):
@@ -20,15 +21,26 @@ class Level(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: ClassVar[str]
+    _folder: Path = PrivateAttr(Path())  # where its study's paths start
+    _held: dict[str, Any] = PrivateAttr(default_factory=dict)  # as in `LevelSpec`
 
     @cached_property
     def label(self) -> str:
         """The name, with the options that differ from their defaults."""
-        return _label(self.name, self.model_dump(mode="json", exclude_defaults=True))
+        return _label(self.name, self.model_dump(mode="json", by_alias=True, exclude_defaults=True))
 
     @property
     def options(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
+        return self.model_dump(mode="json", by_alias=True)
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether no file holds it, as in a notebook, so that it travels with its trials."""
+        return bool(self._held)
+
+    @classmethod
+    def option_fields(cls) -> dict[str, FieldInfo]:
+        return {field.alias or name: field for name, field in cls.model_fields.items()}
 
 
 class UserLevel(Level):
@@ -47,11 +59,20 @@ class UserLevel(Level):
     def options(self) -> dict[str, Any]:
         return self.arguments
 
-    def load(self) -> Any:
-        return _load_as_planned(self.target, self.folder, self.code)
+    def attribute(self) -> Any:
+        """The class or the function."""
+        return self._held.get(CODE) or _load_as_planned(self.target, self.folder, self.code)
 
     def __call__(self, *positional: Any, **keywords: Any) -> Any:
-        return self.load()(*positional, **keywords, **self.arguments)
+        return self.attribute()(*positional, **keywords, **self.arguments)
+
+    def takes(self) -> Mapping[str, inspect.Parameter]:
+        """The parameters that its options leave open."""
+        try:
+            parameters = inspect.signature(self.attribute()).parameters
+        except ValueError:  # it is written in C
+            return {}
+        return {name: each for name, each in parameters.items() if name not in self.arguments}
 
 
 @cache
@@ -83,15 +104,22 @@ def _label(name: str, options: dict[str, Any]) -> str:
     return f"{name}({written})" if written else name
 
 
+OWN = "own"  # the level of a setting that is left to the model's own code
+
 L = TypeVar("L", bound=Level)
 C = TypeVar("C", bound=type[Level])
 
 
 class Catalog(Generic[L]):
-    def __init__(self, setting: str, user_level: type[L] | None = None) -> None:
+    def __init__(self, setting: str) -> None:
         self.setting = setting
-        self._user_level = user_level
+        self._user_level: Any = None
         self._levels: dict[str, Any] = {}
+
+    def add_user_level(self, level: C) -> C:
+        """The class that stands for any "module:attribute"."""
+        self._user_level = level
+        return level
 
     def add(self, name: str) -> Callable[[C], C]:
         def register(level: C) -> C:
@@ -102,10 +130,8 @@ class Catalog(Generic[L]):
         return register
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._levels)
-
-    def __len__(self) -> int:
-        return len(self._levels)
+        """The levels that any built-in model could take."""
+        return (name for name in self._levels if name != OWN)
 
     def __contains__(self, name: object) -> bool:
         return name in self._levels
@@ -117,15 +143,30 @@ class Catalog(Generic[L]):
         return level
 
     def resolve(self, spec: LevelSpec, folder: Path | None = None) -> L:
-        if ":" in spec.name and self._user_level:
+        level = self._users(spec, folder) if ":" in spec.name else self._built_in(spec)
+        level._folder = folder or Path.cwd()
+        return level
+
+    def _users(self, spec: LevelSpec, folder: Path | None) -> L:
+        if not self._user_level:
+            raise TrainlabError(f"{self.setting} takes only its built-in levels, not {spec.name}")
+        if live := live_code.find(spec.name, spec.held.get(CODE)):
+            attribute, code = live, live_code.digest(live)
+        else:
             attribute, code, _ = user_code.load(spec.name, folder)
-            _check_options(spec, attribute)
-            return self._user_level.model_validate(
-                {"target": spec.name, "folder": folder, "arguments": spec.options, "code": code}
-            )
-        level = self[spec.name]
+        _check_options(spec, attribute)
+        level: L = self._user_level(
+            target=spec.name, folder=folder, arguments=spec.options, code=code
+        )
+        level._held = {CODE: live} if live else {}
+        return level
+
+    def _built_in(self, spec: LevelSpec) -> L:
+        kind = self[spec.name]
         try:
-            return level.model_validate(spec.options)
+            level = kind.model_validate(spec.options)
         except ValidationError as error:
-            problem = explain(error, "option", level.model_fields)
+            problem = explain(error, "option", kind.option_fields())
             raise TrainlabError(f"{self.setting} {spec.name}: {problem}") from None
+        level._held = spec.held
+        return level

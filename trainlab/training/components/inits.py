@@ -1,25 +1,42 @@
 """Initial weights. For one seed, every built-in init reshapes the same uniform draws."""
 
 import math
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
-from trainlab.training.components.catalog import Catalog, Level, UserLevel
+from trainlab.study import Positive
+from trainlab.training.components.catalog import OWN, Catalog, Level, UserLevel
 from trainlab.training.seeding import seeded
 
-WeightLayer = nn.Linear | nn.Conv1d | nn.Conv2d
+WeightLayer = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
 
 
 def weight_layers(model: nn.Module) -> dict[str, WeightLayer]:
     return {name: layer for name, layer in model.named_modules() if isinstance(layer, WeightLayer)}
 
 
+def weight_matrices(model: nn.Module) -> list[Tensor]:
+    """Those of linear, convolution and recurrent layers."""
+    recurrent = (layer for layer in model.modules() if isinstance(layer, nn.RNNBase))
+    return [
+        *(layer.weight for layer in weight_layers(model).values()),
+        *(weight for layer in recurrent for weight in layer.parameters() if weight.ndim > 1),
+    ]
+
+
 class Init(Level):
     def fill(self, weight: Tensor) -> None:
         raise NotImplementedError
 
-    def reset(self, layer: WeightLayer) -> None:
+    def reset(self, layer: WeightLayer | nn.RNNBase) -> None:
+        if isinstance(layer, nn.RNNBase):
+            for weight in layer.parameters():
+                for gate in weight.split(layer.hidden_size):  # each is a layer of its own
+                    (self.fill if gate.ndim > 1 else Tensor.zero_)(gate)
+            return
         self.fill(layer.weight)
         if layer.bias is not None:
             layer.bias.zero_()
@@ -27,19 +44,21 @@ class Init(Level):
     @torch.no_grad()
     def apply(self, model: nn.Module, seed: int) -> None:
         """Layers of the same name get the same draws, even in different models."""
-        for name, layer in weight_layers(model).items():
-            with seeded(seed, "init", name):
-                self.reset(layer)
+        for name, layer in model.named_modules():
+            if isinstance(layer, WeightLayer | nn.RNNBase):
+                with seeded(seed, "init", name):
+                    self.reset(layer)
 
 
+INITS = Catalog[Init]("init")
+
+
+@INITS.add_user_level
 class UserInit(UserLevel, Init):
     def fill(self, weight: Tensor) -> None:
         before = weight.clone()
         if isinstance(self(weight), Tensor) and torch.equal(weight, before):
             raise TypeError(f"{self.target} returned a tensor; an init fills its argument in place")
-
-
-INITS = Catalog[Init]("init", UserInit)
 
 
 def _fill_normal(weight: Tensor, variance: float) -> None:
@@ -55,12 +74,20 @@ def _fan_out(weight: Tensor) -> int:
     return weight[:, 0].numel()
 
 
+@INITS.add(OWN)
+class OwnInit(Init):
+    def apply(self, model: nn.Module, seed: int) -> None:
+        """The weights stay as the model's constructor left them."""
+
+
 @INITS.add("normal")
 class Normal(Init):
-    """N(0, 1)."""
+    """N(0, std²), whatever the layer's size."""
+
+    std: Annotated[Positive, Field(le=1e30)] = 1.0
 
     def fill(self, weight: Tensor) -> None:
-        _fill_normal(weight, 1)
+        _fill_normal(weight, self.std**2)
 
 
 @INITS.add("wide_normal")
@@ -111,5 +138,5 @@ class Orthogonal(Init):
 class TorchDefault(Init):
     """Whatever PyTorch's layers do themselves; the only init with random biases."""
 
-    def reset(self, layer: WeightLayer) -> None:
+    def reset(self, layer: WeightLayer | nn.RNNBase) -> None:
         layer.reset_parameters()

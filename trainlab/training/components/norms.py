@@ -6,7 +6,7 @@ from torch import nn
 
 from trainlab.errors import TrainlabError
 from trainlab.study import Count
-from trainlab.training.components.catalog import Catalog, Level, UserLevel
+from trainlab.training.components.catalog import OWN, Catalog, Level, UserLevel
 
 
 class Norm(Level):
@@ -19,16 +19,23 @@ class Norm(Level):
         raise NotImplementedError
 
 
+NORMS = Catalog[Norm]("norm")
+
+
+@NORMS.add_user_level
 class UserNorm(UserLevel, Norm):
     def uses_batch(self) -> bool:
-        layer = self.load()
+        layer = self.attribute()
         return isinstance(layer, type) and issubclass(layer, nn.modules.batchnorm._BatchNorm)
 
     def build(self, channels: int, dimensions: int) -> nn.Module:
         return self(channels)
 
 
-NORMS = Catalog[Norm]("norm", UserNorm)
+@NORMS.add(OWN)
+class OwnNorm(Norm):
+    def build(self, channels: int, dimensions: int) -> nn.Module:
+        raise TrainlabError("this model has no norm of its own; name one, or none")
 
 
 @NORMS.add("none")

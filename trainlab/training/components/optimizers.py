@@ -7,11 +7,11 @@ from 1. The rules follow PyTorch's conventions.
 import inspect
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
 import torch
-from pydantic import Field
-from torch import Tensor
+from pydantic import Field, model_validator
+from torch import Tensor, nn
 
 from trainlab.errors import TrainlabError
 from trainlab.study import NonNegative, Positive
@@ -30,6 +30,9 @@ class Optimizer(Level):
     def build(self, parameters: Iterable[Tensor], lr: float) -> torch.optim.Optimizer:
         raise NotImplementedError
 
+    def for_network(self, network: nn.Module, lr: float) -> torch.optim.Optimizer:
+        return self.build(network.parameters(), lr)
+
 
 class StackableOptimizer(Optimizer):
     slots: ClassVar[int] = 0  # how many tensors of state, each starting at zero
@@ -43,18 +46,35 @@ class StackableOptimizer(Optimizer):
         raise NotImplementedError
 
 
+OPTIMIZERS = Catalog[Optimizer]("optimizer")
+
+
+@OPTIMIZERS.add_user_level
 class UserOptimizer(UserLevel, Optimizer):
+    @model_validator(mode="after")
+    def _refuse_a_rate(self) -> Self:
+        if "lr" in self.arguments:
+            raise TrainlabError(f"lr is a setting of the study, not an option of {self.target}")
+        return self
+
     def usual_lr(self) -> float:
-        with suppress(KeyError, TypeError, ValueError):
-            if (lr := float(inspect.signature(self.load()).parameters["lr"].default)) > 0:
-                return lr
+        made = self.attribute()
+        # A subclass that passes its keywords on has its parent's default.
+        for owner in made.__mro__ if inspect.isclass(made) else [made]:
+            with suppress(KeyError, ValueError):
+                lr = inspect.signature(owner).parameters["lr"].default
+                if isinstance(lr, int | float) and lr > 0:
+                    return float(lr)
+                break
         raise TrainlabError(f"{self.target} has no default lr to search around; set lr")
 
-    def build(self, parameters: Iterable[Tensor], lr: float) -> torch.optim.Optimizer:
-        return self(parameters, lr=lr)
-
-
-OPTIMIZERS = Catalog[Optimizer]("optimizer", UserOptimizer)
+    def for_network(self, network: nn.Module, lr: float) -> torch.optim.Optimizer:
+        """One that makes its own groups may ask for the model, or for the parameters' names."""
+        first = next(iter(self.takes()), "")
+        if first in ("model", "module", "network", "net"):
+            return self(network, lr=lr)
+        wanted = network.named_parameters() if first.startswith("named_") else network.parameters()
+        return self(list(wanted), lr=lr)
 
 
 def _root(squares: Tensor) -> Tensor:

@@ -7,7 +7,10 @@ import importlib.metadata
 import importlib.util
 import pkgutil
 import sys
+import traceback
 from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import dropwhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -20,6 +23,7 @@ from trainlab.files import is_installed
 from trainlab.records import digest
 
 _PART_OF_EVERY_PROVENANCE = ("torch", "trainlab")
+_PACKAGE = Path(__file__).parents[2]
 
 _imported_from = WeakKeyDictionary[ModuleType, str]()  # the digest of each file at its import
 
@@ -33,8 +37,6 @@ class UserCode(NamedTuple):
 def load(target: str, folder: Path | None) -> UserCode:
     """Find `target` beside the study file, or else on the import path."""
     name = target.partition(":")[0]
-    if name == "__main__":
-        raise TrainlabError(f"move {target} into a module, which workers can import")
     if folder:
         _search_first(folder, name.partition(".")[0])
     try:
@@ -47,12 +49,54 @@ def load(target: str, folder: Path | None) -> UserCode:
                 sys.modules.pop(module, None)
         attribute = pkgutil.resolve_name(target)
     except Exception as error:
-        raise TrainlabError(f"cannot import {target}: {type(error).__name__}: {error}") from error
+        raise TrainlabError(f"cannot import {target}: {described(error)}") from error
     if not callable(attribute):
         raise TrainlabError(f"{target} is neither a class nor a function")
     _imported_from.update({sys.modules[n]: sums[n] for n in files if n in sys.modules})
     local_files = {module: path for module, path in files.items() if not is_installed(path)}
     return UserCode(attribute, digest([sums, _versions(libraries)]), local_files)
+
+
+def module_digest(module: ModuleType) -> str:
+    """Of a module that code in memory uses: its files and those that it imports, or its version."""
+    files: dict[str, Path] = {}
+    libraries: set[str] = set()
+    _collect(module.__name__, "", files, libraries)
+    sums = {name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in files.items()}
+    if stale := [name for name in files if _may_be_stale(name, files[name], sums[name])]:
+        raise TrainlabError(
+            f"{files[stale[0]]} may have changed since Python imported it, and workers would run "
+            "the new code; restart Python"
+        )
+    _imported_from.update({sys.modules[n]: sums[n] for n in files if n in sys.modules})
+    return digest([sums, _versions(libraries)])
+
+
+def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    """A traceback from the first frame on that is neither ours nor a library's."""
+
+    def is_ours(frame: traceback.FrameSummary) -> bool:
+        path = Path(frame.filename)
+        return "<frozen" in frame.filename or is_installed(path) or path.is_relative_to(_PACKAGE)
+
+    return list(dropwhile(is_ours, traceback.extract_tb(error.__traceback__)))
+
+
+def described(error: BaseException) -> str:
+    """On one line, or where it passed through the user's code, with that part of its traceback."""
+    lines = [*traceback.format_list(users_frames(error)), *traceback.format_exception_only(error)]
+    return ("\n" if len(lines) > 1 else "") + "".join(lines).rstrip()
+
+
+@contextmanager
+def blamed(target: str) -> Iterator[None]:
+    """For the user's code where it runs before any trial, and so has none to fail."""
+    try:
+        yield
+    except TrainlabError:
+        raise
+    except Exception as error:
+        raise TrainlabError(f"{target} raised: {described(error)}") from error
 
 
 def _search_first(folder: Path, package: str) -> None:

@@ -1,6 +1,5 @@
 """The built-in data sets, read into arrays with their channels first."""
 
-import random
 import zipfile
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple
@@ -10,9 +9,11 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from trainlab.files import atomic_write
+from trainlab.records import Legend
 from trainlab.study import Count
 from trainlab.training.components.catalog import Catalog, Level
 from trainlab.training.data.download import Archive, ensure
+from trainlab.training.seeding import seeded
 
 
 class Arrays(NamedTuple):
@@ -22,52 +23,71 @@ class Arrays(NamedTuple):
     test_y: NDArray[Any]
 
 
+class Contents(NamedTuple):
+    arrays: Arrays
+    legend: Legend
+
+
 class Dataset(Level):
     default_scaling: ClassVar[str]
+    reads_files: ClassVar[bool] = False  # the user's, from the study's folder
+    stratified: ClassVar[bool] = False  # since its classes may be far from equally common
+
+    def load(self, root: Path) -> Contents:
+        """`root` is where public sets are kept."""
+        raise NotImplementedError
+
+
+class BuiltIn(Dataset):
+    class_names: ClassVar[tuple[str, ...]] = ()  # by default their numbers
 
     def read(self, root: Path) -> Arrays:
         """The set's arrays, after fetching whatever `root` lacks."""
         raise NotImplementedError
+
+    def load(self, root: Path) -> Contents:
+        arrays = self.read(root)
+        numbers = tuple(map(str, range(int(arrays.train_y.max()) + 1)))
+        return Contents(arrays, Legend(classes=self.class_names or numbers))
 
 
 DATASETS = Catalog[Dataset]("dataset")
 
 
 @DATASETS.add("mnist1d")
-class Mnist1D(Dataset):
+class Mnist1D(BuiltIn):
     """MNIST-1D (Greydanus): 4,000 + 1,000 sequences of length 40. Generated, not downloaded."""
 
     default_scaling = "none"
+    shuffled: bool = False  # the 40 values in one other order, which hides their neighbours
 
     def read(self, root: Path) -> Arrays:
-        cache = root / "MNIST1D" / "mnist1d.npz"
+        cache = root / "MNIST1D" / f"mnist1d{'-shuffled' * self.shuffled}.npz"
         try:
             with np.load(cache, allow_pickle=False) as stored:
                 return Arrays(*(stored[name] for name in Arrays._fields))
         except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile):
-            arrays = _generate_mnist1d()
+            arrays = _generate_mnist1d(self.shuffled)
         with atomic_write(cache) as file:
             np.savez(file, **arrays._asdict())
         return arrays
 
 
-def _generate_mnist1d() -> Arrays:
+def _generate_mnist1d(shuffled: bool) -> Arrays:
     # Not `get_dataset`, which downloads a pickle.
-    from mnist1d.data import make_dataset
+    from mnist1d.data import get_dataset_args, make_dataset
 
-    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
-    try:
-        made = make_dataset()  # reseeds both global generators
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)  # noqa: NPY002
+    arguments = get_dataset_args()
+    arguments.shuffle_seq = shuffled
+    with seeded("mnist1d"):  # it reseeds the global generators itself, and they are put back
+        made = make_dataset(arguments)
     # Rounding to float32 hides the last-bit differences between machines' NumPy kernels.
     train_x, test_x = (made[name][:, None].astype(np.float32) for name in ("x", "x_test"))
     return Arrays(train_x, made["y"], test_x, made["y_test"])
 
 
 @DATASETS.add("generated")
-class Generated(Dataset):
+class Generated(BuiltIn):
     """Ten random patterns under noise, in MNIST's shape. For timing; accuracy means little."""
 
     default_scaling = "standard"
@@ -83,7 +103,7 @@ class Generated(Dataset):
 
 
 @DATASETS.add("mnist")
-class Mnist(Dataset):
+class Mnist(BuiltIn):
     """MNIST (LeCun, Cortes, Burges): 60,000 + 10,000 digits of 28 × 28."""
 
     default_scaling = "unit"
@@ -117,6 +137,10 @@ class FashionMnist(Mnist):
     """Fashion-MNIST (Zalando Research): 60,000 + 10,000 garments of 28 × 28."""
 
     torchvision_name = "FashionMNIST"
+    class_names = (
+        *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
+        *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+    )
     files: ClassVar[dict[str, str]] = {
         "train-images-idx3-ubyte": "f4a8712d7a061bf5bd6d2ca38dc4d50a",
         "train-labels-idx1-ubyte": "9018921c3c673c538a1fc5bad174d6f9",
@@ -126,10 +150,14 @@ class FashionMnist(Mnist):
 
 
 @DATASETS.add("cifar10")
-class Cifar10(Dataset):
+class Cifar10(BuiltIn):
     """CIFAR-10 (Krizhevsky, Nair, Hinton): 50,000 + 10,000 colour images of 32 × 32."""
 
     default_scaling = "symmetric"
+    class_names = (
+        *("airplane", "automobile", "bird", "cat", "deer"),
+        *("dog", "frog", "horse", "ship", "truck"),
+    )
     # The binary release, since the Python one is a pickle.
     archive: ClassVar[Archive] = Archive(
         urls=["https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"],

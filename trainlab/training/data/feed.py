@@ -7,8 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from trainlab.training.data.splits import Split, Splits
-from trainlab.training.data.transforms import Augment, Scaling
+from trainlab.records import Preprocessing
+from trainlab.training.data.splits import Source, Split, Splits
+from trainlab.training.data.transforms import Augment, Scaling, Standard
 from trainlab.training.seeding import generator
 
 # Fixed, because an adaptive solver's predictions depend on what else is in the batch.
@@ -52,8 +53,14 @@ class Feed:
             yield Batch(self.scaled(x), y)
 
     def scaled(self, x: Tensor) -> Tensor:
-        # A copy, so that a model that works in place cannot spoil the data set.
-        return self.scaling.apply(x.to(self.dtype, copy=True), self.splits)
+        return self.scaling.scaled(x, self.splits, self.dtype)
+
+    def preprocessing(self, source: Source) -> Preprocessing:
+        learned = self.splits.channel_statistics if isinstance(self.scaling, Standard) else ()
+        mean, std = [tuple(values.flatten().tolist()) for values in learned] or ((), ())
+        return Preprocessing(
+            **dict(source.legend), shape=source.shape, scaling=self.scaling.name, mean=mean, std=std
+        )
 
 
 class Cursor:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from trainlab.records import LayerRecord, Moment, Status, TrialRecord, Weights
+from trainlab.records import LayerRecord, Moment, Preprocessing, Status, TrialRecord, Weights
 from trainlab.training.data.feed import Cursor, Feed
 from trainlab.training.device import is_out_of_memory, pinned
 from trainlab.training.engines.base import Learner, Pack, Trial
@@ -22,6 +22,7 @@ from trainlab.training.recipe import Recipe
 class Outcome(NamedTuple):
     record: TrialRecord
     weights: Weights | None = None
+    preprocessing: Preprocessing | None = None
 
 
 def make_learner(pack: Pack) -> Learner:
@@ -73,6 +74,7 @@ def _train(pack: Pack) -> list[Outcome]:
     survivors = any(not course.diverged_step for course in courses)
     trained = _layers(pack, feed, learner, "trained") if survivors else []
     state = {name: value.cpu().numpy() for name, value in learner.state().items()}
+    about = feed.preprocessing(pack.cell.source) if pack.keep_weights else None
 
     outcomes = []
     for index, (trial, course) in enumerate(zip(pack.trials, courses, strict=True)):
@@ -84,7 +86,7 @@ def _train(pack: Pack) -> list[Outcome]:
             weights = {name: values[index] for name, values in state.items()}
             layers = initial[index] + trained[index]
             record = _finished(trial, course, weights, layers=layers, draws=draws[index])
-            outcomes.append(Outcome(record, weights if pack.keep_weights else None))
+            outcomes.append(Outcome(record, weights, about) if about else Outcome(record))
     return outcomes
 
 

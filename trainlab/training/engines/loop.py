@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -126,8 +127,11 @@ class Loop:
         self.start_epoch(epoch)
         evaluations = self.make_updates()
         steps, splits = len(self._due), self._feed.splits
-        scores = [self._training.means(sum(self._due)), self._evaluate(splits.validation)]
-        rows = torch.cat(scores, dim=1).tolist()
+        training = self._training.means(sum(self._due)).tolist()
+        validation: list[list[Any]] = [[None, None]] * len(training)
+        if len(splits.validation.y):
+            validation = self._evaluate(splits.validation).tolist()
+        rows = [[*one, *other] for one, other in zip(training, validation, strict=True)]
         nfe = [sum(counts) / steps for counts in zip(*evaluations, strict=True)] or [None, None]
         for course, row, healthy in zip(self._courses, rows, self._healthy.tolist(), strict=True):
             if healthy:

@@ -1,5 +1,6 @@
 """The reference engine: `nn.Module` and `torch.optim`, one model at a time. It defines right."""
 
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -7,14 +8,25 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+from torch.nn.modules.batchnorm import _BatchNorm
 
-from trainlab.records import LayerRecord, Moment
-from trainlab.training.components.inits import weight_layers
+from trainlab.records import LayerRecord, Moment, Precision
+from trainlab.training.components.inits import weight_matrices
 from trainlab.training.data.feed import Batch
 from trainlab.training.engines.base import Pack, Score, float_state
+from trainlab.training.engines.stepper import Evaluation, Stepper
 from trainlab.training.models.odenet import ODEBlock, SolverError, solver_failures
 from trainlab.training.probes import probe
 from trainlab.training.seeding import seeded
+
+_BATCHES_FOR_STATISTICS = 50
+
+
+def logits(network: nn.Module, x: Tensor, precision: Precision) -> Tensor:
+    if precision != "bfloat16":
+        return network(x)
+    with torch.autocast(x.device.type, torch.bfloat16):
+        return network(x).float()
 
 
 class ReferenceLearner:
@@ -22,53 +34,64 @@ class ReferenceLearner:
         (trial,) = pack.trials
         self._pack, self.recipe = pack, trial.cell.recipe
         self.network = self.recipe.network(trial.cell.source, trial.seed).to(pack.device)
-        self.optimizer = self.recipe.optimizer.build(self.network.parameters(), trial.lr)
-        self._rates = [group["lr"] for group in self.optimizer.param_groups]
-        self._penalised = [layer.weight for layer in weight_layers(self.network).values()]
+        with seeded(
+            trial.seed, "optimizer", device=pack.device
+        ):  # a user's may draw as it is built
+            self.stepper = Stepper(self.recipe.optimizer, self.network, trial.lr)
+        self.optimizer = self.stepper.optimizer
+        self._norms = [m for m in self.network.modules() if isinstance(m, _BatchNorm)]
+        remembers = self._norms and self.stepper.has_modes
+        self._recent: deque[Tensor] = deque(maxlen=_BATCHES_FOR_STATISTICS if remembers else 0)
+        self._penalised = weight_matrices(self.network)
         self._ode = next((m for m in self.network.modules() if isinstance(m, ODEBlock)), None)
 
     def logits(self, x: Tensor) -> Tensor:
-        if self.recipe.precision != "bfloat16":
-            return self.network(x)
-        with torch.autocast(x.device.type, torch.bfloat16):
-            return self.network(x).float()
+        return logits(self.network, x, self.recipe.precision)
 
     def update(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The plain training step, which is also what `step_ms` times."""
-        self.optimizer.zero_grad()
-        logits = self.logits(batch.x)
-        objective = loss = cross_entropy(self._tempered(logits), batch.y)
+        _, loss, outputs = self.stepper.step(partial(self.objective, batch))
+        return loss.detach(), outputs.detach()
+
+    def objective(self, batch: Batch) -> Evaluation:
+        outputs = self.logits(batch.x)
+        objective = loss = cross_entropy(self._tempered(outputs), batch.y)
         if l1 := self.recipe.l1:
             objective = objective + l1 * sum(w.abs().sum() for w in self._penalised)
         if l2 := self.recipe.l2:
             objective = objective + l2 / 2 * sum(w.square().sum() for w in self._penalised)
-        objective.backward()
-        self.optimizer.step()
-        return loss.detach(), logits.detach()
+        return objective, loss, outputs
 
     def start_epoch(self, lr_factors: Sequence[float]) -> None:
         self.network.train()
+        self.stepper.switch(training=True)
         self._lr_factors = iter(lr_factors)
 
     def step(self, batch: Batch) -> Score:
-        batch, lr_factor = Batch(batch.x[0], batch.y[0]), next(self._lr_factors)
-        for group, lr in zip(self.optimizer.param_groups, self._rates, strict=True):
-            group["lr"] = lr * lr_factor
-        loss, logits = self.update(batch)
-        return Score(loss.double().mul(len(batch.y))[None], _correct(logits, batch))
+        batch = Batch(batch.x[0], batch.y[0])
+        self.stepper.scale_rates(next(self._lr_factors))
+        self._recent.append(batch.x)
+        loss, outputs = self.update(batch)
+        return Score(loss.double().mul(len(batch.y))[None], _correct(outputs, batch))
 
     @torch.no_grad()
     def evaluate(self, batch: Batch) -> Score:
+        if self.stepper.switch(training=False):
+            for x in self._recent:  # the running statistics are those of the other weights
+                self.logits(x)
         self.network.eval()
-        logits = self.logits(batch.x)
-        loss = cross_entropy(self._tempered(logits), batch.y, reduction="none").double().sum()
-        return Score(loss.where(logits.isfinite().all(), torch.nan)[None], _correct(logits, batch))
+        outputs = self.logits(batch.x)
+        loss = cross_entropy(self._tempered(outputs), batch.y, reduction="none").double().sum()
+        finite = outputs.isfinite().all()
+        return Score(loss.where(finite, torch.nan)[None], _correct(outputs, batch))
 
     @torch.no_grad()
     def finite(self) -> Tensor:
-        tensors = [*self.network.parameters(), *self.network.buffers()]
+        # No other buffers: an attention mask is minus infinity on purpose.
+        running = [buffer for norm in self._norms for buffer in norm.buffers()]
+        tensors = [*self.network.parameters(), *running]
         values = torch.cat([tensor.flatten() for tensor in tensors if tensor.is_floating_point()])
-        return values.isfinite().all()[None]
+        return torch.stack(values.aminmax()).isfinite().all()[None]  # a NaN shows in both
 
     def replayable_state(self) -> None:
         return None  # torch.optim counts steps on the host
@@ -81,7 +104,7 @@ class ReferenceLearner:
         spare.network.load_state_dict(float_state(self.network), strict=False)
         loss = partial(spare.loss, Batch(batch.x[0], batch.y[0]))
         with suppress(SolverError), solver_failures():
-            return [probe(spare.network, self.activation_type, loss, moment)]
+            return [probe(spare.network, self.activation_kinds, loss, moment)]
         return [[]]
 
     def loss(self, batch: Batch) -> Tensor:
@@ -89,9 +112,9 @@ class ReferenceLearner:
         return cross_entropy(self._tempered(self.logits(batch.x)), batch.y)
 
     @cached_property
-    def activation_type(self) -> type[nn.Module]:
+    def activation_kinds(self) -> tuple[type[nn.Module], ...]:
         with seeded("probe"):  # a user's activation may draw as it is built
-            return type(self.recipe.activation.build())
+            return self.recipe.activation.kinds()
 
     def state(self) -> dict[str, Tensor]:
         return {name: value[None] for name, value in float_state(self.network).items()}

@@ -2,18 +2,23 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass
-from typing import ClassVar, TypedDict
+from typing import Annotated, ClassVar, TypedDict
 
+from pydantic import Field
 from torch import nn
 
+from trainlab.errors import TrainlabError
+from trainlab.study import Whole
 from trainlab.training.components.activations import Activation
-from trainlab.training.components.catalog import Catalog, Level
+from trainlab.training.components.catalog import OWN, Catalog, Level
 from trainlab.training.components.norms import Norm
+
+Depth = Annotated[Whole, Field(le=10_000)]  # merely counting more layers would take minutes
 
 
 @dataclass(frozen=True)
 class Blueprint:
-    shape: tuple[int, ...]  # of one example: channels, then length or height and width
+    shape: tuple[int, ...]  # of one example: channels, then any length or height and width
     classes: int
     activation: Activation
     norm: Norm
@@ -24,11 +29,22 @@ class Blueprint:
 
     @property
     def conv(self) -> type[nn.Conv1d] | type[nn.Conv2d]:
+        if self.dimensions not in (1, 2):
+            raise TrainlabError(
+                "a convolution needs sequences or images, and these examples have the shape "
+                f"{list(self.shape)}; give the data set a shape, such as [1, 28, 28]"
+            )
         return nn.Conv1d if self.dimensions == 1 else nn.Conv2d
 
     @property
     def bias_before_norm(self) -> bool:
         return not self.norm.uses_batch()
+
+    def refuse(self, model: str, *settings: str) -> None:
+        """Those of the activation and the norm that the model would ignore."""
+        for setting in settings:
+            if (label := getattr(self, setting).label) != OWN:
+                raise TrainlabError(f"the model {model} takes no {setting}, but was given {label}")
 
     def activate(self, tag: object, channels: int, dimensions: int) -> dict[str, nn.Module]:
         """The norm and then the activation, as named layers."""

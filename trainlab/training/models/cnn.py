@@ -4,6 +4,7 @@ import math
 
 from torch import nn
 
+from trainlab.errors import TrainlabError
 from trainlab.study import Count
 from trainlab.training.models.base import MODELS, Blueprint, Defaults, Model, chain
 
@@ -33,6 +34,10 @@ class CNN(Model):
             layers |= blueprint.activate(index, channels, blueprint.dimensions)
             layers |= {f"pool{index}": pool(2), f"dropout{index}": self._dropout(rate)}
             features, size = channels, [(side - _KERNEL + 1) // 2 for side in size]
+        if min(size) < 1:
+            raise TrainlabError(
+                f"a cnn needs sides of 16 or more, and these have {list(blueprint.shape[1:])}"
+            )
         layers["flatten"] = nn.Flatten()
         features *= math.prod(size)
         for index, width in zip((3, 4), self.hidden, strict=True):

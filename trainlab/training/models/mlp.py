@@ -1,12 +1,14 @@
 """Fully connected networks, plain and residual."""
 
 import math
+from typing import Annotated
 
+from pydantic import Field
 from torch import nn
 
 from trainlab.errors import TrainlabError
 from trainlab.study import Count
-from trainlab.training.models.base import MODELS, Blueprint, Defaults, Model, chain
+from trainlab.training.models.base import MODELS, Blueprint, Defaults, Depth, Model, chain
 from trainlab.training.models.residual import Residual
 
 
@@ -14,8 +16,9 @@ from trainlab.training.models.residual import Residual
 class MLP(Model):
     """depth linear layers, each but the last followed by the norm and the activation."""
 
-    depth: Count = 10
+    depth: Annotated[Depth, Field(ge=1)] = 10
     width: Count = 16
+    activate_logits: bool = False
 
     def defaults(self) -> Defaults:
         activation = "relu" if self.depth > 1 else "identity"
@@ -26,7 +29,9 @@ class MLP(Model):
     def build(self, blueprint: Blueprint) -> nn.Module:
         hidden_choices = blueprint.activation.label, blueprint.norm.label
         if self.depth == 1 and (
-            hidden_choices != ("identity", "none") or "width" in self.model_fields_set
+            hidden_choices != ("identity", "none")
+            or "width" in self.model_fields_set
+            or self.activate_logits
         ):
             raise TrainlabError(
                 "an mlp of depth 1 has no hidden layer, so it takes no width, activation or norm"
@@ -37,14 +42,18 @@ class MLP(Model):
             layers[f"linear{index}"] = nn.Linear(features, self.width, blueprint.bias_before_norm)
             layers |= blueprint.activate(index, self.width, dimensions=0)
             features = self.width
-        return chain(layers | {"output": nn.Linear(features, blueprint.classes)})
+        bias = blueprint.bias_before_norm or not self.activate_logits
+        layers["output"] = nn.Linear(features, blueprint.classes, bias)
+        if self.activate_logits:
+            layers |= blueprint.activate(self.depth, blueprint.classes, dimensions=0)
+        return chain(layers)
 
 
 @MODELS.add("resmlp")
 class ResMLP(Model):
     """A linear layer, blocks of h + Linear(activation(norm(h))), and a linear layer."""
 
-    blocks: Count = 5
+    blocks: Annotated[Depth, Field(ge=1)] = 5
     width: Count = 100
 
     def defaults(self) -> Defaults:

@@ -108,7 +108,7 @@ class Timer:
         for seed in case.study.seeds:
             if not self._store.has_weights(*case.cell.key, seed):
                 alone = PlannedStudy(case.study.model_copy(update={"seeds": (seed,)}), [case.cell])
-                Runner(alone, self._device, self._store).run(LocalWorkers(1))
+                Runner([alone], self._device, self._store).run(LocalWorkers(1))
             if self._store.has_weights(*case.cell.key, seed):
                 return seed, self._store.weights(*case.cell.key, seed)
         if set(case.study.seeds) - Ledger(self._store).finals(case.cell).keys():

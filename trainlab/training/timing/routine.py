@@ -1,5 +1,6 @@
 """The one routine that times a combination, for `trainlab bench` and `pytest benchmarks` alike."""
 
+import copy
 import statistics
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +9,10 @@ import numpy as np
 import torch
 from pytest_benchmark.fixture import BenchmarkFixture
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from trainlab.records import Sample, Weights
+from trainlab.training.components.catalog import UserLevel
 from trainlab.training.data.feed import batch_sizes
 from trainlab.training.device import flushes_denormals, pinned, synchronize
 from trainlab.training.engines.base import Cell, Pack, Trial
@@ -70,6 +73,14 @@ class Step(Repeatable):
             for live in state.values()
             if isinstance(live, Tensor)
         ]
+        # A user's optimizer may keep counts and lists too, and replace its tensors.
+        is_users = isinstance(recipe.optimizer, UserLevel)
+        self._whole = copy.deepcopy(self.learner.optimizer.state_dict()) if is_users else None
+
+    def restore(self) -> None:
+        if self._whole:
+            self.learner.optimizer.load_state_dict(copy.deepcopy(self._whole))
+        super().restore()
 
     def __call__(self) -> None:
         self.learner.update(self.batch)
@@ -78,7 +89,10 @@ class Step(Repeatable):
     def footprint(self) -> Footprint:
         self.restore()
         self.learner.optimizer.zero_grad()
-        with Footprint(self.device, [*self.batch, *(live for live, _ in self._saved)]) as footprint:
+        learner = self.learner
+        held = self.batch, learner.network.state_dict(), [*learner.optimizer.state.values()]
+        resident = (each for each in tree_leaves(held) if isinstance(each, Tensor))
+        with Footprint(self.device, resident) as footprint:
             self()
         return footprint
 

@@ -77,7 +77,7 @@ class Server:
 
     def train(self, workers: int | None, progress: bool) -> None:
         for planned in self._plan.studies:
-            Runner(planned, self._plan.device, self._store).run(LocalWorkers(workers), progress)
+            Runner([planned], self._plan.device, self._store).run(LocalWorkers(workers), progress)
 
     def prepare(self, cells: list[str], pass_number: int) -> list[tuple[str, Engine]]:
         """Build and warm up these combinations' steps, and say which can be timed."""

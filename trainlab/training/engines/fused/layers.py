@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from trainlab.training.components.activations import StackableActivation
+from trainlab.training.components.activations import Activation as Level
 from trainlab.training.engines.fused.buffers import LANES
 
 
@@ -44,7 +44,7 @@ class Linear:
 
 
 class Activation:
-    def __init__(self, level: StackableActivation, width: int) -> None:
+    def __init__(self, level: Level, width: int) -> None:
         self._function, self._derivative, self._width = level.stacked(), level.backward, width
 
     def forward(self, x: Tensor, training: bool) -> Tensor:
@@ -56,4 +56,7 @@ class Activation:
         return y
 
     def backward(self, gradient: Tensor) -> Tensor:
-        return self._derivative(gradient, *self._saved)
+        at_input = self._derivative(gradient, *self._saved)
+        if self._width % LANES:
+            at_input[:, self._width :].zero_()  # the slope at 0 need not be finite
+        return at_input

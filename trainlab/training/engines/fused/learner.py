@@ -8,7 +8,6 @@ from torch import Tensor
 
 from trainlab.records import LayerRecord, Moment
 from trainlab.training import probes
-from trainlab.training.components.activations import StackableActivation
 from trainlab.training.components.inits import weight_layers
 from trainlab.training.components.optimizers import StackableOptimizer
 from trainlab.training.data.feed import Batch
@@ -26,8 +25,7 @@ class FusedLearner:
         members = [*pack.trials, *[pack.trials[-1]] * (models_in_stack(pack) - self._trials)]
         template, seeds = self._recipe.network(source, pack.seeds[0]), pack.seeds
         self._lanes = torch.tensor([seeds.index(t.seed) for t in members], device=pack.device)
-        activation = cast(StackableActivation, self._recipe.activation)
-        self.stack = Stack(template, activation, self._lanes, mixes_seeds(source))
+        self.stack = Stack(template, self._recipe.activation, self._lanes, mixes_seeds(source))
         self.stack.load(_initial_states(members))
         self._updates = Updates(
             [cast(StackableOptimizer, trial.cell.recipe.optimizer) for trial in members],

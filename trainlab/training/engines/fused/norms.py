@@ -21,6 +21,7 @@ class BatchNorm:
         running: tuple[Tensor, Tensor],
     ) -> None:
         self.eps, self._running = eps, running
+        self.features = running[0].shape[1]
         self._affine = (scale, shift) if scale and shift else ()
 
     def forward(self, x: Tensor, training: bool) -> Tensor:
@@ -51,7 +52,7 @@ class BatchNorm:
 
 
 class RunningStatistics:
-    """Those of all a stack's batch norms, updated together: a small operation is all overhead."""
+    """Those of equally wide batch norms, updated together: a small operation is all overhead."""
 
     def __init__(self, norms: Sequence[BatchNorm], flat: Tensor, momentum: float) -> None:
         self._norms, self._momentum = norms, momentum

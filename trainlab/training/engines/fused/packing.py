@@ -4,7 +4,6 @@ import math
 
 import torch
 
-from trainlab.training.components.activations import StackableActivation
 from trainlab.training.components.catalog import UserLevel
 from trainlab.training.components.optimizers import StackableOptimizer
 from trainlab.training.data.splits import Source
@@ -24,7 +23,7 @@ def obstacle(recipe: Recipe) -> str | None:
     """What keeps this combination off the fused engine, if anything."""
     stackable = {
         "model": isinstance(recipe.model, MLP),
-        "activation": isinstance(recipe.activation, StackableActivation),
+        "activation": recipe.activation.stackable,
         "norm": not isinstance(recipe.norm, UserLevel),
         "optimizer": isinstance(recipe.optimizer, StackableOptimizer),
         "precision": recipe.precision == "full",

@@ -1,13 +1,14 @@
 """Several MLPs of one shape, as a single network with a leading model axis."""
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 
 import torch
 from torch import Tensor, nn
 
 from trainlab.training import probes
-from trainlab.training.components.activations import StackableActivation
+from trainlab.training.components.activations import Activation
 from trainlab.training.engines.base import float_state
 from trainlab.training.engines.fused import layers, norms
 from trainlab.training.engines.fused.buffers import FlatBuffer, Shapes, padded, unpadded
@@ -20,7 +21,7 @@ class Stack:
     def __init__(
         self,
         template: nn.Module,
-        activation: StackableActivation,
+        activation: Activation,
         lanes: Tensor,
         mixes_seeds: bool,
     ) -> None:
@@ -56,9 +57,9 @@ class Stack:
         self._layers = {name: self._stacked(name, module, activation) for name, module in modules}
         self._forwards = [layer.forward for layer in self._layers.values()]
         self._backwards = [layer.backward for layer in reversed(self._layers.values())]
-        self._running = self._running_statistics(template)
+        self._running = list(self._running_statistics(template))
 
-    def _stacked(self, name: str, module: nn.Module, level: StackableActivation) -> layers.Layer:
+    def _stacked(self, name: str, module: nn.Module, level: Activation) -> layers.Layer:
         weight, bias = self.parameter(f"{name}.weight"), self.parameter(f"{name}.bias")
         match module:
             case nn.Linear() if weight:
@@ -75,12 +76,15 @@ class Stack:
                 return layers.Activation(level, self._width)
         raise NotImplementedError(f"the fused engine has no form of {module}")
 
-    def _running_statistics(self, template: nn.Module) -> norms.RunningStatistics | None:
+    def _running_statistics(self, template: nn.Module) -> Iterator[norms.RunningStatistics]:
         stacked = [layer for layer in self._layers.values() if isinstance(layer, norms.BatchNorm)]
-        for module in template.children():
-            if isinstance(module, nn.BatchNorm1d) and module.momentum:
-                return norms.RunningStatistics(stacked, self.statistics.flat, module.momentum)
-        return None
+        momenta = [m.momentum or 0 for m in template.children() if isinstance(m, nn.BatchNorm1d)]
+        alike = [list(group) for _, group in groupby(stacked, key=lambda norm: norm.features)]
+        start = 0
+        for group in alike:
+            end = start + 2 * len(group) * group[0].features
+            yield norms.RunningStatistics(group, self.statistics.flat[:, start:end], momenta[0])
+            start = end
 
     def parameter(self, name: str) -> layers.Parameter | None:
         if name not in self._gradients:
@@ -127,8 +131,8 @@ class Stack:
 
     def track_statistics(self, examples: int) -> None:
         """Move the running statistics towards those of the last training pass."""
-        if self._running:
-            self._running.update(examples)
+        for running in self._running:
+            running.update(examples)
 
     def watch(self, x: Tensor) -> dict[str, probes.Statistics]:
         """Those of each linear layer and of the activation after it, in a training pass."""

@@ -1,0 +1,171 @@
+"""`trainlab reproduce` from end to end, on made-up images and with every training cut short."""
+
+import dataclasses
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import python
+from typer.testing import CliRunner
+
+import trainlab
+from trainlab import TrainlabError
+from trainlab.claims.experiments import Measurement, Training, with_prerequisites
+from trainlab.claims.measurements import digits, solvers
+from trainlab.claims.reproduction import Reproduction
+from trainlab.claims.sources import CLAIMS
+from trainlab.cli import app
+from trainlab.training.data.datasets import Arrays, Cifar10, Mnist
+
+KNOWN_ANSWERS = [
+    *("toy-answers", "toy-gradients", "no-overflow", "toy-training", "xor"),
+    *("euler-is-residual", "solver-orders", "sigmoid-unit"),
+]
+EXPERIMENTS = with_prerequisites([each for claim in CLAIMS.values() for each in claim.needs])
+
+
+def reproduce(*claims, out, **options):
+    return trainlab.reproduce(*claims, out=out, device="cpu", workers=1, progress=False, **options)
+
+
+def made_up(shape):
+    x = np.random.default_rng(0).integers(256, size=(80, *shape), dtype=np.uint8)
+    y = np.arange(80) % 10
+    return lambda self, root: Arrays(x[:60], y[:60], x[60:], y[60:])
+
+
+def cut_short(training, full, whole=Training.study):
+    settings = whole(training, full).written
+    settings.pop("epochs", None)
+    if settings.pop("tune_on", None):
+        settings["lr"] = 0.001
+    return trainlab.Study(**settings | {"steps": 2, "seeds": [0, 1], "schedule": "constant"})
+
+
+@pytest.fixture(scope="module")
+def everything(tmp_path_factory):
+    out = tmp_path_factory.mktemp("reproduce")
+    cheap = {"updates": 2, "depths": [1, 2], "tolerances": [0.1, 1e-2, 1e-3]}
+
+    def keywords(measurement, full):
+        return {name: cheap.get(name, value) for name, value in measurement.arguments.items()}
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Mnist, "read", made_up((1, 28, 28)))
+        patch.setattr(Cifar10, "read", made_up((3, 32, 32)))
+        patch.setattr(digits, "_LABELLED", 50)
+        patch.setattr(solvers, "_TRUTH_TOLERANCE", 1e-4)
+        patch.setattr(Training, "study", cut_short)
+        patch.setattr(Measurement, "keywords", keywords)
+        for each in EXPERIMENTS:
+            if isinstance(each, Measurement):
+                patch.setitem(vars(each), "seeds", each.seeds[:2])
+        yield reproduce(out=out)
+
+
+def test_every_claim_is_measured_but_for_those_of_the_full_budget(everything):
+    assert everything.errors == []
+    verdicts = everything.verdicts.set_index("claim")
+    assert list(verdicts.index) == list(CLAIMS)
+    left = verdicts.note[verdicts.verdict == "not run"]
+    assert left.to_dict() == dict.fromkeys(
+        ["digits-100-steps", "digits-batch-sizes"], "needs --full and a GPU"
+    )
+    assert set(everything.checks.claim) == set(CLAIMS) - set(left.index)
+
+
+def test_what_two_updates_cannot_reach_is_not_called_reproduced(everything):
+    verdicts = everything.verdicts.set_index("claim").verdict
+    assert set(verdicts[["mnist1d-cnn", "mnist1d-gru"]]) <= {"not reproduced", "inconclusive"}
+    assert "reproduced" not in set(verdicts[["competition", "digit-recognizer", "paper-errors"]])
+
+
+def test_a_second_run_does_nothing_and_the_trials_verify(everything):
+    def files():
+        return {path: path.stat().st_mtime_ns for path in everything.folder.rglob("*.parquet")}
+
+    before = files()
+    pd.testing.assert_frame_equal(reproduce(out=everything.folder).checks, everything.checks)
+    assert files() == before
+    assert trainlab.verify(everything.folder, workers=1, progress=False).same
+
+
+def test_the_submission_has_kaggles_layout(everything):
+    folder = everything.folder / "digit-recognizer"
+    assert list(pd.read_csv(folder / "train.csv")) == ["label", *(f"pixel{n}" for n in range(784))]
+    submission = pd.read_csv(folder / "submission.csv")
+    assert list(submission) == ["ImageId", "Label"]
+    assert list(submission.ImageId) == list(range(1, 31))
+
+
+def test_each_measured_claim_gets_a_figure(everything, tmp_path):
+    trainlab.report(everything.folder, tmp_path)
+    drawn = {path.stem for path in (tmp_path / "figures").glob("*.png")}
+    assert drawn >= set(everything.checks.claim)
+    assert len(pd.read_csv(tmp_path / "tables" / "verdicts.csv")) == len(CLAIMS)
+
+
+@pytest.mark.parametrize("name", KNOWN_ANSWERS)
+def test_a_known_answer_holds(name, tmp_path):
+    assert list(reproduce(name, out=tmp_path).verdicts.verdict) == ["reproduced"]
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_every_study_is_valid_on_both_budgets(full):
+    studies = [each.study(full) for each in EXPERIMENTS if isinstance(each, Training)]
+    assert len({study.name for study in studies}) == len(studies)
+    assert all(list(trainlab.training.recipe.recipes(study)) for study in studies)
+
+
+def test_missing_data_and_a_missing_gpu_are_reasons_and_the_rest_still_runs(tmp_path, monkeypatch):
+    def absent(self, root):
+        raise TrainlabError("the download failed")
+
+    monkeypatch.setattr(Cifar10, "read", absent)
+    found = reproduce("adam-rate", "paper-errors", "solver-orders", out=tmp_path, full=True)
+    assert found.verdicts[["verdict", "note"]].to_numpy().tolist() == [
+        ["not run", "data missing: the download failed"],
+        ["not run", "needs a GPU"],
+        ["reproduced", ""],
+    ]
+
+
+def test_a_measurement_that_raises_is_not_run_exits_1_and_is_tried_again(tmp_path, monkeypatch):
+    arguments = [
+        "reproduce",
+        "euler-is-residual",
+        "solver-orders",
+        "--workers=1",
+        f"--out={tmp_path}",
+    ]
+    with monkeypatch.context() as patch:
+        patch.setattr(solvers, "euler_step", lambda setup: 1 / 0)
+        assert CliRunner().invoke(app, arguments).exit_code == 1
+    assert list(Reproduction(tmp_path).verdicts.verdict) == ["not run", "reproduced"]
+    assert "ZeroDivisionError" in Reproduction(tmp_path).verdicts.note[0]
+    assert CliRunner().invoke(app, arguments).exit_code == 0
+    assert set(Reproduction(tmp_path).verdicts.verdict) == {"reproduced"}
+
+
+def test_other_arguments_are_measured_afresh(tmp_path, monkeypatch):
+    claim = CLAIMS["solver-orders"]
+    reproduce(claim.name, out=tmp_path)
+    before = json.loads((tmp_path / "reproduction.json").read_text())["measurements"]
+    other = dataclasses.replace(claim.needs[0], arguments={"solvers": ["euler"]})
+    monkeypatch.setitem(CLAIMS, claim.name, dataclasses.replace(claim, needs=[other]))
+    found = reproduce(claim.name, out=tmp_path)
+    assert json.loads((tmp_path / "reproduction.json").read_text())["measurements"] != before
+    assert set(found.evidence.table(other).series) == {"euler"}
+
+
+def test_the_list_names_every_claim_with_its_rule_and_needs_no_pytorch():
+    code = "import sys; sys.modules['torch'] = None; from trainlab.cli import main; main()"
+    listed = python("-c", code, "reproduce", "--list").stdout
+    assert all(f"  {name} " in listed for name in CLAIMS)
+    assert "Accuracy: 91 to 97%" in listed
+
+
+def test_a_misspelt_claim_gets_the_nearest(tmp_path):
+    with pytest.raises(TrainlabError, match="did you mean 'adam-rate'"):
+        reproduce("adam-rates", out=tmp_path)

@@ -1,0 +1,72 @@
+import math
+
+import pandas as pd
+import pytest
+import scipy.stats
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trainlab.claims import wording
+from trainlab.claims.claim import Check, Claim, Finding, Range, Source, overall
+
+NAN = math.nan
+
+
+def finding(values, rule, **options):
+    return Finding.of(Check("x", lambda _: None, rule, **options), pd.Series(values, dtype=float))
+
+
+@pytest.mark.parametrize(
+    ("values", "verdict"),
+    [
+        ([0.60, 0.61, 0.62], "reproduced"),
+        ([0.51, 0.60, 0.69], "inconclusive"),  # every seed is inside, but the interval is not
+        ([0.45, 0.49, 0.47], "inconclusive"),
+        ([0.40, 0.41, 0.42], "not reproduced"),
+        ([0.80, 0.81, 0.82], "not reproduced"),
+        ([0.60], "inconclusive"),
+        ([0.60, 0.61, 0.62, NAN], "inconclusive"),
+        ([0.60, 0.61, 0.62, math.inf], "inconclusive"),
+    ],
+)
+def test_the_interval_decides(values, verdict):
+    assert finding(values, Range(0.5, 0.7)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("value", "verdict"), [(0.5, "reproduced"), (0.49, "not reproduced"), (NAN, "not reproduced")]
+)
+def test_an_exact_value_needs_no_interval(value, verdict):
+    assert finding([value], Range(0.5, 0.7), exact=True).verdict == verdict
+
+
+@given(st.lists(st.integers(-50, 100), min_size=2, max_size=8, unique=True))
+def test_a_one_sided_rule_is_students_test(values):
+    test = scipy.stats.ttest_1samp(values, 0)
+    expected = "reproduced" if test.statistic > 0 else "not reproduced"
+    assert finding(values, Range(low=0)).verdict == (
+        expected if test.pvalue < 0.05 else "inconclusive"
+    )
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "shortened", "full_length", "expected"),
+    [
+        (["reproduced", None], False, True, "reproduced"),
+        (["reproduced", "inconclusive"], False, False, "inconclusive"),
+        (["inconclusive", "not reproduced"], False, False, "not reproduced"),
+        ([None], False, False, "open question"),
+        (["reproduced"], True, True, "inconclusive"),
+        (["reproduced"], True, False, "reproduced"),
+        (["not reproduced"], True, False, "inconclusive"),
+    ],
+)
+def test_a_claims_verdict(verdicts, shortened, full_length, expected):
+    claim = Claim("x", "", Source("", ""), "", [], [], needs_full_length=full_length)
+    assert overall(verdicts, shortened, claim) == expected
+
+
+def test_wording():
+    found = finding([-0.01, -0.02, -0.03, NAN], Range(low=-0.03), unit="points")
+    assert wording.rule(found.check) == "≥ −3 points"
+    assert wording.measured(found) == "−2 points (−4.48 to 0.484); 1 of 4 seeds gave no value"

@@ -1,0 +1,1 @@
+"""Published experiments, run again and judged by rules that were fixed beforehand."""

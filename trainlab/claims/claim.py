@@ -1,0 +1,116 @@
+"""A claim, and the one rule by which every claim is judged."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import pandas as pd
+
+from trainlab.analysis.stats import mean_interval
+from trainlab.claims.evidence import Evidence
+from trainlab.claims.experiments import Experiment, with_prerequisites
+
+if TYPE_CHECKING:
+    from trainlab.analysis.report.document import Picture
+
+Verdict = Literal["reproduced", "not reproduced", "inconclusive", "not run", "open question"]
+Unit = Literal["%", "points", ""]  # the first two are of fractions, and are shown times 100
+
+
+class Range(NamedTuple):
+    low: float = -math.inf
+    high: float = math.inf
+
+
+def around(value: float, margin: float) -> Range:
+    return Range(value - margin, value + margin)
+
+
+@dataclass(frozen=True)
+class Check:
+    """One quantity. With no `rule` it is only shown."""
+
+    what: str
+    values: Callable[[Evidence], pd.Series]  # one for each seed
+    rule: Range | None = None  # where the claim says that it lies
+    unit: Unit = ""
+    exact: bool = False  # no chance is involved, so its one value needs no interval
+    digits: int = 3
+
+
+@dataclass(frozen=True)
+class Source:
+    title: str
+    citation: str
+
+
+@dataclass(frozen=True)
+class Claim:
+    name: str
+    statement: str
+    source: Source
+    expected: str
+    needs: Sequence[Experiment]
+    checks: Sequence[Check]
+    figures: Callable[[Evidence], Iterable["Picture"]] | None = None
+    needs_full_length: bool = False  # it is about a figure that only the whole training reaches
+
+    @property
+    def experiments(self) -> list[Experiment]:
+        return with_prerequisites(self.needs)
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: Check
+    values: pd.Series
+    mean: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, check: Check, values: pd.Series) -> "Finding":
+        values = values.astype(float).replace([math.inf, -math.inf], math.nan)
+        mean, low, high = mean_interval(values.to_frame().T).iloc[0]
+        if check.exact:
+            low, high = values.min(), values.max()
+        return cls(check, values, mean, low, high)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """The interval must lie wholly inside the range, or wholly outside it."""
+        if (rule := self.check.rule) is None:
+            return None
+        if self.values.isna().any() or self.values.empty:  # the other seeds would flatter
+            return "not reproduced" if self.check.exact else "inconclusive"
+        if rule.low <= self.low and self.high <= rule.high:
+            return "reproduced"
+        return "not reproduced" if self.high < rule.low or self.low > rule.high else "inconclusive"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    claim: Claim
+    verdict: Verdict
+    findings: Sequence[Finding] = ()
+    note: str = ""
+
+
+def judged(claim: Claim, evidence: Evidence, full: bool) -> Outcome:
+    if reason := next(filter(None, map(evidence.lack, claim.experiments)), None):
+        return Outcome(claim, "not run", note=reason)
+    findings = [Finding.of(check, check.values(evidence)) for check in claim.checks]
+    shortened = "; ".join(e.shortened for e in claim.experiments if e.shortened and not full)
+    verdict = overall([finding.verdict for finding in findings], bool(shortened), claim)
+    return Outcome(claim, verdict, findings, f"shortened: {shortened}" if shortened else "")
+
+
+def overall(verdicts: Sequence[Verdict | None], shortened: bool, claim: Claim) -> Verdict:
+    """A shortened run refutes nothing, and confirms no figure of the full length."""
+    given = set(filter(None, verdicts))
+    if not given:
+        return "open question"
+    if given == {"reproduced"} and not (shortened and claim.needs_full_length):
+        return "reproduced"
+    return "not reproduced" if "not reproduced" in given and not shortened else "inconclusive"

@@ -1,0 +1,107 @@
+"""What the experiments found, in the forms that claims ask for."""
+
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from trainlab.analysis import design
+from trainlab.analysis.overview import Overview
+from trainlab.analysis.results import Results
+from trainlab.claims.experiments import Experiment, Measurement, Training
+from trainlab.errors import last_line
+from trainlab.records import MeasurementRecord, ReproductionRecord
+from trainlab.store import Store
+
+
+class Evidence:
+    def __init__(self, store: Store, record: ReproductionRecord) -> None:
+        self._store, self._record = store, record
+        self.results = Results(store.folder, record.run) if record.trains else None
+
+    @cached_property
+    def _overviews(self) -> dict[str, Overview]:
+        results = self.results
+        return {s.name: Overview(results, s) for s in results.studies} if results else {}
+
+    @cached_property
+    def _measured(self) -> dict[tuple[str, int], dict[str, Any]]:
+        """This run's, by name and seed. An error gives way to its retry."""
+        stored = self._store.read(MeasurementRecord, list(MeasurementRecord.model_fields))
+        own = self._record.measurements.items()
+        return {
+            (row["name"], row["seed"]): row
+            for row in stored.to_pylist()
+            if (row["name"], row["provenance"]) in own
+        }
+
+    @property
+    def errors(self) -> list[str]:
+        """The traceback of each trial or measurement that raised."""
+        measuring = [row["error"] for row in self._measured.values() if row["error"]]
+        return [*(self.results.errors if self.results else []), *measuring]
+
+    def lack(self, experiment: Experiment) -> str | None:
+        """Why nothing can be read from this experiment, if that is so."""
+        if reason := self._record.skipped.get(experiment.name):
+            return reason
+        if isinstance(experiment, Measurement):
+            rows = [self._measured.get((experiment.name, seed)) for seed in experiment.seeds]
+            errors, finished = [row["error"] for row in rows if row and row["error"]], all(rows)
+        elif overview := self._overviews.get(experiment.name):
+            errors = list(overview.trials.message[overview.trials.status == "error"])
+            finished = not (overview.cells.status == "unfinished").any() and (
+                experiment.probed is None or not overview.probed.empty
+            )
+        else:
+            errors, finished = [], False
+        if errors:
+            return f"{experiment.name} raised {last_line(errors[0])}"
+        return None if finished else f"{experiment.name} is unfinished"
+
+    def overview(self, training: Training) -> Overview:
+        return self._overviews[training.name]
+
+    def rows(self, training: Training, table: str, **levels: object) -> pd.DataFrame:
+        """Those of final trials, with these values in their columns."""
+        rows = self.overview(training).table(table)
+        return _having(rows, **levels, **({"phase": "final"} if "phase" in rows else {}))
+
+    def trials(self, training: Training, **levels: object) -> pd.DataFrame:
+        """One combination's, by seed."""
+        trials = self.rows(training, "trials", **levels)
+        if trials.cell.nunique() != 1:
+            raise LookupError(f"{levels} is not one combination of {training.name}")
+        return trials.set_index("seed")
+
+    def accuracy(self, training: Training, **levels: object) -> pd.Series:
+        """On the test split, by seed. A diverged trial scores chance."""
+        trials = self.trials(training, **levels)
+        return design.scores(trials, design.chance(self.overview(training).study, trials))
+
+    def table(self, measurement: Measurement, **values: object) -> pd.DataFrame:
+        """A row for each `seed`, `series` and `x`, and a column for each quantity."""
+        readings = [
+            {"seed": seed, **reading}
+            for seed in measurement.seeds
+            for reading in self._measured[measurement.name, seed]["readings"]
+        ]
+        wide = pd.DataFrame(readings).pivot(
+            index=["seed", "series", "x"], columns="quantity", values="value"
+        )
+        order = {series: place for place, series in enumerate(r["series"] for r in readings)}
+        rows = wide.reset_index().sort_values("series", key=lambda s: s.map(order), kind="stable")
+        return _having(rows, **values)
+
+    def reading(self, measurement: Measurement, quantity: str, **values: object) -> pd.Series:
+        """One quantity by seed, where `values` leave one row for each."""
+        by_seed = self.table(measurement, **values).set_index("seed")[quantity].dropna()
+        if by_seed.index.has_duplicates:
+            raise LookupError(f"{values} is not one row of {measurement.name}")
+        return by_seed.reindex(measurement.seeds)
+
+
+def _having(rows: pd.DataFrame, **values: object) -> pd.DataFrame:
+    for column, value in values.items():
+        rows = rows[rows[column] == value]
+    return rows

@@ -1,0 +1,49 @@
+"""Digit Recognizer's files, written from MNIST, and the share of a submission that is right."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from trainlab.analysis.export import as_csv
+from trainlab.analysis.results import load
+from trainlab.claims.measurements.setup import Setup, readings
+from trainlab.files import atomic_write
+from trainlab.predicting import predict
+from trainlab.records import Reading
+from trainlab.training.data.columns import pixel_names
+from trainlab.training.data.datasets import Mnist
+from trainlab.training.data.download import data_root
+from trainlab.training.data.sheet import Dialect
+
+_LABELLED = 42_000  # of MNIST's 70,000; the others make test.csv
+
+
+def _digits() -> tuple[pd.DataFrame, NDArray[Any]]:
+    arrays = Mnist().read(data_root())
+    pixels = np.concatenate([arrays.train_x, arrays.test_x]).reshape(-1, 28 * 28)
+    table = pd.DataFrame(pixels, columns=pixel_names(28 * 28))
+    return table, np.concatenate([arrays.train_y, arrays.test_y])
+
+
+def write_files(folder: Path) -> None:
+    if all((folder / name).is_file() for name in ("train.csv", "test.csv")):
+        return
+    pixels, labels = _digits()
+    train = pd.concat([pd.Series(labels, name="label"), pixels], axis=1)[:_LABELLED]
+    for name, table in {"train.csv": train, "test.csv": pixels[_LABELLED:]}.items():
+        with atomic_write(folder / name) as file:
+            table.to_csv(file, index=False)
+
+
+def submission(setup: Setup, study: str, folder: str) -> Iterator[Reading]:
+    files, device = setup.folder / folder, setup.device.type
+    table = predict(load(setup.folder), files / "test.csv", [], {"study": study}, device, Dialect())
+    with atomic_write(files / "submission.csv") as file:
+        file.write(as_csv(table).encode())
+    written = pd.read_csv(files / "submission.csv")
+    truth = _digits()[1][_LABELLED:]
+    yield from readings("submission", accuracy=(truth[written.ImageId - 1] == written.Label).mean())

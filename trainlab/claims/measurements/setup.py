@@ -1,0 +1,45 @@
+"""What a measurement is given."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trainlab.records import Reading
+from trainlab.study import Study
+from trainlab.training.engines.base import Cell, Pack, Trial
+from trainlab.training.environment import Machine
+from trainlab.training.plan import Planner
+from trainlab.training.recipe import recipes
+
+
+@dataclass(frozen=True)
+class Setup:
+    seed: int
+    machine: Machine
+    folder: Path  # of results, whose newest run has the studies that it uses
+    earlier: dict[str, list[Reading]]  # this seed's, of the measurements that it uses
+
+    @property
+    def device(self) -> torch.device:
+        return self.machine.device
+
+    def cell(self, engine: str = "reference", **settings: Any) -> Cell:
+        (recipe,) = recipes(Study(**{"lr": 0.1, **settings}))
+        return Planner(self.machine).cell(recipe, engine)
+
+    def pack(self, cell: Cell) -> Pack:
+        return Pack((Trial(cell, "final", self.seed, cell.recipe.lr or 0),), self.device)
+
+
+def readings(series: str, x: float = 0, **quantities: Any) -> list[Reading]:
+    return [
+        Reading(
+            series=series,
+            x=x,
+            quantity=quantity,
+            value=torch.as_tensor(value, dtype=torch.float64).item(),
+        )
+        for quantity, value in quantities.items()
+    ]

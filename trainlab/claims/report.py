@@ -1,0 +1,91 @@
+"""The report of a reproduction: a table of verdicts, and then each claim with its figures."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+
+import pandas as pd
+
+from trainlab.analysis.report import origin
+from trainlab.analysis.report.document import Block, Heading, Paragraph, Table, bold, code
+from trainlab.analysis.report.writing import write
+from trainlab.claims import figures, wording
+from trainlab.claims.claim import Outcome
+from trainlab.claims.evidence import Evidence
+from trainlab.claims.experiments import Training
+from trainlab.claims.reproduction import Reproduction
+
+_HOW = (
+    "A quantity reproduces if its 95% interval over seeds lies wholly inside the range that its "
+    "rule allows, and fails to if it lies wholly outside. A claim needs all of its quantities. A "
+    "shortened run refutes nothing, and confirms no figure of the full length. Accuracies are on "
+    "the test split, and a diverged seed scores chance."
+)
+_INSIDE = {"reproduced": "inside", "not reproduced": "outside", "inconclusive": "cannot tell"}
+
+
+def write_report(reproduction: Reproduction, folder: Path) -> Path:
+    tables = {"verdicts": reproduction.verdicts, "checks": reproduction.checks}
+    if reproduction.results:
+        tables["cells"] = reproduction.results.cells
+    return write(folder.expanduser(), list(_blocks(reproduction)), tables, {})
+
+
+def _blocks(reproduction: Reproduction) -> Iterator[Block]:
+    budget = "full" if reproduction.full else "default"
+    yield Heading(1, "trainlab: published claims")
+    yield Paragraph(
+        f"Device {reproduction.device}, PyTorch {reproduction.environment['torch']}, on the "
+        f"{budget} budget. Brackets hold 95% intervals over seeds.",
+        minor=True,
+    )
+    yield Heading(2, "Verdicts")
+    yield Paragraph(f"{reproduction.tally}.")
+    verdicts = reproduction.verdicts
+    rows = {
+        "claim": verdicts.claim.map(code) + " " + verdicts.statement,
+        "verdict": verdicts.verdict.map(lambda v: bold(v) if v == "not reproduced" else v),
+        "measured": [
+            ". ".join(filter(None, [m, n[:1].upper() + n[1:]]))
+            for m, n in zip(verdicts.measured, verdicts.note, strict=True)
+        ],
+    }
+    yield Table(pd.DataFrame(rows), labels=3)
+    yield Paragraph(_HOW, minor=True)
+    for title, outcomes in groupby(reproduction.outcomes, key=lambda o: o.claim.source.title):
+        yield Heading(2, title)
+        for outcome in outcomes:
+            yield from _claim(outcome, reproduction.evidence)
+    yield Heading(2, "Environment")
+    yield origin.environments({"value": reproduction.environment})
+
+
+def _claim(outcome: Outcome, evidence: Evidence) -> Iterator[Block]:
+    claim = outcome.claim
+    yield Heading(3, claim.name)
+    note = f" ({outcome.note})" if outcome.note else ""
+    yield Paragraph(f"{claim.statement} {bold(outcome.verdict.capitalize())}{note}.")
+    studies = [code(each.name) for each in claim.experiments if isinstance(each, Training)]
+    about = {
+        "Source": claim.source.citation,
+        "Expected": claim.expected,
+        "Studies" if len(studies) > 1 else "Study": ", ".join(studies),
+    }
+    yield Paragraph(" ".join(f"{key}: {text}." for key, text in about.items() if text), minor=True)
+    if not outcome.findings:
+        return
+    rows = pd.DataFrame(
+        {
+            "quantity": found.check.what,
+            "measured": wording.measured(found),
+            "seeds": "" if found.check.exact else str(len(found.values)),
+            "rule": wording.rule(found.check),
+            "lies": _INSIDE.get(found.verdict or "", ""),
+        }
+        for found in outcome.findings
+    )
+    yield Table(rows.loc[:, (rows != "").any()])
+    own = list(claim.figures(evidence)) if claim.figures else []
+    for picture in own or [figures.against_the_rule(outcome.findings)]:
+        yield replace(picture, name=claim.name)

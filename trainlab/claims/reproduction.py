@@ -1,0 +1,101 @@
+"""The verdicts of a results folder, worked out from its stored tables."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from trainlab.claims import wording
+from trainlab.claims.claim import Claim, Outcome, judged
+from trainlab.claims.evidence import Evidence
+from trainlab.claims.sources import CLAIMS
+from trainlab.errors import TrainlabError, unknown
+from trainlab.store import Store
+
+_CHECK_COLUMNS = (
+    *("claim", "quantity", "unit", "mean", "low", "high", "seeds"),
+    *("rule_low", "rule_high", "verdict"),
+)
+
+
+def named(names: Sequence[str]) -> list[Claim]:
+    """All claims if there is no name."""
+    wanted = [name.strip().lower() for name in names]
+    if absent := [name for name in wanted if name not in CLAIMS]:
+        raise TrainlabError(unknown("claim", absent[0], CLAIMS))
+    return [claim for name, claim in CLAIMS.items() if name in wanted or not wanted]
+
+
+class Reproduction:
+    """What `trainlab reproduce` last did in a folder. Opening it needs no PyTorch."""
+
+    def __init__(self, folder: str | Path) -> None:
+        store = Store(folder)
+        if (record := store.reproduction()) is None:
+            raise TrainlabError(f"`trainlab reproduce` has not run in {store.folder}")
+        self.folder, self.full, self.environment = store.folder, record.full, record.environment
+        self._claims = [CLAIMS[name] for name in record.claims if name in CLAIMS]
+        self.evidence = Evidence(store, record)
+        self.results = self.evidence.results  # those of its studies, if it has any
+
+    @property
+    def device(self) -> str:
+        return f"{self.environment['device']}: {self.environment['device_name']}"
+
+    @property
+    def errors(self) -> list[str]:
+        return self.evidence.errors
+
+    @cached_property
+    def outcomes(self) -> list[Outcome]:
+        return [judged(claim, self.evidence, self.full) for claim in self._claims]
+
+    @property
+    def tally(self) -> str:
+        return ", ".join(
+            f"{count} {v}" for v, count in self.verdicts.verdict.value_counts().items()
+        )
+
+    @cached_property
+    def verdicts(self) -> pd.DataFrame:
+        """A row for each claim."""
+        return pd.DataFrame(
+            {
+                "claim": outcome.claim.name,
+                "verdict": outcome.verdict,
+                "statement": outcome.claim.statement,
+                "expected": outcome.claim.expected,
+                "measured": headline(outcome),
+                "note": outcome.note,
+                "source": outcome.claim.source.citation,
+            }
+            for outcome in self.outcomes
+        )
+
+    @cached_property
+    def checks(self) -> pd.DataFrame:
+        """A row for each quantity that was measured. Percentages and points are fractions."""
+        rows = [
+            (
+                outcome.claim.name,
+                f.check.what,
+                f.check.unit,
+                f.mean,
+                f.low,
+                f.high,
+                f.values.count(),
+            )
+            + (f.check.rule or (None, None))
+            + (f.verdict,)
+            for outcome in self.outcomes
+            for f in outcome.findings
+        ]
+        return pd.DataFrame(rows, columns=list(_CHECK_COLUMNS))
+
+
+def headline(outcome: Outcome) -> str:
+    """The quantity that decided the verdict, or else the first."""
+    decisive = (found for found in outcome.findings if found.verdict == outcome.verdict)
+    found = next(decisive, next(iter(outcome.findings), None))
+    return f"{found.check.what}: {wording.measured(found)}" if found else ""

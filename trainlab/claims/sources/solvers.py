@@ -1,0 +1,229 @@
+"""ResNet against ODE-net: the claims about solvers, memory and time series."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from trainlab.analysis.report.document import Picture
+from trainlab.claims import figures
+from trainlab.claims.claim import Check, Claim, Range, around
+from trainlab.claims.evidence import Evidence
+from trainlab.claims.experiments import Measurement
+from trainlab.claims.sources.odenet import NOTEBOOK, PAPER
+
+_ORDERS = {"euler": 1, "midpoint": 2, "rk4": 4}
+_TOLERANCES = [1e-2, 1e-3, 1e-4, 1e-5, 1e-6]
+_DEPTHS = [1, 2, 4, 8, 16]
+_FORECASTERS = "latent ODE", "recurrent"
+
+EULER = Measurement("euler", "solvers:euler_step")
+ORDERS = Measurement("orders", "solvers:convergence", arguments={"solvers": list(_ORDERS)})
+ADJOINT = Measurement("adjoint", "solvers:adjoint_gaps", range(3), {"tolerances": _TOLERANCES})
+MEMORY = Measurement("memory", "solvers:memory", arguments={"depths": _DEPTHS})
+UNIT = Measurement("sigmoid-unit", "known_answers:sigmoid_unit")
+_LOOSE, _TIGHT = {"rtol": 1e-4, "atol": 1e-4}, {"rtol": 1e-7, "atol": 1e-9}
+SPIRALS = Measurement("spirals", "spirals:trained", range(4), {"updates": 2000, **_LOOSE}, _TIGHT)
+SPIRAL_TIMES = Measurement(
+    "spiral-times",
+    "spirals:timed",
+    SPIRALS.seeds,
+    {"trained_as": SPIRALS.name, **_LOOSE},
+    full=_TIGHT,
+    uses=[SPIRALS],
+    timed=True,
+)
+
+
+def _figure(measurement: Measurement, title: str, caption: str, *plot: str) -> figures.Figures:
+    return lambda e: [figures.lines(title, caption, figures.Plot(e.table(measurement), "x", *plot))]
+
+
+def _order(e: Evidence, solver: str) -> pd.Series:
+    *_, coarse, fine = e.table(ORDERS, series=solver).error
+    return pd.Series(np.log2(coarse / fine))
+
+
+def _gap(e: Evidence, tolerance: float, activation: str = "relu") -> pd.Series:
+    return e.reading(ADJOINT, "gap", series=activation, x=tolerance)
+
+
+def _memory(series: str, rule: Range) -> Check:
+    def growth(e: Evidence) -> pd.Series:
+        peaks = e.table(MEMORY, series=series).megabytes
+        return pd.Series(peaks.iloc[-1] / peaks.iloc[0])
+
+    return Check(f"{series}: depth 16 over depth 1", growth, rule, exact=True)
+
+
+def _peaks(e: Evidence) -> Iterator[Picture]:
+    rows, depth = e.table(MEMORY), "Blocks, or Runge-Kutta steps of four evaluations"
+    titles = {"megabytes": "Live tensors (MB)", "allocated": "CUDA's allocator (MB)"}
+    yield figures.lines(
+        "Peak memory against depth",
+        "One update of the paper's networks, on a batch of 128 images.",
+        *(figures.Plot(rows, "x", y, depth, title) for y, title in titles.items() if y in rows),
+    )
+
+
+def _forecast_error(e: Evidence, model: str) -> pd.Series:
+    return e.reading(SPIRALS, "error", series=model)
+
+
+def _ode_over_recurrent(e: Evidence, quantity: str) -> pd.Series:
+    ode, recurrent = (e.reading(SPIRAL_TIMES, quantity, series=model) for model in _FORECASTERS)
+    return ode / recurrent
+
+
+def _forecasts(e: Evidence) -> Iterator[Picture]:
+    dotted = dict.fromkeys([*_FORECASTERS, "truth"], False) | {"observed": True}
+    yield figures.paths(
+        "Forecasts",
+        "The first four test spirals of the first seed. Each model sees the dots, and continues.",
+        e.table(SPIRALS, seed=0).dropna(subset="example"),
+        dotted,
+    )
+
+
+CLAIMS = [
+    Claim(
+        "euler-is-residual",
+        "One Euler step of size 1 is exactly a residual block.",
+        PAPER,
+        "no difference",
+        [EULER],
+        [
+            Check(
+                "Largest difference",
+                lambda e: e.reading(EULER, "gap"),
+                Range(high=1e-12),
+                exact=True,
+            )
+        ],
+    ),
+    Claim(
+        "solver-orders",
+        "On y' = x + y/5, Euler converges at order 1, midpoint at 2 and Runge-Kutta at 4.",
+        NOTEBOOK,
+        "1, 2 and 4",
+        [ORDERS],
+        [
+            Check(
+                f"Order of {solver}", partial(_order, solver=solver), around(order, 0.1), exact=True
+            )
+            for solver, order in _ORDERS.items()
+        ],
+        _figure(
+            ORDERS,
+            "Convergence",
+            "Against the closed form at x = 1.",
+            "error",
+            "Steps",
+            "Error",
+            "xy",
+        ),
+    ),
+    Claim(
+        "adjoint-gradients",
+        "Adjoint gradients approach direct ones as the tolerance shrinks.",
+        PAPER,
+        "a gap that goes to zero",
+        [ADJOINT],
+        [
+            Check("Relative gap at 1e-6", partial(_gap, tolerance=1e-6), Range(high=0.01)),
+            Check(
+                "Decades closer than at 0.01",
+                lambda e: np.log10(_gap(e, 1e-2) / _gap(e, 1e-6)),
+                Range(low=1),
+            ),
+            Check(
+                "Relative gap at 1e-6 with tanh", partial(_gap, tolerance=1e-6, activation="tanh")
+            ),
+        ],
+        _figure(
+            ADJOINT,
+            "Adjoint against direct gradients",
+            "Of the ODE block's weights, untrained, in float64; means over seeds.",
+            *("gap", "Tolerance", "Relative gap", "xy"),
+        ),
+    ),
+    Claim(
+        "adjoint-memory",
+        "With the adjoint, memory stays flat as evaluations grow. With direct gradients, and in a "
+        "ResNet, it grows with depth.",
+        PAPER,
+        "constant, and linear in depth",
+        [MEMORY],
+        [
+            _memory("adjoint", Range(high=1.05)),
+            _memory("direct", Range(low=1.25)),
+            _memory("ResNet", Range(low=1.25)),
+        ],
+        _peaks,
+    ),
+    Claim(
+        "latent-ode",
+        "On irregularly sampled spirals, a latent ODE predicts better than a recurrent network.",
+        PAPER,
+        "a lower error",
+        [SPIRALS],
+        [
+            Check(
+                "Latent ODE's error less the other's",
+                lambda e: np.subtract(*(_forecast_error(e, model) for model in _FORECASTERS)),
+                Range(high=0),
+            ),
+            *(
+                Check(f"RMSE, {model}", partial(_forecast_error, model=model))
+                for model in _FORECASTERS
+            ),
+        ],
+        _forecasts,
+    ),
+    Claim(
+        "ode-trains-slower",
+        "An ODE model trains more slowly than a recurrent network.",
+        NOTEBOOK,
+        "slower",
+        [SPIRAL_TIMES],
+        [
+            Check(
+                "Time of an update, ODE over recurrent",
+                partial(_ode_over_recurrent, quantity="update"),
+                Range(low=1),
+            )
+        ],
+    ),
+    Claim(
+        "ode-predicts-faster",
+        "An ODE model predicts faster than a recurrent network.",
+        NOTEBOOK,
+        "faster",
+        [SPIRAL_TIMES],
+        [
+            Check(
+                "Time of a forecast, ODE over recurrent",
+                partial(_ode_over_recurrent, quantity="forecast"),
+                Range(high=1),
+            )
+        ],
+    ),
+    Claim(
+        "sigmoid-unit",
+        "One seeded sigmoid unit gives the published outputs after 10,000 steps.",
+        NOTEBOOK,
+        "0.00505119 and 0.99494905",
+        [UNIT],
+        [
+            Check(
+                f"Output for the target {target}",
+                partial(Evidence.reading, measurement=UNIT, quantity="output", x=target),
+                around(published, 1e-8),
+                exact=True,
+                digits=digits,
+            )
+            for target, published, digits in [(0, 0.00505119, 6), (1, 0.99494905, 8)]
+        ],
+    ),
+]

@@ -1,0 +1,67 @@
+"""The command that runs published experiments and judges their claims."""
+
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from trainlab import api
+from trainlab.cli.options import Device, Report, Workers, exit_on_errors
+from trainlab.errors import TrainlabError
+
+app = typer.Typer()
+
+_STYLES = {"reproduced": "green", "not reproduced": "bold red", "inconclusive": "yellow"}
+
+
+@app.command()
+def reproduce(
+    claims: Annotated[
+        list[str] | None, typer.Argument(metavar="[CLAIM...]", help="By default, all.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The results folder. Runs resume in it.")
+    ] = None,
+    listing: Annotated[
+        bool, typer.Option("--list", help="Show the claims and their rules.")
+    ] = False,
+    full: Annotated[bool, typer.Option("--full", help="Use the sources' own settings.")] = False,
+    device: Device = "auto",
+    workers: Workers = None,
+    report: Report = None,
+) -> None:
+    """Run published experiments, and give a verdict on each claim."""
+    if listing:
+        _list(claims or [])
+        return
+    if out is None:
+        raise TrainlabError("name a results folder with --out, or see the claims with --list")
+    found = api.reproduce(*claims or [], out=out, full=full, device=device, workers=workers)
+    table = Table.grid(padding=(0, 2))
+    for is_short in (True, True, False):
+        table.add_column(no_wrap=is_short, overflow="fold")
+    for row in found.verdicts.itertuples():
+        details = Text("; ".join(filter(None, [row.measured, row.note])))
+        table.add_row(row.claim, Text(row.verdict, _STYLES.get(row.verdict, "dim")), details)
+    Console().print(Text(f"Device {found.device}, PyTorch {found.environment['torch']}\n"), table)
+    print(f"\n{found.tally}")
+    print(f"Tables: {out}  Report: {api.report(out, report or out / 'report')}")
+    exit_on_errors(found.errors)
+
+
+def _list(names: list[str]) -> None:
+    from trainlab.claims import wording
+    from trainlab.claims.reproduction import named
+
+    console = Console()
+    for source, claims in groupby(named(names), key=lambda claim: claim.source):
+        table = Table.grid(padding=(0, 2))
+        table.add_column(min_width=26, no_wrap=True)
+        for claim in claims:
+            rules = "".join(f"\n{c.what}: {wording.rule(c)}" for c in claim.checks if c.rule)
+            table.add_row(f"  {claim.name}", Text.assemble(claim.statement, (rules, "dim")))
+        console.print(Text(source.citation, "bold"), table, "")

@@ -1,0 +1,146 @@
+"""From a sheet's columns to features and labels, alike for training and for predicting."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainlab.errors import TrainlabError
+from trainlab.records import Columns
+from trainlab.training.data.examples import gives_away, label_names
+from trainlab.training.data.sheet import Sheet, plain
+from trainlab.training.memory import must_fit
+
+_MOST_CATEGORIES = 1000
+_INDEX = re.compile(r"|(Unnamed: ?\d+|\.{3}\d+)(\.\d+)?|level_0")  # as pandas and R name one
+_IDENTIFIER = re.compile(r"(?i:index|(.*[\W_])?id)|.*[a-z]I[dD]")
+_IN_TRAINING = "list the column in categorical or in ignore"
+
+
+def feature_places(sheet: Sheet, label: int, ignore: Sequence[str]) -> Iterator[int]:
+    """Every other column but row numbers, which in a sorted file would give the label away."""
+    for place in sheet.others([label, *map(sheet.find, ignore)]):
+        name = sheet.names[place]
+        leading = all(map(_INDEX.fullmatch, sheet.names[: place + 1]))
+        if leading or (
+            (_INDEX.fullmatch(name) or _IDENTIFIER.fullmatch(name)) and sheet.distinct(place)
+        ):
+            continue
+        if not name:
+            raise sheet.problem(0, place, "it has values but no name; name it or delete it")
+        if plain(re.sub(r"\.\d+$", "", name)) == plain(sheet.names[label]):
+            raise sheet.problem(0, place, "it is named like the label; list it in ignore")
+        yield place
+
+
+def categories(sheet: Sheet, place: int) -> tuple[str, ...]:
+    found = sorted(sheet.words(place).unique())
+    if len(found) > _MOST_CATEGORIES:
+        raise sheet.problem(
+            0, place, f"{len(found):,} categories are more than {_MOST_CATEGORIES:,}; ignore it"
+        )
+    return tuple(found)
+
+
+def labels(sheet: Sheet, place: int) -> NDArray[np.str_]:
+    """A missing one is the empty string."""
+    return label_names(sheet.words(place).to_numpy(str))
+
+
+def values(sheet: Sheet, columns: Columns, remedy: str = _IN_TRAINING) -> NDArray[np.float64]:
+    """A column for each name: its numbers, or the number of its category. A blank gives NaN."""
+    places = [sheet.find(name) for name in columns.names]
+    numeric = [index for index, name in enumerate(columns.names) if name not in columns.categories]
+    numbers = sheet.numbers([places[index] for index in numeric], remedy)
+    if not columns.categories:
+        return numbers
+    found = np.empty((len(numbers), len(places)))
+    found[:, numeric] = numbers
+    for name, known in columns.categories.items():
+        index = columns.names.index(name)
+        codes = sheet.words(places[index]).map({word: code for code, word in enumerate(known)})
+        found[:, index] = codes.fillna(-1)  # a new category is none of the known ones
+    return found
+
+
+def features(
+    sheet: Sheet, columns: Columns, found: NDArray[np.float64], remedy: str
+) -> NDArray[np.float64]:
+    """`values` with the blanks filled, and with an indicator for each category."""
+    if (blank := np.isnan(found)).any():
+        if columns.fill is None:
+            row, index = np.argwhere(blank)[0]
+            raise sheet.problem(row, sheet.find(columns.names[index]), f"it has no value; {remedy}")
+        found = np.where(blank, columns.fill, found)
+    if not columns.categories:
+        return found
+    must_fit(sheet.path, 3 * 8 * len(found) * sum(map(len, columns.categories.values())))
+    return np.column_stack(
+        [
+            column[:, None] == np.arange(len(columns.categories[name]))
+            if name in columns.categories
+            else column
+            for name, column in zip(columns.names, found.T, strict=True)
+        ]
+    ).astype(np.float64)
+
+
+def labelled(
+    sheet: Sheet, columns: Columns, label: int, missing: float | Literal["drop"] | None
+) -> tuple[NDArray[np.float64], NDArray[np.str_]]:
+    """The features and labels of the rows that are kept."""
+    found, y = values(sheet, columns), labels(sheet, label)
+    if missing == "drop":
+        whole = (y != "") & ~np.isnan(found).any(axis=1)
+        if not whole.any():
+            raise TrainlabError(f"every row of {sheet.path} lacks a value; ignore some columns")
+        sheet.keep(whole)
+        found, y = found[whole], y[whole]
+    if (y == "").any():
+        raise sheet.problem(int((y == "").argmax()), label, 'it has no label; set missing = "drop"')
+    if (index := gives_away(found, y)) is not None:
+        raise sheet.problem(
+            0, sheet.find(columns.names[index]), "it is the label in other words; list it in ignore"
+        )
+    return features(sheet, columns, found, 'set missing to "drop", or to a number'), y
+
+
+def refuse_row_numbers(sheet: Sheet, columns: Columns) -> None:
+    for name in columns.names:
+        place = sheet.find(name)
+        words = sheet.words(place)
+        if (
+            len(words) > 2
+            and words[0].isdecimal()
+            and words[1].isdecimal()
+            and sheet.distinct(place)
+        ):
+            first = int(words[0])
+            if list(words) == list(map(str, range(first, first + len(words)))):
+                raise sheet.problem(
+                    0,
+                    place,
+                    "it counts the rows, which in a sorted file gives the label away; list it in "
+                    "ignore, or name the columns to use in features",
+                )
+
+
+def pixel_names(count: int) -> tuple[str, ...]:
+    return tuple(f"pixel{index}" for index in range(count))
+
+
+def image_shape(names: Sequence[str]) -> tuple[int, ...] | None:
+    """That of a square image whose columns are named as Kaggle does, from pixel0 or pixel1 on."""
+    side, spelled = math.isqrt(len(names)), tuple(map(plain, names))
+    counted = pixel_names(len(names) + 1)
+    is_image = side > 1 and side**2 == len(names) and spelled in (counted[:-1], counted[1:])
+    return (1, side, side) if is_image else None
+
+
+def as_pixels(*parts: NDArray[Any]) -> list[NDArray[Any]]:
+    """As bytes if all of them can be."""
+    are_bytes = all(((x >= 0) & (x <= 255) & (x == x.round())).all() for x in parts)
+    return [x.astype(np.uint8) if are_bytes else x for x in parts]

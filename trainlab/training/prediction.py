@@ -1,0 +1,113 @@
+"""Labelling new examples with a trial's kept weights."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from trainlab.errors import TrainlabError
+from trainlab.records import Columns, Preprocessing, Weights
+from trainlab.training.components import user_code
+from trainlab.training.data import columns, images
+from trainlab.training.data.examples import inputs
+from trainlab.training.data.feed import EVALUATION_BATCH
+from trainlab.training.data.own import read_npz
+from trainlab.training.data.sheet import Dialect, Sheet
+from trainlab.training.device import pinned
+from trainlab.training.engines.base import float_state
+from trainlab.training.engines.reference import logits
+from trainlab.training.models import Blueprint
+from trainlab.training.models.odenet import SolverError, solver_failures
+from trainlab.training.recipe import Recipe
+from trainlab.training.seeding import seeded
+
+
+@dataclass(frozen=True)
+class Predictor:
+    recipe: Recipe
+    weights: Weights
+    preprocessing: Preprocessing
+    device: torch.device
+
+    @property
+    def channel_statistics(self) -> tuple[Tensor, Tensor]:
+        about = self.preprocessing
+        both = torch.tensor([about.mean, about.std], dtype=torch.float64, device=self.device)
+        mean, std = both.view(2, -1, *[1] * (len(about.shape) - 1))
+        return mean, std
+
+    def table(self, given: Any, dialect: Dialect) -> pd.DataFrame:
+        """`ImageId` counts the rows from 1, or for a folder of images is each one's path."""
+        x, names = self._read(given, dialect)
+        ids = np.arange(1, len(x) + 1) if names is None else names
+        classes = np.array(self.preprocessing.classes)
+        if pd.Series(classes).str.fullmatch(r"0|-?[1-9]\d{0,17}").all():
+            classes = classes.astype(np.int64)
+        return pd.DataFrame({"ImageId": ids, "Label": classes[self._classes(x)]})
+
+    def _read(self, given: Any, dialect: Dialect) -> tuple[NDArray[Any], list[str] | None]:
+        shape, table = self.preprocessing.shape, self.preprocessing.columns
+        if isinstance(given, pd.DataFrame):
+            return self._of_sheet(Sheet.of_frame(given)), None
+        if not isinstance(given, str | Path):
+            return inputs(given, shape, "predict"), None
+        path = Path(given).expanduser()
+        if path.is_dir():
+            paths = images.images_in(path)
+            if not paths or len(shape) != 3 or shape[0] not in (1, 3):
+                problem = "this model does not take images" if paths else "it holds no image"
+                raise TrainlabError(f"cannot label the folder {path}: {problem}")
+            return images.read(paths, shape, True), [p.relative_to(path).as_posix() for p in paths]
+        if path.suffix.lower() == ".npz":
+            if "x" not in (arrays := read_npz(path)):
+                raise TrainlabError(f"{path} has no array x, only {', '.join(arrays)}")
+            return inputs(arrays["x"], shape, str(path)), None
+        return self._of_sheet(Sheet.read(path, (table or self._pixels()).names, dialect)), None
+
+    def _pixels(self) -> Columns:
+        channels, *size = self.preprocessing.shape
+        if channels != 1 or len(size) != 2:
+            raise TrainlabError(
+                "this model was not trained on named columns; give an NPZ file with the array x"
+            )
+        return Columns(names=columns.pixel_names(size[0] * size[1]))
+
+    def _of_sheet(self, sheet: Sheet) -> NDArray[Any]:
+        table = self.preprocessing.columns or self._pixels()
+        found = columns.values(sheet, table, "the model was trained on numbers there")
+        x = columns.features(sheet, table, found, "fill it, or train with missing = a number")
+        return x.reshape(-1, *self.preprocessing.shape)
+
+    def _classes(self, x: NDArray[Any]) -> NDArray[np.int64]:
+        recipe, found = self.recipe, []
+        with pinned(recipe.precision), seeded("predict", device=self.device), torch.no_grad():
+            network = self._network()
+            for batch in torch.tensor(np.ascontiguousarray(x)).split(EVALUATION_BATCH):
+                scaled = recipe.scaling.scaled(batch.to(self.device), self, recipe.torch_dtype)
+                try:
+                    with solver_failures():
+                        found.append(logits(network, scaled, recipe.precision).cpu())
+                except SolverError as error:
+                    raise TrainlabError(f"cannot label these examples: {error}") from None
+        scores = torch.cat(found)
+        if not (finite := scores.isfinite().all(1)).all():
+            raise TrainlabError(
+                f"the model's output for example {finite.int().argmin() + 1} overflows"
+            )
+        return scores.argmax(1).numpy()
+
+    def _network(self) -> torch.nn.Module:
+        recipe, about = self.recipe, self.preprocessing
+        blueprint = Blueprint(about.shape, len(about.classes), recipe.activation, recipe.norm)
+        with user_code.blamed(recipe.model.label):
+            network = recipe.model.build(blueprint).to(recipe.torch_dtype)
+        shapes = {name: tuple(value.shape) for name, value in float_state(network).items()}
+        if shapes != {name: array.shape for name, array in self.weights.items()}:
+            raise TrainlabError(f"{recipe.model.label} has changed since these weights were kept")
+        network.load_state_dict({k: torch.tensor(v) for k, v in self.weights.items()}, strict=False)
+        return network.to(self.device).eval()
