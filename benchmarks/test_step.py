@@ -2,8 +2,8 @@
 
 from pytest_benchmark.fixture import BenchmarkFixture
 
-from trainlab.training.timing.cases import Case, Timer
+from trainlab.training.timing.suite import BoundCase
 
 
-def test_step(benchmark: BenchmarkFixture, timer: Timer, case: Case) -> None:
-    timer.time(benchmark, case)
+def test_step(benchmark: BenchmarkFixture, trainlab_case: BoundCase) -> None:
+    trainlab_case.run(benchmark)

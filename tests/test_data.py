@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
 import torch
-from helpers import CPU, cells, run
+from helpers import CPU, bench, cells, run
 from hypothesis import given
 from hypothesis import strategies as st
 
+import trainlab
 from trainlab.training.data.datasets import DATASETS, Mnist1D
 from trainlab.training.data.feed import batch_sizes
 from trainlab.training.data.splits import Split, Splits
-from trainlab.training.data.transforms import SCALINGS, Crop
+from trainlab.training.data.transforms import SCALINGS, Crop, Flip
 
 
 def feed(**settings):
@@ -102,3 +103,42 @@ def test_generated_images_are_balanced_and_can_be_learned(tmp_path):
     assert set(np.bincount(arrays.train_y)) == {100}
     results = run(tmp_path, dataset=images, model={"name": "mlp", "depth": 1}, epochs=5)
     assert results.cells.test_accuracy[0] > 0.9
+
+
+def test_shuffled_mnist1d_has_the_same_rows_in_one_other_order(data_folder):
+    plain, shuffled = (Mnist1D(shuffled=flag).read(data_folder) for flag in (False, True))
+    distances = np.abs(shuffled.train_x[:, 0, :, None] - plain.train_x).max(0)
+    order = distances.argmin(1)
+    assert sorted(order) == list(range(40)) != list(order)
+    np.testing.assert_allclose(shuffled.test_x, plain.test_x[..., order], atol=1e-6)
+
+
+def test_a_flip_mirrors_about_half():
+    x = torch.randn(400, 2, 3, 4, generator=torch.Generator().manual_seed(0))
+    flipped = Flip().apply(x, Flip().draw(400, 2, torch.Generator().manual_seed(0)))
+    mirrored, same = ((flipped == other).flatten(1).all(1) for other in (x.flip(3), x))
+    assert (mirrored ^ same).all()
+    assert 160 < mirrored.sum() < 240
+
+
+@pytest.mark.parametrize("engine", ["fused", "reference"])
+def test_without_a_validation_split_all_rows_train_and_nothing_is_ranked(tmp_path, engine):
+    results = run(tmp_path, engine, validation=0, batch_size=100, seeds=[0, 1], lr=[0.01, 0.003])
+    assert list(results.cells.updates) == [40, 40]
+    assert results.trials[["val_loss", "val_accuracy"]].isna().all(axis=None)
+    assert results.trials.test_accuracy.gt(0.15).all()
+    assert results.leaderboard.empty
+    assert not results.cells.fails.any()
+
+
+@pytest.mark.parametrize("validation", [0, [0, 0.5]])
+def test_a_report_says_what_has_no_validation_split(tmp_path, validation):
+    axes = {
+        "activation": ["identity", "relu", "tanh"],
+        "init": ["kaiming", "wide_normal", "xavier"],
+    }
+    results = bench(tmp_path, validation=validation, optimizer="sgd", seeds=[0, 1], **axes)
+    trainlab.report(results, tmp_path / "report")
+    text = (tmp_path / "report" / "report.md").read_text()
+    assert "No validation split.** 9 of" in text
+    assert "nan" not in text.lower().replace("provenance", "")

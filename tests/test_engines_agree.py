@@ -96,9 +96,19 @@ def test_the_grids_own_depth(norm):
     assert_steps_agree(cells(model="mlp", init=list(INITS), norm=norm, dtype="float64"))
 
 
+@pytest.mark.parametrize("width", [7, 40])  # padded like the logits, and not
+@pytest.mark.parametrize("norm", NORMS)
+def test_a_norm_and_an_activation_on_the_logits(norm, width):
+    model = {"name": "mlp", "depth": 3, "width": width, "activate_logits": True}
+    settings = {"init": ["torch", "xavier"], "activation": "sigmoid", "dtype": "float64"}
+    assert_steps_agree(cells(model=model, norm=norm, **settings))
+
+
 @pytest.mark.parametrize(
     "settings",
     [
+        {"activation": "torch.nn:Mish", "model": {"name": "mlp", "depth": 3, "width": 7}},
+        {"activation": {"name": "torch.nn:LeakyReLU", "inplace": True}},
         {"l1": 0.01},
         {"l2": 0.1, "norm": "batch"},
         {"temperature": 2.5},

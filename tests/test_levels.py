@@ -82,3 +82,9 @@ def test_a_schedule_matches_pytorchs(level, scheduler, per_epoch):
 @pytest.mark.parametrize("setting", CATALOGS)
 def test_every_level_describes_itself(setting):
     assert all(CATALOGS[setting][name].__doc__ for name in CATALOGS[setting])
+
+
+def test_a_normal_init_of_any_spread_scales_the_same_draws():
+    model = nn.Sequential(nn.Linear(300, 60)).double()
+    INITS["normal"](std=0.1).apply(model, 0)
+    torch.testing.assert_close(model[0].weight, 0.1 * initialised("normal").weight)

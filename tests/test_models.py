@@ -3,7 +3,9 @@ import torch
 from helpers import CPU, cells, pack, run
 from torch import nn
 
+from trainlab import TrainlabError
 from trainlab.training.components.activations import ACTIVATIONS
+from trainlab.training.components.inits import weight_matrices
 from trainlab.training.components.norms import NORMS
 from trainlab.training.engines.execute import execute
 from trainlab.training.models import MODELS, Blueprint
@@ -28,6 +30,12 @@ def build(name, shape, norm=None, **options):
         ("mlp", {"depth": 1}, SEQUENCE, 410),
         ("mlp", {}, PHOTO, 3073 * 16 + 8 * 17 * 16 + 17 * 10),
         ("resmlp", {}, SEQUENCE, 41 * 100 + 5 * 101 * 100 + 101 * 10),
+        ("mnist1d_mlp", {}, SEQUENCE, 15_210),
+        ("mnist1d_cnn", {}, SEQUENCE, 5_210),
+        ("mnist1d_gru", {}, SEQUENCE, 5_134),
+        ("lstm", {}, SEQUENCE, 4 * 32 * (35 + 2 * 66) + 330),
+        ("resnet", {"skips": False}, DIGIT, 576_778),
+        ("resnet", {"stem": "res", "blocks": 0}, DIGIT, 640 + 2 * (256 + 64 * 64 * 19) + 778),
         ("cnn", {}, DIGIT, 26 * 128 + 3201 * 224 + 3585 * 64 + 65 * 32 + 33 * 10),
     ],
 )
@@ -38,7 +46,12 @@ def test_parameter_counts(name, options, shape, published):
 @pytest.mark.parametrize("shape", [SEQUENCE, DIGIT, PHOTO])
 @pytest.mark.parametrize(
     ("name", "norm"),
-    [(m, n) for m in MODELS for n in NORMS if not (m == "odenet" and NORMS[n]().uses_batch())],
+    [
+        (name, norm)
+        for name in MODELS
+        for norm in (["own"] if MODELS[name]().defaults()["norm"] == "own" else NORMS)
+        if not (name == "odenet" and NORMS[norm]().uses_batch())
+    ],
 )
 def test_every_parameter_learns_on_sequences_and_images(name, norm, shape):
     """Above all, no bias sits in front of a batch norm, where its gradient is rounding noise."""
@@ -60,7 +73,8 @@ def test_each_model_trains_on_mnist1d_with_its_own_defaults(tmp_path, name):
         **small.get(name, {}),
         **({"solver": "euler"} if name == "odenet" else {}),
     }
-    results = run(tmp_path, model=model, batch_size=None, epochs=3)
+    lr = 0.001 if name == "lstm" else 0.01  # RMSprop's first steps are ten times its rate
+    results = run(tmp_path, model=model, batch_size=None, epochs=3, lr=lr)
     assert results.cells.test_accuracy[0] > 0.2
 
 
@@ -93,3 +107,63 @@ def test_logistic_regression_reaches_mnist1ds_published_accuracy():
     model = {"name": "mlp", "depth": 1}
     members = cells(model=model, init="torch", batch_size=100, epochs=30, schedule="cosine")
     assert execute(pack(members))[0].record.test_accuracy == pytest.approx(0.32, abs=0.02)
+
+
+def test_a_plain_network_is_the_residual_one_without_its_additions():
+    models = [{"name": "resnet", "blocks": 2, "skips": skips} for skips in (True, False)]
+    residual, plain = (cell.recipe.network(cell.source, 0) for cell in cells(model=models))
+    x = torch.randn(3, *SEQUENCE, generator=torch.Generator().manual_seed(0))
+    h = residual.block2.branch(residual.block1.branch(residual.stem(x)))
+    assert torch.equal(plain(x), residual.head(h))
+    assert not torch.allclose(plain(x), residual(x))
+
+
+@pytest.mark.parametrize("norm", ["group", "batch"])
+def test_the_res_stem_halves_twice_and_uses_its_shortcuts(norm):
+    stem = build("resnet", DIGIT, norm, stem="res", channels=8).stem
+    features = stem(torch.randn(2, *DIGIT))
+    assert features.shape == (2, 8, 7, 7)
+    features.square().sum().backward()
+    assert stem.block2.shortcut.weight.grad.any()
+    assert stem.block3.shortcut.weight.grad.any()
+
+
+def test_the_labs_network_normalises_and_activates_its_logits():
+    model = {"name": "mlp", "activate_logits": True}
+    (cell,) = cells(model=model, norm="batch_plain", activation="tanh")
+    logits = cell.recipe.network(cell.source, 0)(torch.randn(500, *SEQUENCE))
+    assert logits.atanh().mean(0).abs().max() < 0.01
+    assert logits.atanh().std(0).tolist() == pytest.approx([1] * 10, abs=0.02)
+
+
+def test_an_lstm_reads_an_image_row_by_row():
+    network, image = build("lstm", DIGIT), torch.randn(2, *DIGIT)
+    _, (last, _) = network.reader.cells(image[:, 0])
+    assert torch.equal(network(image), network.output(last[-1]))
+
+
+def test_an_init_and_a_penalty_reach_recurrent_weights():
+    (cell,) = cells(model="lstm", init="orthogonal")
+    network = cell.recipe.network(cell.source, 0)
+    for gate in network.reader.cells.weight_hh_l2.split(32):
+        torch.testing.assert_close(gate @ gate.T, torch.eye(32))
+    assert not network.reader.cells.bias_ih_l0.any()
+    assert len(weight_matrices(network)) == 1 + 2 * 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model": "lstm", "activation": "relu"}, "lstm takes no activation"),
+        ({"model": "mnist1d_gru", "norm": "batch"}, "takes no norm"),
+        ({"activation": "own"}, "no activation of its own"),
+        ({"model": {"name": "resnet", "blocks": 0, "skips": False}}, "no skips to leave out"),
+        ({"model": {"name": "mlp", "width": 10**7}}, "GB of memory"),
+        ({"model": {"name": "mlp", "depth": 10**9}}, "less than or equal to 10000"),
+        ({"validation": 0, "lr": "tune"}, "nothing to tune on"),
+        ({"validation": 1e-5}, "none to validate on"),
+    ],
+)
+def test_what_cannot_work_is_refused(settings, message):
+    with pytest.raises(TrainlabError, match=message):
+        cells(**settings)

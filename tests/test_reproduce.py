@@ -160,8 +160,10 @@ def test_other_arguments_are_measured_afresh(tmp_path, monkeypatch):
 
 
 def test_the_list_names_every_claim_with_its_rule_and_needs_no_pytorch():
-    code = "import sys; sys.modules['torch'] = None; from trainlab.cli import main; main()"
-    listed = python("-c", code, "reproduce", "--list").stdout
+    finished = python("-X", "importtime", "-m", "trainlab", "reproduce", "--list")
+    imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
+    assert {"pandas", "torch"} & imported == {"pandas"}
+    listed = finished.stdout
     assert all(f"  {name} " in listed for name in CLAIMS)
     assert "Accuracy: 91 to 97%" in listed
 

@@ -80,7 +80,7 @@ def test_a_budget_in_steps_matches_a_hand_written_loop(engine):
         optimizer.step()
         scheduler.step()
 
-    record, weights = execute(pack([cell]))[0]
+    record, weights, _ = execute(pack([cell]))[0]
     assert [(epoch.epoch, epoch.step) for epoch in record.history] == [(1, 4), (2, 6)]
     assert record.train_loss == pytest.approx(sum(losses[4:]).item() / 2, abs=1e-9)
     for name, value in model.state_dict().items():

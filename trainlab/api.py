@@ -18,6 +18,7 @@ from trainlab.study import Study, default_studies
 if TYPE_CHECKING:
     import pandas as pd
     from distributed import Client
+    from matplotlib.figure import Figure
 
     from trainlab.claims.reproduction import Reproduction
     from trainlab.training.workers import Workers
@@ -64,6 +65,36 @@ def bench(
     """
     options = device, engine, workers, scheduler, shard, progress, rates_from
     return _carry_out([*studies], out, *options, timed=True, retime=retime)
+
+
+def estimate(
+    *studies: StudyLike,
+    out: str | Path | None = None,
+    device: str = "auto",
+    engine: str = "auto",
+    workers: int | None = None,
+    rates_from: ResultsLike | None = None,
+) -> "pd.DataFrame":
+    """Check studies, and give the trials that `out` lacks and their time, by study and engine."""
+    read = list(map(_read, studies))
+    rates = None if rates_from is None else _opened(rates_from).rates
+
+    import pandas as pd
+
+    from trainlab.training.estimate import estimates
+    from trainlab.training.plan import make_plan
+    from trainlab.training.workers import LocalWorkers
+
+    pool = LocalWorkers(workers)
+    machine = pool.machine(device)
+    read = read or [Study.read(name) for name in default_studies(machine.device.type)]
+    plan = make_plan(read, machine, engine, rates)
+    table = pd.DataFrame(estimates(plan, None if out is None else Store(out)))
+    trials = table.tuning_trials + table.final_trials
+    count = trials.map(lambda useful: pool.size(plan.device, max(1, useful)))
+    table = table.assign(workers=count, seconds=table.pop("worker_seconds") / count)
+    table.attrs["device"] = "{device}: {device_name}".format_map(machine.environment)
+    return table
 
 
 def probe(
@@ -120,6 +151,13 @@ def report(
 
         return report.write_report(reproduction.Reproduction(str(runs[0])), Path(out))
     return write_report(list(map(_opened, runs)), Path(out), target)
+
+
+def figures(results: ResultsLike) -> "dict[str, Figure]":
+    """The figures of a run's report, by name. A notebook shows them inline."""
+    from trainlab.analysis.report.writing import figures
+
+    return figures(_opened(results))
 
 
 def compare(base: ResultsLike, new: ResultsLike, rules: Rules | None = None) -> Comparison:

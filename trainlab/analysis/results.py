@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainlab.analysis import causes, effects, ranking, rates, tradeoffs
+from trainlab.analysis import causes, effects, ranking, rates, tradeoffs, versus
 from trainlab.analysis.cells import summarise
 from trainlab.analysis.timings import by_combination, newest_series
 from trainlab.errors import TrainlabError, unknown
@@ -29,7 +29,7 @@ from trainlab.store import Store
 
 TABLES = (
     *("cells", "trials", "history", "layers", "timings", "samples"),
-    *("effects", "variance", "leaderboard", "tuning", "failures", "tradeoffs"),
+    *("effects", "variance", "leaderboard", "tuning", "failures", "tradeoffs", "rivals"),
     *("curves", "flow", "histograms", "blocks", "filters"),
 )
 
@@ -148,6 +148,20 @@ class Results:
         """Each combination's time to train, and to reach this validation accuracy."""
         table = self._derived(partial(tradeoffs.tradeoffs, target=target), self.history)
         return self._narrowed(table, "lr", "val_accuracy", "test_accuracy", "updates")
+
+    @cached_property
+    def rivals(self) -> pd.DataFrame:
+        """`versus` for each of the user's own levels, against the other levels of its axis."""
+        return self._versus([(s, *pair) for s in self.studies for pair in versus.rivalries(s)])
+
+    def versus(self, level: object, against: object) -> pd.DataFrame:
+        """The paired difference of two levels of an axis: over all, and within each other level."""
+        return self._versus(versus.named(self.studies, level, against))
+
+    def _versus(self, wanted: list[tuple[StudyRecord, str, str, str]]) -> pd.DataFrame:
+        tables = [versus.versus(s, of_study(self.trials, s), *pair) for s, *pair in wanted]
+        filled = [table for table in tables if len(table)]
+        return pd.concat(filled or [pd.DataFrame(columns=versus.COLUMNS)], ignore_index=True)
 
     @cached_property
     def curves(self) -> pd.DataFrame:

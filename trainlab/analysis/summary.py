@@ -7,10 +7,12 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from trainlab.analysis import duels
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.results import Results
 from trainlab.analysis.wording import MISSING, plural, short
 
+_UNITS = {"days": 86_400, "h": 3600, "min": 60, "s": 1}
 _BEST_SHOWN = 3
 _MOST_SHOWN_BY_LAYER = 4
 
@@ -43,6 +45,42 @@ def probe_summary(results: Results) -> RenderableType:
                     Text(f" seed {cell.seed}, initial→trained\n", "dim"),
                 ]
     return Group(*parts)
+
+
+def versus_summary(results: Results, table: pd.DataFrame) -> RenderableType:
+    parts: list[RenderableType] = [_device(results)]
+    for rows in duels.each(table):
+        heading = Text.assemble((rows.study.iloc[0], "bold"), f": {duels.sentence(rows)}")
+        parts += [Text(), heading, _table(duels.as_text(rows))]
+    if table.empty:
+        return Group(*parts, Text("No combination is finished with both levels."))
+    return Group(*parts, Text(f"\n{duels.CAUTION}", "dim"))
+
+
+def estimate_summary(table: pd.DataFrame) -> RenderableType:
+    counts = table[["combinations", "tuning_trials", "final_trials", "stored_trials"]]
+    rows = table[["study", "engine"]].join(counts.map("{:,}".format))
+    rows = rows.rename(columns=lambda name: name.removesuffix("_trials"))
+    rows["time"] = table.seconds.map(_duration)
+    trials = plural(table.tuning_trials.sum() + table.final_trials.sum(), "trial")
+    note = (
+        f"{trials} to train, or more if a search widens: "
+        if table.tuning_trials.any()
+        else f"{trials} to train: "
+    )
+    if table.seconds.isna().any():
+        note += "a step raised, so there is no estimate; the run will show why."
+    else:
+        workers = plural(table.workers.max(), "worker")
+        note += (
+            f"about {_duration(table.seconds.sum())} on {workers}, without timing or the report."
+        )
+    return Group(Text(f"Device {table.attrs['device']}\n"), _table(rows), Text(f"\n{note}"))
+
+
+def _duration(seconds: float) -> str:
+    unit, size = next(pair for pair in _UNITS.items() if not seconds < 2 * pair[1] or pair[1] == 1)
+    return MISSING if pd.isna(seconds) else f"{short(seconds / size)} {unit}"
 
 
 def _layer_rows(layers: pd.DataFrame) -> pd.DataFrame:
@@ -91,5 +129,6 @@ def _study(overview: Overview) -> Iterator[RenderableType]:
             means = (f"{row.level}: {100 * row.score:.0f}" for row in ranked.itertuples())
             levels.add_row(factor, Text("  ".join(means)))
         yield levels
+    yield from (Text(f" {duels.sentence(rows)}") for rows in duels.each(overview.table("rivals")))
     if overview.effects_caveat:
         yield Text(f" {overview.effects_caveat}")

@@ -1,7 +1,6 @@
 """The command that runs published experiments and judges their claims."""
 
 from itertools import groupby
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from trainlab import api
-from trainlab.cli.options import Device, Report, Workers, exit_on_errors
+from trainlab.cli.options import Device, OptionalOut, Report, Workers, exit_on_errors
 from trainlab.errors import TrainlabError
 
 app = typer.Typer()
@@ -23,9 +22,7 @@ def reproduce(
     claims: Annotated[
         list[str] | None, typer.Argument(metavar="[CLAIM...]", help="By default, all.")
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The results folder. Runs resume in it.")
-    ] = None,
+    out: OptionalOut = None,
     listing: Annotated[
         bool, typer.Option("--list", help="Show the claims and their rules.")
     ] = False,

@@ -14,6 +14,12 @@ STUDY_HELP = "A built-in name (see `trainlab list`), or a TOML file."
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The results folder. Runs resume in it.")]
+OptionalOut = Annotated[
+    Path | None, typer.Option("--out", metavar="DIR", help="The results folder. Runs resume in it.")
+]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Only count the trials, and estimate their time.")
+]
 Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="auto takes CUDA if present.")]
 Engine = Annotated[
     str, typer.Option(metavar="auto|fused|reference|both", help="auto stacks whatever it can.")

@@ -1,10 +1,7 @@
-"""The commands that train a study and show its results."""
+"""The commands that train a study, and the list of what one can name."""
 
-import sys
-from contextlib import suppress
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 from rich.console import Console
@@ -12,21 +9,16 @@ from rich.table import Table
 from rich.text import Text
 
 from trainlab import api
-from trainlab.analysis import export
-from trainlab.analysis.merging import merge as merge_shards
-from trainlab.analysis.results import TABLES, load
-from trainlab.analysis.summary import probe_summary, summary
-from trainlab.analysis.wording import plural
+from trainlab.analysis.summary import estimate_summary, probe_summary, summary
 from trainlab.cli.options import (
     STUDY_HELP,
     Device,
+    DryRun,
     Engine,
-    Folder,
+    OptionalOut,
     Out,
-    OwnStudies,
     RatesFrom,
     Report,
-    Run,
     Scheduler,
     Shard,
     Where,
@@ -35,39 +27,30 @@ from trainlab.cli.options import (
     levels,
 )
 from trainlab.errors import TrainlabError
-from trainlab.files import atomic_write
 from trainlab.study import Study, built_in_studies
 
 app = typer.Typer()
 
 
-class Format(StrEnum):
-    table = "table"
-    csv = "csv"
-    json = "json"
-
-
-class Mark(StrEnum):
-    point = "."
-    comma = ","
-
-
-_WRITERS = {Format.table: export.as_text, Format.csv: export.as_csv, Format.json: export.as_json}
 _DEFAULT_HELP = " By default grid and resnet-vs-odenet, and on CUDA also throughput."
 
 
 @app.command()
 def run(
     study: Annotated[str, typer.Argument(metavar="STUDY", help=STUDY_HELP)],
-    out: Out,
+    out: OptionalOut = None,
     device: Device = "auto",
     engine: Engine = "auto",
     workers: Workers = None,
     scheduler: Scheduler = None,
     shard: Shard = None,
     rates_from: RatesFrom = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Train a study."""
+    if dry_run:
+        _estimate([study], out, device, engine, workers, rates_from, scheduler or shard)
+    out = _needed(out)
     results = api.run(
         study,
         out,
@@ -84,7 +67,7 @@ def run(
 
 @app.command()
 def bench(
-    out: Out,
+    out: OptionalOut = None,
     studies: Annotated[
         list[str] | None, typer.Argument(metavar="[STUDY...]", help=STUDY_HELP + _DEFAULT_HELP)
     ] = None,
@@ -98,8 +81,12 @@ def bench(
     retime: Annotated[
         bool, typer.Option("--retime", help="Time again what the folder has timings for.")
     ] = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Train, time each combination with pytest-benchmark, and write a report."""
+    if dry_run:
+        _estimate(studies or [], out, device, engine, workers, rates_from, scheduler or shard)
+    out = _needed(out)
     results = api.bench(
         *studies or [],
         out=out,
@@ -114,6 +101,32 @@ def bench(
     Console().print(summary(results))
     print(f"\nTables: {out}  Report: {api.report(results, report or out / 'report')}")
     exit_on_errors(results.errors + results.timing_errors)
+
+
+def _estimate(
+    studies: list[str],
+    out: Path | None,
+    device: str,
+    engine: str,
+    workers: int | None,
+    rates_from: Path | None,
+    elsewhere: str | None,
+) -> NoReturn:
+    if elsewhere:
+        raise TrainlabError(
+            "--dry-run is of the whole study on this machine; it takes no --scheduler or --shard"
+        )
+    table = api.estimate(
+        *studies, out=out, device=device, engine=engine, workers=workers, rates_from=rates_from
+    )
+    Console().print(estimate_summary(table))
+    raise typer.Exit
+
+
+def _needed(out: Path | None) -> Path:
+    if out is None:
+        raise TrainlabError("name a results folder with --out")
+    return out
 
 
 @app.command()
@@ -133,95 +146,6 @@ def probe(
     Console().print(probe_summary(results))
     print(f"\nTables: {out}  Report: {api.report(results, report or out / 'report')}")
     exit_on_errors(results.errors)
-
-
-@app.command()
-def merge(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Every shard's folder.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The results folder for the whole.")],
-) -> None:
-    """Join the shards of a run."""
-    results = merge_shards(*folders, out=out)
-    Console().print(summary(results))
-    exit_on_errors(results.errors + results.timing_errors)
-
-
-@app.command()
-def show(
-    folder: Folder,
-    table: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(TABLES)}.")
-    ] = None,
-    format: Annotated[Format, typer.Option(help="csv and json default to cells.")] = Format.table,
-    run: Run = None,
-) -> None:
-    """Print a summary of stored results, or one table whole."""
-    results = load(folder, run)
-    if table is None and format is Format.table:
-        Console().print(summary(results))
-    else:
-        sys.stdout.write(_WRITERS[format](results.table(table or "cells")))
-        if unfinished := (results.cells.status == "unfinished").sum():
-            lacking = plural(unfinished, "combination")
-            print(f"This run is unfinished: it lacks trials of {lacking}.", file=sys.stderr)
-
-
-@app.command()
-def report(
-    folders: Annotated[
-        list[Path], typer.Argument(metavar="DIR...", help="Results folders, oldest first.")
-    ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where index.html goes.")],
-    run: Run = None,
-    target: Annotated[
-        float | None, typer.Option(metavar="ACCURACY", help="Time the way to it, such as 0.9.")
-    ] = None,
-) -> None:
-    """Write the report of one run, or a comparison of several, from stored tables."""
-    if run and len(folders) > 1:
-        raise TrainlabError("--run chooses a run of one folder; several give their newest")
-    print(api.report([load(folders[0], run)] if run else folders, out, target=target))
-
-
-@app.command()
-def predict(
-    folder: Folder,
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A CSV or NPZ file, or a folder of images.")
-    ],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file of ImageId,Label.")],
-    where: Where = None,
-    study: OwnStudies = None,
-    device: Device = "auto",
-    encoding: Annotated[str, typer.Option(metavar="NAME", help="That of a CSV file.")] = "utf-8",
-    decimal: Annotated[Mark | None, typer.Option(help="A CSV file's decimal mark.")] = None,
-) -> None:
-    """Label new examples with the trial that is best on validation."""
-    _refuse_to_overwrite(out)
-    table = api.predict(
-        folder,
-        file,
-        *study or [],
-        where=levels(where),
-        device=device,
-        encoding=encoding,
-        decimal=decimal.value if decimal else None,
-    )
-    with atomic_write(out) as submission:
-        submission.write(export.as_csv(table).encode())
-    trial = ", ".join(
-        f"{k} {f'{v:.4g}' if isinstance(v, float) else v}" for k, v in table.attrs.items()
-    )
-    print(f"Wrote {plural(len(table), 'label')} to {out}, from {trial}")
-
-
-def _refuse_to_overwrite(out: Path) -> None:
-    """One slip of the hand would otherwise replace the data with its labels."""
-    if out.exists() and not out.is_file():
-        raise TrainlabError(f"{out} is not a file; choose another --out")
-    with suppress(OSError), out.open("rb") as file:
-        if file.read(100).partition(b"\n")[0].strip() != b"ImageId,Label" and out.stat().st_size:
-            raise TrainlabError(f"{out} exists and holds no predictions; choose another --out")
 
 
 @app.command("list")

@@ -17,9 +17,9 @@ _COLUMNS = (*TRIAL_KEYS, "status", "val_loss", "val_accuracy")
 class Ledger:
     """The trials that need no more training: stored earlier, or finished in this run."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store | None) -> None:
         self._rows: dict[Hashable, dict[Hashable, Mapping[str, Any]]] = defaultdict(dict)
-        for row in store.read(TrialRecord, _COLUMNS).to_pylist():
+        for row in store.read(TrialRecord, _COLUMNS).to_pylist() if store else []:
             if row["status"] != "error":  # an earlier run's error gets another try
                 self._enter(row)
 

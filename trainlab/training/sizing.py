@@ -1,7 +1,6 @@
 """Building a model before any trial does: to count its weights, and to refuse what cannot work."""
 
 import torch
-from torch import nn
 
 from trainlab.errors import TrainlabError
 from trainlab.training.components import user_code
@@ -25,9 +24,7 @@ class Sizer:
         parts = recipe.dataset, recipe.model, recipe.activation, recipe.norm
         shape = tuple(part.label for part in parts)
         if shape not in self._built:
-            network = _build(recipe, source)
-            count = 0 if network is None else sum(each.numel() for each in network.parameters())
-            self._built[shape] = count, network is None or bool(weight_matrices(network))
+            self._built[shape] = _measured(recipe, source)
         count, has_matrices = self._built[shape]
         if not has_matrices and (recipe.init.label != OWN or recipe.l1 or recipe.l2):
             raise TrainlabError(
@@ -39,10 +36,13 @@ class Sizer:
         return count
 
 
-def _build(recipe: Recipe, source: Source) -> nn.Module | None:
-    def attempt(device: str) -> nn.Module:
+def _measured(recipe: Recipe, source: Source) -> tuple[int, bool]:
+    """How many parameters there are, and whether any is a weight matrix."""
+
+    def attempt(device: str) -> tuple[int, bool]:
         with torch.device(device), seeded("sizing"):
-            return recipe.architecture(source)
+            network = recipe.architecture(source)
+        return sum(each.numel() for each in network.parameters()), bool(weight_matrices(network))
 
     try:
         try:
@@ -55,7 +55,7 @@ def _build(recipe: Recipe, source: Source) -> nn.Module | None:
         raise
     except Exception as error:
         if user_code.users_frames(error):
-            return None
+            return 0, True
         raise TrainlabError(
             f"cannot build {recipe.model.label} with activation {recipe.activation.label} and norm "
             f"{recipe.norm.label} for examples of the shape {list(source.shape)}: "

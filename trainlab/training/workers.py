@@ -62,7 +62,7 @@ class LocalWorkers:
     @contextmanager
     def started(self, device: torch.device, useful: int) -> Iterator[Pool]:
         gpus = like_gpus() if device.type == "cuda" else []
-        if (count := self._count(gpus, useful)) == 1:
+        if (count := self.size(device, useful)) == 1:
             yield Pool(work_here, lambda: 1, lambda: 1)
             return
         with ExitStack() as stack:
@@ -78,13 +78,14 @@ class LocalWorkers:
 
     def results(self, jobs: Sequence[Callable[[], T]], device: torch.device) -> Iterator[T]:
         """Of work that is not a pack, as it finishes. On CUDA it is all done in this process."""
-        if device.type == "cuda" or (count := self._count([], len(jobs))) <= 1:
+        if device.type == "cuda" or (count := self.size(device, len(jobs))) <= 1:
             yield from (job() for job in jobs)
             return
         with _processes(count, None) as pool:
             yield from (future.result() for future in as_completed(map(pool.submit, jobs)))
 
-    def _count(self, gpus: list[int], useful: int) -> int:
+    def size(self, device: torch.device, useful: int) -> int:
+        gpus = like_gpus() if device.type == "cuda" else []
         return min(self.count or len(gpus) or min(loky.cpu_count(), _MOST_BY_DEFAULT), useful)
 
 

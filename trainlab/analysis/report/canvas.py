@@ -3,7 +3,8 @@
 import io
 import re
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import matplotlib as mpl
@@ -34,10 +35,18 @@ _STYLE: Any = {
 }
 
 
+class InlineFigure(Figure):
+    """A notebook shows it without pyplot, whose state is the user's."""
+
+    def _repr_png_(self) -> bytes:
+        with _styled():
+            return _saved(self, "png", {})
+
+
 class Canvas:
     def __init__(self, narrow: bool) -> None:
         self.narrow = narrow
-        self.figure = Figure(figsize=(4 if narrow else 9, 1), layout="constrained")
+        self.figure = InlineFigure(figsize=(4 if narrow else 9, 1), layout="constrained")
 
     def grow(self, inches: float) -> None:
         self.figure.set_figheight(self.figure.get_figheight() + inches)
@@ -123,10 +132,23 @@ class Images(NamedTuple):
     narrow_svg: bytes
 
 
-def render(draw: Callable[[Canvas], None]) -> Images:
+@contextmanager
+def _styled() -> Iterator[None]:
     with mpl.rc_context():
         mpl.rcdefaults()  # the user's own matplotlibrc must not change the bytes
         mpl.rcParams.update(_STYLE)
+        yield
+
+
+def drawn(draw: Callable[[Canvas], None]) -> Figure:
+    with _styled():
+        canvas = Canvas(narrow=False)
+        draw(canvas)
+        return canvas.figure
+
+
+def render(draw: Callable[[Canvas], None]) -> Images:
+    with _styled():
         wide, narrow = Canvas(narrow=False), Canvas(narrow=True)
         draw(wide)
         draw(narrow)

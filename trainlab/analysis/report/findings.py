@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from trainlab.analysis import design
+from trainlab.analysis import design, duels
 from trainlab.analysis.effects import SEED_NOISE, differences
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.ranking import tie_margin
@@ -18,9 +18,9 @@ _ON_ACCURACY = 'tune_on = "accuracy"'
 
 
 def findings(overview: Overview) -> list[str]:
-    parts = [_caveats, _best, _avoid, _shares, _levels, _failures, _tuning, _speed]
+    parts = [_caveats, _rivals_of_own, _best, _avoid, _shares, _levels, _failures, _tuning, _speed]
     if overview.is_small:
-        parts = [_caveats, _best, _costs, _levels, _failures, _tuning]
+        parts = [_caveats, _rivals_of_own, _best, _costs, _levels, _failures, _tuning]
     return [sentence for part in parts for sentence in part(overview)]
 
 
@@ -49,6 +49,11 @@ def _caveats(overview: Overview) -> Iterator[str]:
         )
     if len(overview.study.seeds) == 1 and len(statuses) > 1:
         yield f"{bold('One seed.')} It gives no interval, so any difference here may be noise."
+
+
+def _rivals_of_own(overview: Overview) -> Iterator[str]:
+    for rows in duels.each(overview.table("rivals")):
+        yield f"{bold(f'Your {rows.axis.iloc[0]}.')} {duels.sentence(rows, code)}"
 
 
 def _best(overview: Overview) -> Iterator[str]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from trainlab.analysis import duels
 from trainlab.analysis.design import varied
 from trainlab.analysis.overview import Overview, accuracy
 from trainlab.analysis.report import explorer
@@ -35,6 +36,7 @@ def study_blocks(overview: Overview) -> Iterator[Block]:
     yield Paragraph(_shared_settings(overview), minor=True)
     yield from _unlike_defaults(overview)
     sections: dict[str, Callable[[Overview], Iterable[Block]]] = {
+        "Your own levels": _own_levels,
         "Side by side": _side_by_side,
         "Effects": _effects,
         "Interactions": effects.interactions,
@@ -82,6 +84,15 @@ def _unlike_defaults(overview: Overview) -> Iterator[Block]:
         yield Paragraph(f"These come from the defaults of each {' and '.join(owners)}, and differ:")
         rows = overview.cells[[*owners, *unlike]].drop_duplicates()
         yield Table(rows.map(code), labels=rows.shape[1])
+
+
+def _own_levels(overview: Overview) -> Iterator[Block]:
+    for rows in duels.each(table := overview.table("rivals")):
+        yield Paragraph(f"{code(rows.level.iloc[0])} less {code(rows.against.iloc[0])}:")
+        yield Table(duels.as_text(rows, code))
+        yield from effects.duel(rows)
+    if len(table):
+        yield Paragraph(duels.CAUTION, minor=True)
 
 
 def _side_by_side(overview: Overview) -> Iterator[Block]:
@@ -196,6 +207,9 @@ def _speed(overview: Overview) -> Iterator[Block]:
         return
     if not overview.is_small:
         yield from costs.step_times(overview)
+    if table.val_accuracy.isna().all():
+        return
+    if not overview.is_small:
         yield from costs.pareto(overview)
         best = costs.front(overview)
         rows = _times(overview, best).drop(columns=["s to target", "updates to target"])
@@ -205,7 +219,7 @@ def _speed(overview: Overview) -> Iterator[Block]:
             yield Paragraph(f"These are {len(best)} of the {on_front} on the front.", minor=True)
         table = table.dropna(subset="seconds_to_target")
         table = table.nsmallest(_QUICKEST_SHOWN, "seconds_to_target")
-    targets = " or ".join(f"{100 * aim:g}%" for aim in overview.table("tradeoffs").target.unique())
+    targets = " or ".join(f"{100 * aim:g}%" for aim in overview.table("tradeoffs").target.dropna().unique())
     if table.empty:
         yield Paragraph(f"No combination reaches {targets} on validation on every seed.")
     else:

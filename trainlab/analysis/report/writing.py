@@ -5,11 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from trainlab.analysis.export import as_csv
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.report import origin
-from trainlab.analysis.report.canvas import render
+from trainlab.analysis.report.canvas import drawn, render
 from trainlab.analysis.report.document import (
     Block,
     Bullets,
@@ -28,7 +29,7 @@ from trainlab.analysis.report.sections import study_blocks
 from trainlab.analysis.results import Results
 from trainlab.files import atomic_write
 
-_TABLES = ("cells", "effects", "variance", "leaderboard", "tuning", "failures")
+_TABLES = ("cells", "effects", "variance", "leaderboard", "tuning", "failures", "rivals")
 _CONTENTS = ".trainlab-report"
 _SUBFOLDERS = ("figures", "tables", "reproduce")
 
@@ -43,6 +44,12 @@ def write_report(runs: Sequence[Results], folder: Path, target: float | None = N
     return write(
         folder.expanduser(), list(run_blocks(run, target)), tables, origin.study_files(run)
     )
+
+
+def figures(run: Results) -> dict[str, Figure]:
+    pictures = [block for block in run_blocks(run) if isinstance(block, Picture)]
+    names = slugs([picture.name for picture in pictures])
+    return {name: drawn(picture.draw) for name, picture in zip(names, pictures, strict=True)}
 
 
 def run_blocks(run: Results, target: float | None = None) -> Iterator[Block]:

@@ -133,6 +133,9 @@ class Catalog(Generic[L]):
         """The levels that any built-in model could take."""
         return (name for name in self._levels if name != OWN)
 
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
     def __contains__(self, name: object) -> bool:
         return name in self._levels
 

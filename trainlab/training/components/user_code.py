@@ -17,13 +17,15 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import psutil
+import torch
 
 from trainlab.errors import TrainlabError
 from trainlab.files import is_installed
 from trainlab.records import digest
 
 _PART_OF_EVERY_PROVENANCE = ("torch", "trainlab")
-_PACKAGE = Path(__file__).parents[2]
+_OURS = Path(__file__).parents[2], Path(torch.__file__).parent
+_STDLIB = Path(traceback.__file__).parent
 
 _imported_from = WeakKeyDictionary[ModuleType, str]()  # the digest of each file at its import
 
@@ -73,11 +75,12 @@ def module_digest(module: ModuleType) -> str:
 
 
 def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
-    """A traceback from the first frame on that is neither ours nor a library's."""
+    """A traceback from the first frame on that is not trainlab's, PyTorch's or Python's."""
 
     def is_ours(frame: traceback.FrameSummary) -> bool:
         path = Path(frame.filename)
-        return "<frozen" in frame.filename or is_installed(path) or path.is_relative_to(_PACKAGE)
+        in_python = path.is_relative_to(_STDLIB) and "site-packages" not in path.parts
+        return "<frozen" in frame.filename or in_python or any(map(path.is_relative_to, _OURS))
 
     return list(dropwhile(is_ours, traceback.extract_tb(error.__traceback__)))
 

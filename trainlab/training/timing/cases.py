@@ -5,7 +5,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -22,7 +22,7 @@ from trainlab.training.ledger import Ledger
 from trainlab.training.models.odenet import SolverError
 from trainlab.training.plan import Plan, PlannedStudy
 from trainlab.training.runner import Runner
-from trainlab.training.timing.routine import measure
+from trainlab.training.timing.routine import Rounds, measure, under, unlisted
 from trainlab.training.workers import LocalWorkers
 
 TIMING_SEED = 0
@@ -91,9 +91,17 @@ class Timer:
         benchmark.group = case.study.name
         # Plain values, which JSON can hold and --benchmark-group-by=param:NAME can use.
         benchmark.params = {**case.cell.recipe.settings, "weights": case.weights}
+        self._time(under(benchmark), case)
+
+    def time_again(self, case: Case) -> None:
+        """A later pass, outside any test. A failure is recorded."""
+        with suppress(Exception, pytest.skip.Exception):
+            self._time(unlisted, case)
+
+    def _time(self, rounds: Rounds, case: Case) -> None:
         seed, weights = self._trained(case) if case.weights == "trained" else (TIMING_SEED, None)
         try:
-            figures = measure(benchmark, case.cell, seed, weights, self._device)
+            figures = measure(rounds, case.cell, seed, weights, self._device)
         except Exception as error:
             status, message = failure(error, case)
             self.add(case, seed, status, message=message)

@@ -2,7 +2,7 @@
 
 import copy
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -127,8 +127,28 @@ def _trial(cell: Cell, seed: int) -> Trial:
     return Trial(cell, "final", seed, cell.recipe.lr or cell.recipe.optimizer.usual_lr())
 
 
+Rounds = Callable[[Repeatable], list[float] | None]  # the seconds of each
+
+
+def under(benchmark: BenchmarkFixture) -> Rounds:
+    def rounds(step: Repeatable) -> list[float] | None:
+        benchmark.pedantic(step, setup=step.restore, rounds=ROUNDS, warmup_rounds=WARMUP_ROUNDS)
+        return None if benchmark.stats is None else benchmark.stats.stats.data
+
+    return rounds
+
+
+def unlisted(step: Repeatable) -> list[float]:
+    """The same rounds, for a pass that pytest-benchmark's table does not show."""
+    seconds = []
+    for _ in range(WARMUP_ROUNDS + ROUNDS):
+        step.restore()
+        seconds.append(clock(step, step.device))
+    return seconds[WARMUP_ROUNDS:]
+
+
 def measure(
-    benchmark: BenchmarkFixture,
+    rounds: Rounds,
     cell: Cell,
     seed: int,
     weights: Weights | None,
@@ -142,17 +162,16 @@ def measure(
     with pinned(recipe.precision), seeded(seed, "timing", device=device), solver_failures():
         step = Step(cell, seed, weights, device)
         before = yardstick_ms(beside=clock(step, device))
-        benchmark.pedantic(step, setup=step.restore, rounds=ROUNDS, warmup_rounds=WARMUP_ROUNDS)
-        if benchmark.stats is None:
+        if not (times := rounds(step)):
             return None
-        stats = benchmark.stats.stats
-        yardstick = max(before, yardstick_ms(beside=stats.median))
-        sample = Sample(engine="reference", step_ms=1000 * stats.median, yardstick_ms=yardstick)
+        median = statistics.median(times)
+        yardstick = max(before, yardstick_ms(beside=median))
+        sample = Sample(engine="reference", step_ms=1000 * median, yardstick_ms=yardstick)
         footprint = step.footprint()
         forward, backward = step.learner.solver_evaluations() or (None, None)
-        load = footprint.least_seconds(recipe.torch_dtype, recipe.precision) / stats.median
+        load = footprint.least_seconds(recipe.torch_dtype, recipe.precision) / median
         return {
-            **_figures(cell, [1000 * seconds for seconds in stats.data]),
+            **_figures(cell, [1000 * seconds for seconds in times]),
             "inference_ms": 1000 * step.inference_seconds(),
             "peak_bytes": footprint.peak_bytes,
             "step_nfe_forward": forward,

@@ -1,6 +1,6 @@
 """What the levels do: effects, shares of the variance, interactions and failures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.report.canvas import BLUE, GREY, ORANGE, Canvas
-from trainlab.analysis.report.document import Picture
+from trainlab.analysis.report.document import Picture, code
 from trainlab.analysis.wording import percent, plural
 
 MOST_LEVELS = 16  # of one axis in a figure
@@ -225,3 +225,23 @@ def failures(overview: Overview) -> Iterator[Picture]:
         "the combinations.",
         draw,
     )
+
+
+def duel(rows: pd.DataFrame) -> Iterator[Picture]:
+    """From one pair's rows of a `versus` table."""
+    if not 1 < len(rows) <= MOST_LEVELS:
+        return
+    level, against = rows.level.iloc[0], rows.against.iloc[0]
+
+    def draw(canvas: Canvas) -> None:
+        by_factor = dict(list(rows.groupby("factor", sort=False)))
+        labels: dict[str, Sequence[object]] = {k: list(own.within) for k, own in by_factor.items()}
+        for factor, panel in canvas.groups(labels).items():
+            own, places = by_factor[factor], range(len(by_factor[factor]))
+            panel.axvline(0, color=GREY, linewidth=0.8)
+            panel.hlines(places, 100 * own.low, 100 * own.high, color=BLUE)
+            panel.scatter(100 * own.difference, places, color=BLUE, s=25, zorder=3)
+        panel.set_xlabel("Difference in test accuracy (points)")
+
+    caption = f"Right of zero, {code(level)} is ahead of {code(against)}."
+    yield Picture(f"{level}-versus-{against}", "Where it wins and loses", caption, draw)

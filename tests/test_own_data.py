@@ -1,0 +1,242 @@
+"""NPZ files, folders of images, tensors and functions, and `trainlab predict` on them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import CPU, cells, run
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from typer.testing import CliRunner
+
+import trainlab
+from trainlab import TrainlabError
+from trainlab.cli import app
+from trainlab.training.data.examples import stratified_order
+
+_draws = np.random.default_rng(0)
+NAMES = np.array(["cat", "dog", "=eel"])
+CLASSES = np.arange(300) % 3
+X, Y = _draws.normal(size=(300, 4)) + 5 * np.eye(3, 4)[CLASSES], NAMES[CLASSES]
+QUICK = {"batch_size": 16, "epochs": 3, "keep_weights": True}
+
+
+def tensors(x=X, y=Y, **options):
+    return {"name": "tensors", "x": x, "y": y, **options}
+
+
+def splits(dataset, **settings):
+    (cell,) = cells(dataset=dataset, **settings)
+    return cell.recipe.feed(cell.source, CPU)
+
+
+def as_pair():
+    return torch.tensor(X), list(Y)
+
+
+def as_datasets():
+    parts = torch.tensor(X), torch.tensor(CLASSES)
+    return [
+        torch.utils.data.TensorDataset(*(p[rows] for p in parts))
+        for rows in np.split(np.arange(300), [200])
+    ]
+
+
+def broken():
+    return {}["missing"]
+
+
+def test_every_form_of_the_same_data_trains_to_the_same_bits(tmp_path):
+    np.savez(tmp_path / "pets.npz", X=X, y=Y)
+    pd.DataFrame(X).assign(label=Y).to_csv(tmp_path / "pets.csv")
+    forms = [
+        *({"name": kind, "path": tmp_path / f"pets.{kind}"} for kind in ("csv", "npz")),
+        tensors(),
+        tensors(torch.tensor(X), pd.Series(Y), title="torch"),
+        as_pair,
+    ]
+    results = run(tmp_path / "out", workers=2, dataset=forms, **QUICK)
+    assert len(results.trials) == 5
+    assert results.trials.fingerprint.nunique() == 1
+    assert results.trials.test_accuracy[0] > 0.95
+
+
+def test_a_function_may_give_its_own_test_split_and_its_fault_is_shown():
+    assert len(splits(as_datasets).splits.test.y) == 100
+    with pytest.raises(
+        TrainlabError, match=r'(?s)test_own_data.py", line \d+, in broken.*KeyError'
+    ):
+        cells(dataset=broken)
+
+
+@given(st.lists(st.integers(1, 60), min_size=2, max_size=6), st.floats(0.05, 0.5))
+def test_any_tail_is_stratified_and_leaves_each_class_an_example(sizes, share):
+    y = np.repeat(np.arange(len(sizes)), sizes)
+    order, held = stratified_order(y, "test"), min(round(share * len(y)), len(y) - len(sizes))
+    assert sorted(order) == list(range(len(y)))
+    counts = np.bincount(y[order[len(y) - held :]], minlength=len(sizes))
+    assert (counts < sizes).all()
+    assert np.abs(counts - held * np.array(sizes) / len(y)).max() <= 1 + len(sizes) / 2
+
+
+def test_scaling_is_learned_from_the_training_rows_alone_and_survives_odd_columns():
+    x = np.c_[X, np.full(300, 0.1), 1.7e9 + X[:, 0] / 10]  # a constant, and timestamps
+    feed = splits(tensors(x, x_test=x + 1000, y_test=Y))
+    scaled = feed.scaled(feed.splits.train.x)
+    assert scaled.mean(0).tolist() == pytest.approx([0] * 6, abs=1e-4)
+    assert scaled.std(0, correction=0).tolist() == pytest.approx([1, 1, 1, 1, 0, 1], abs=1e-4)
+    assert np.bincount(feed.splits.validation.y).tolist() == [10, 10, 10]
+
+
+def test_chance_is_the_commonest_class(tmp_path):
+    rare = np.arange(1000) % 25 == 0
+    noise = _draws.normal(size=(1000, 2))
+    sets = [tensors(noise, rare, title="noise"), tensors(noise + 9 * rare[:, None], rare)]
+    found = run(tmp_path, dataset=sets, **QUICK).cells
+    assert found.val_accuracy.min() > 0.95
+    assert list(found.fails) == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("given_shape", "shape"),
+    [((8, 8), (1, 8, 8)), ((8, 6, 3), (3, 8, 6)), ((3, 8, 6), (3, 8, 6)), ((2, 9), (2, 9))],
+)
+def test_channels_come_first(given_shape, shape):
+    x = _draws.normal(size=(300, *given_shape))
+    found = splits(tensors(x, x_test=x, y_test=Y)).splits.test.x
+    assert found.shape[1:] == shape
+    assert found[0].flatten()[1] == x[0].flatten()[3 if given_shape[-1] == 3 else 1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"dataset": tensors(np.c_[X, CLASSES])}, r"x\[:, 4\] is the label in other words"),
+        ({"dataset": tensors(np.where(X[7, 2] == X, np.nan, X))}, r"x\[7, 2\] is not finite"),
+        ({"dataset": tensors(y=Y[1:])}, "x has 300 rows"),
+        ({"dataset": tensors(y=np.where(CLASSES == 1, np.nan, CLASSES))}, r"y\[1\] is missing"),
+        ({"dataset": tensors(x_test=X)}, "no array y_test"),
+        ({"dataset": tensors(x_tset=X)}, "did you mean 'x_test'"),
+        ({"dataset": tensors(x_test=X, y_test=CLASSES)}, "test label '0' is in no training"),
+        ({"dataset": tensors(x_test=X, y_test=Y, test_share=0.5)}, "takes no test_share"),
+        ({"dataset": (X, Y)}, "give arrays as"),
+        ({"dataset": tensors(), "model": "cnn"}, "give the data set a shape"),
+        ({"dataset": tensors(), "augment": "crop"}, "is a table"),
+        ({"dataset": {"name": "csv", "path": "absent.csv"}}, "cannot read .*absent.csv"),
+        ({"dataset": {"name": "csv", "path": "a.csv", "lable": "y"}}, "did you mean 'label'"),
+    ],
+)
+def test_bad_data_is_refused_before_training(settings, message):
+    with pytest.raises(TrainlabError, match=message):
+        cells(**settings)
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
+def test_an_npz_is_never_unpickled(tmp_path):
+    np.savez(tmp_path / "pets.npz", x=X, y=np.array([Trap(tmp_path / "sprung")] * 300))
+    with pytest.raises(TrainlabError, match="never unpickles"):
+        cells(dataset={"name": "npz", "path": tmp_path / "pets.npz"})
+    assert not (tmp_path / "sprung").exists()
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    for index in range(60):
+        kind = ["red", "green"][index % 2]
+        pixels = _draws.integers(100, size=(6, 8, 3), dtype=np.uint8)
+        pixels[..., index % 2] += 150
+        (tmp_path / "pictures" / kind).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(tmp_path / "pictures" / kind / f"{index}.PNG")
+    for stray in ("red/.DS_Store", "red/._0.PNG", "red/Thumbs.db", "notes.txt"):
+        (tmp_path / "pictures" / stray).write_text("not an image")
+    (tmp_path / "pictures" / ".ipynb_checkpoints").mkdir()
+    return tmp_path / "pictures"
+
+
+def test_a_folder_of_images_trains_and_is_labelled(pictures, tmp_path):
+    results = run(tmp_path / "out", dataset={"name": "images", "path": pictures}, **QUICK)
+    table = trainlab.predict(results, pictures)
+    assert len(table) == 60
+    assert list(table.Label) == [name.partition("/")[0] for name in table.ImageId]
+
+
+def test_images_of_another_size_need_the_option_and_a_damaged_one_is_named(pictures):
+    dataset = {"name": "images", "path": pictures}
+    Image.new("L", (20, 30)).save(pictures / "red" / "large.jpg")
+    with pytest.raises(TrainlabError, match=r"large.jpg is 30 high and 20 wide.* set size"):
+        cells(dataset=dataset)
+    assert cells(dataset=dataset | {"size": [4, 5]})[0].source.shape == (3, 4, 5)
+    (pictures / "red" / "large.jpg").write_bytes(b"half a download")
+    with pytest.raises(TrainlabError, match=r"cannot read the image .*large.jpg"):
+        cells(dataset=dataset)
+
+
+@pytest.fixture
+def trained(tmp_path):
+    frame = pd.DataFrame(1000 + X, columns=["a", "b", "c", "Body Mass"])
+    frame = frame.assign(coat=["long", "short"] * 150)
+    frame.assign(label=Y).to_csv(tmp_path / "pets.csv", index=False)
+    (tmp_path / "study.toml").write_text(
+        'dataset = { name = "csv", path = "pets.csv", categorical = "coat" }\n'
+        'model = { name = "mlp", depth = 2 }\nnorm = "batch"\nlr = [1e-9, 0.03]\n'
+        "batch_size = 16\nkeep_weights = true\n"
+    )
+    trainlab.run(tmp_path / "study.toml", tmp_path / "out", workers=1, progress=False)
+    return frame
+
+
+def test_predict_matches_columns_by_name_and_needs_no_training_data(trained, tmp_path):
+    assert trainlab.verify(tmp_path / "out", workers=1, progress=False).same
+    (tmp_path / "pets.csv").unlink()
+    other = trained.iloc[:, ::-1].rename(columns={"Body Mass": "body_mass"}).assign(note="hello")
+    other.to_csv(tmp_path / "new.csv", sep=";", decimal=",")
+    arguments = ["predict", f"{tmp_path}/out", f"{tmp_path}/new.csv", f"--out={tmp_path}/s.csv"]
+    assert "lr 0.03" in CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+    written = pd.read_csv(tmp_path / "s.csv")
+    assert list(written.ImageId) == list(range(1, 301))
+    assert (written.Label == np.char.replace(Y, "=", "'=")).mean() > 0.97
+    assert (trainlab.predict(tmp_path / "out", trained).Label == Y).mean() > 0.97
+    assert CliRunner().invoke(app, arguments).exit_code == 0  # its own file it may replace
+
+
+def test_predict_refuses_a_missing_column_and_to_replace_its_input(trained, tmp_path):
+    with pytest.raises(TrainlabError, match="unknown column 'b'"):
+        trainlab.predict(tmp_path / "out", trained.drop(columns="b"))
+    before = (tmp_path / "pets.csv").read_bytes()
+    arguments = ["predict", f"{tmp_path}/out", f"{tmp_path}/pets.csv", f"--out={tmp_path}/pets.csv"]
+    assert "holds no predictions" in str(CliRunner().invoke(app, arguments).exception)
+    assert (tmp_path / "pets.csv").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "model", [{"name": "mlp", "depth": 3}, {"name": "cnn", "channels": [4, 4]}]
+)
+def test_predictions_have_exactly_the_stored_test_accuracy(tmp_path, model):
+    settings = {"model": model, "norm": "batch", "scaling": "standard"}
+    results = run(tmp_path, keep_weights=True, **settings)
+    x, y = splits("mnist1d", **settings).splits.test
+    assert (trainlab.predict(results, x).Label == y.numpy()).mean() == results.trials.test_accuracy[
+        0
+    ]
+
+
+def test_predict_says_how_to_keep_weights(tmp_path):
+    with pytest.raises(TrainlabError, match="keep_weights = true"):
+        trainlab.predict(run(tmp_path), np.zeros((1, 40)))
+
+
+def test_editing_a_data_file_trains_afresh(trained, tmp_path):
+    before = trainlab.load(tmp_path / "out")
+    text = (tmp_path / "pets.csv").read_text()
+    (tmp_path / "pets.csv").write_text(text.replace("dog", "dingo"))
+    after = trainlab.run(tmp_path / "study.toml", tmp_path / "out", workers=1, progress=False)
+    assert after.run != before.run
+    assert "dingo" in set(trainlab.predict(after, trained).Label)

@@ -1,0 +1,168 @@
+"""The user's own models and activations, also those that no module holds."""
+
+import random
+import sys
+
+import numpy as np
+import pytest
+import torch
+from helpers import bench, cells, run, study
+from torch import nn
+
+import trainlab
+from trainlab import TrainlabError
+from trainlab.training.components import live_code
+
+
+class Asking(nn.Sequential):
+    def __init__(self, in_features, num_classes, activation, norm, width=16):
+        first, last = nn.Linear(in_features, width), nn.Linear(width, num_classes)
+        super().__init__(nn.Flatten(), first, norm(width), activation(), last)
+
+
+class Attending(nn.Module):
+    """It has all that a plain network lacks: a mask, and frozen, lazy and unused layers."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Linear(5, 8).requires_grad_(False)
+        nn.init.constant_(self.embed.bias, 0.25)
+        self.attention = nn.MultiheadAttention(8, 2, batch_first=True, dropout=0.1)
+        self.register_buffer("mask", nn.Transformer.generate_square_subsequent_mask(8))
+        self.unused, self.output = nn.Linear(3, 3), nn.LazyLinear(10)
+        self.scale = torch.rand(()).item() + random.random() + np.random.rand()  # noqa: NPY002
+
+    def forward(self, x):
+        h = self.scale * self.embed(x.view(-1, 8, 5))
+        return self.output((h + self.attention(h, h, h, attn_mask=self.mask)[0]).flatten(1))
+
+
+class Faulty(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.width = 1 // 0
+
+
+def too_few_outputs():
+    return nn.Sequential(nn.Flatten(), nn.Linear(40, 3))
+
+
+def needs_depth(depth):
+    return nn.Identity()
+
+
+def test_a_model_is_given_what_it_asks_for():
+    (cell,) = cells(model={"name": Asking, "width": 8}, activation="gelu", norm="layer")
+    network = cell.recipe.network(cell.source, 0)
+    assert [type(layer) for layer in network][2:4] == [nn.LayerNorm, nn.GELU]
+    assert cell.parameters == 41 * 8 + 16 + 9 * 10
+    assert cell.recipe.settings["model"] == "test_own_models:Asking(width=8)"
+
+
+def test_any_network_trains_is_timed_probed_and_verified_with_its_own_init(tmp_path):
+    settings = {"model": Attending, "keep_weights": True, "epochs": 3}
+    results = bench(tmp_path, **settings)
+    (trial,) = results.trials.itertuples()
+    assert (trial.status, trial.init, results.timings.status[0]) == ("ok", "own", "ok")
+    assert trial.test_accuracy > 0.2
+    assert (results.weights(trial.cell, 0)["embed.bias"] == 0.25).all()
+    assert set(results.layers["name"]) == {"output"}
+    probed = trainlab.probe(study(**settings), tmp_path, workers=1, progress=False)
+    assert trainlab.report(probed, tmp_path / "report").is_file()
+    assert trainlab.verify(results, study(**settings), workers=1, progress=False).same
+
+
+def test_predict_runs_a_model_only_if_the_users_study_names_it(tmp_path):
+    settings, x = {"model": Asking, "keep_weights": True}, np.zeros((2, 40))
+    results = run(tmp_path, **settings)
+    with pytest.raises(TrainlabError, match="never trusted"):
+        trainlab.predict(results, x)
+    assert len(trainlab.predict(results, x, study(**settings))) == 2
+
+
+def test_a_fault_in_its_constructor_has_its_traceback_and_the_others_finish(tmp_path):
+    results = run(tmp_path, model=[Faulty, "mlp"])
+    assert list(results.trials.status) == ["error", "ok"]
+    assert "self.width = 1 // 0" in results.errors[0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model": Attending, "activation": "tanh"}, "takes no activation"),
+        ({"model": too_few_outputs}, r"a logit for each class, \[2, 10\].* gives \[2, 3\]"),
+        ({"model": needs_depth}, "needs the argument depth"),
+        ({"model": {"name": Asking, "width": 10**11}}, "GB of memory"),
+        ({"model": too_few_outputs()}, "give the class, not an instance"),
+        ({"schedule": "mine:Warmup"}, "takes only its built-in levels"),
+    ],
+)
+def test_what_cannot_work_is_refused(settings, message):
+    with pytest.raises(TrainlabError, match=message):
+        cells(**settings)
+
+
+class Centred(nn.Module):
+    def forward(self, x):
+        return x - x.mean(0)
+
+
+class Root(nn.Module):
+    def forward(self, x):
+        return x.sign() * x.abs().sqrt()
+
+
+@pytest.mark.parametrize(
+    ("activation", "engine"),
+    [
+        (nn.Mish, "fused"),
+        (Root, "fused"),
+        (nn.PReLU, "reference"),
+        (nn.RReLU, "reference"),
+        ({"name": nn.Softmax, "dim": 1}, "reference"),
+        (Centred, "reference"),
+    ],
+)
+def test_only_a_fixed_function_of_each_value_is_stacked(tmp_path, activation, engine):
+    trials = run(
+        tmp_path, activation=activation, model={"name": "mlp", "depth": 2, "width": 7}
+    ).trials
+    assert trials[["engine", "status"]].to_numpy().tolist() == [[engine, "ok"]]
+
+
+NOTEBOOK = """
+import torch
+GAIN = {gain}
+def scaled(x):
+    return GAIN * x
+class Mine(torch.optim.SGD):
+    @torch.no_grad()
+    def step(self, closure=None):
+        for weight in self.param_groups[0]["params"]:
+            weight.grad = scaled(weight.grad)
+        super().step()
+"""
+
+
+def defined(gain, above=""):
+    namespace = {"__name__": "__main__"}
+    exec(above + NOTEBOOK.format(gain=gain), namespace)
+    return namespace["Mine"]
+
+
+def test_a_notebooks_class_is_known_by_its_code_and_by_the_globals_that_it_reads():
+    mine = defined(1)
+    before = live_code.digest(mine)
+    mine([torch.zeros(1)])  # PyTorch changes the class on its first use
+    assert before == live_code.digest(mine) == live_code.digest(defined(1, above="x = 3\n\n"))
+    assert before != live_code.digest(defined(2))
+
+
+def test_a_notebooks_class_reaches_the_workers_and_an_edit_trains_afresh(tmp_path, monkeypatch):
+    here = run(tmp_path / "a", optimizer=defined(1), seeds=[0, 1]).trials
+    monkeypatch.setattr(sys.modules["__main__"], "Mine", defined(1), raising=False)
+    sys.modules["__main__"].Mine([torch.zeros(1)])
+    there = run(tmp_path / "b", workers=2, optimizer="__main__:Mine", seeds=[0, 1]).trials
+    assert there.equals(here)
+    edited = run(tmp_path / "a", optimizer=defined(2), seeds=[0, 1]).trials
+    assert set(edited.fingerprint).isdisjoint(here.fingerprint)
