@@ -1,4 +1,4 @@
-"""`make reference`: the committed report, and the small results folder that it is drawn from."""
+"""`make reference`: the committed reports, and the small results folders that they are drawn from."""
 
 import shutil
 from pathlib import Path
@@ -9,47 +9,58 @@ import pyarrow.parquet as pq
 import typer
 
 import trainlab
-from trainlab.records import KEYS, TimingRecord, TrialRecord
-from trainlab.store import Store, Stored, schema
+from trainlab.store import FOLDERS, Store, schema
 
 FOLDER = Path(__file__).parent.parent / "reports" / "reference"
+CLAIMS = FOLDER / "claims"
 _LAYER_DIGITS = 3  # as many as the page shows
 
 
 def shrink(source: Path, out: Path) -> None:
-    """The newest run in two files, without weights or tuning curves, and with rounded layers."""
+    """The newest run with one file of each kind, and without what no figure or verdict shows."""
     whole, small = Store(source), Store(out)
     manifest = whole.manifest(whole.runs()[-1])
     own = {(cell.cell, cell.provenance) for study in manifest.studies for cell in study.cells}
-    kinds: dict[str, Stored] = {"trials": TrialRecord, "timings": TimingRecord}
+    reproduction = whole.reproduction() if whole.has_verdicts() else None
+    own |= set(reproduction.measurements.items() if reproduction else ())
     tables = {}
-    for name, kind in kinds.items():
+    for kind, name in FOLDERS.items():
         rows = whole.read(kind, list(kind.model_fields)).to_pylist()
-        kept = [_lighter(row) for row in rows if tuple(row[key] for key in KEYS) in own]
-        tables[name] = pa.Table.from_pylist(kept, schema(kind))
+        kept = [row for row in rows if (row.get("cell") or row["name"], row["provenance"]) in own]
+        if kept:
+            lighter = [_lighter(row, exact=bool(reproduction)) for row in kept]
+            tables[name] = pa.Table.from_pylist(lighter, schema(kind))
+    studies = [study.model_copy(update={"folder": None}) for study in manifest.studies]
     shutil.rmtree(out, ignore_errors=True)
-    with small.recording(manifest):
-        for name, table in tables.items():
-            (out / name).mkdir()
-            pq.write_table(
-                table, out / name / "0.parquet", compression="zstd", compression_level=19
-            )
-    (out / ".lock").unlink(missing_ok=True)
+    small.add_run(manifest.model_copy(update={"studies": studies}))
+    if reproduction:
+        small.set_reproduction(reproduction)
+    for name, table in tables.items():
+        (out / name).mkdir()
+        pq.write_table(table, out / name / "0.parquet", compression="zstd", compression_level=19)
 
 
-def _lighter(row: dict[str, Any]) -> dict[str, Any]:
+def _lighter(row: dict[str, Any], exact: bool) -> dict[str, Any]:
+    """Verdicts read the layers, and need them `exact`."""
     if row.get("phase") == "tune":
         row["history"] = []
-    for layer in row.get("layers", []):
+    for layer in [] if exact else row.get("layers", []):
         numbers = {name: value for name, value in layer.items() if isinstance(value, float)}
         layer |= {name: float(f"{value:.{_LAYER_DIGITS}g}") for name, value in numbers.items()}
+    if filters := row.get("filters"):
+        row["filters"] = [
+            unit | {"weights": [float(f"{weight:.2g}") for weight in unit["weights"]]}
+            for unit in filters
+            if unit["moment"] == filters[-1]["moment"]
+        ]
     return row
 
 
 def main(source: Annotated[Path | None, typer.Argument(help="A results folder.")] = None) -> None:
     if source:
-        shrink(source, FOLDER / "results")
-    print(trainlab.report(FOLDER / "results", FOLDER))
+        shrink(source, (CLAIMS if Store(source).has_verdicts() else FOLDER) / "results")
+    for folder in (FOLDER, CLAIMS):
+        print(trainlab.report(folder / "results", folder))
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ from trainlab.records import (
 Row = TrialRecord | TimingRecord | ProbeRecord | MeasurementRecord
 Stored = type[Row]
 
-_FOLDERS: dict[Stored, str] = {
+FOLDERS: dict[Stored, str] = {
     TrialRecord: "trials",
     TimingRecord: "timings",
     ProbeRecord: "probes",
@@ -150,12 +150,12 @@ class Store:
         kind = type(records[0])
         table = pa.Table.from_pylist([record.model_dump() for record in records], schema(kind))
         name = f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}.parquet"
-        with atomic_write(self.folder / _FOLDERS[kind] / name) as file:
+        with atomic_write(self.folder / FOLDERS[kind] / name) as file:
             pq.write_table(table, file, compression="zstd", write_page_checksum=True)
 
     def parts(self, kind: Stored) -> list[Path]:
         """The files that hold one kind of record, oldest first."""
-        return sorted((self.folder / _FOLDERS[kind]).glob("[0-9]*.parquet"))
+        return sorted((self.folder / FOLDERS[kind]).glob("[0-9]*.parquet"))
 
     def read(
         self, kind: Stored, columns: Sequence[str], parts: Sequence[Path] | None = None
@@ -243,7 +243,7 @@ class Store:
 
     def _record_files(self) -> list[Path]:
         weights = sorted((self.folder / "weights").glob("[!.]*.npz"))
-        return [*weights, *(path for kind in _FOLDERS for path in self.parts(kind))]
+        return [*weights, *(path for kind in FOLDERS for path in self.parts(kind))]
 
     def _manifest_path(self, run: str) -> Path:
         return self.folder / "manifests" / f"{run}.json"

@@ -219,7 +219,9 @@ def _speed(overview: Overview) -> Iterator[Block]:
             yield Paragraph(f"These are {len(best)} of the {on_front} on the front.", minor=True)
         table = table.dropna(subset="seconds_to_target")
         table = table.nsmallest(_QUICKEST_SHOWN, "seconds_to_target")
-    targets = " or ".join(f"{100 * aim:g}%" for aim in overview.table("tradeoffs").target.dropna().unique())
+    targets = " or ".join(
+        f"{100 * aim:g}%" for aim in overview.table("tradeoffs").target.dropna().unique()
+    )
     if table.empty:
         yield Paragraph(f"No combination reaches {targets} on validation on every seed.")
     else:
