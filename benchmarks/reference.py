@@ -1,4 +1,4 @@
-"""`make reference`: the committed reports, and the small results folders that they are drawn from."""
+"""`make reference`: the committed reports, and the small results folders behind them."""
 
 import shutil
 from pathlib import Path
