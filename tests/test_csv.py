@@ -64,6 +64,7 @@ SAVED = {
     "pandas' index": FRAME.to_csv(),
     "pandas' index twice": FRAME.rename_axis("Unnamed: 0").reset_index().to_csv(),
     "a shuffled index": FRAME.set_axis(_draws.permutation(30)).to_csv(),
+    "an id with a repeat": FRAME.set_axis([0, *range(29)]).rename_axis("tree_id").to_csv(),
     "an Id": FRAME.rename_axis("Id").to_csv(),
     "the label's spelling": CLEAN.replace("label", " LABEL "),
     "spaces": CLEAN.replace(",", " , "),
@@ -86,7 +87,9 @@ def test_the_same_result_as_the_clean_file(load, how):
     [
         (with_cell(3, "mass", ""), "line 5, column 'mass': it has no value; set missing"),
         ("Title\n\n" + with_cell(3, "mass", "NA"), "line 7, column 'mass': it has no value"),
-        (with_cell(3, "label", ""), "line 5, column 'label': it has no label; set missing"),
+        (with_cell(3, "label", ""), "line 5, column 'label': it has no label.* set missing"),
+        (with_cell(3, "label", "NA"), "line 5, column 'label': it has no label, or NA"),
+        (with_cell(3, "label", "Oak"), "line 5, column 'label': 'Oak' may be the class 'oak'"),
         (with_cell(3, "mass", "heavy"), "line 5, column 'mass': 'heavy' is not .* categorical"),
         (with_cell(3, "mass", "inf"), "line 5, column 'mass': 'inf' is not a number"),
         (with_cell(3, "length", "4,5", sep=";"), "line 5, column 'length': '4,5' has another"),
@@ -118,6 +121,11 @@ def test_what_is_ambiguous_or_wrong_is_named(load, content, message):
         ({"kind": FRAME.label}, {"categorical": "kind"}, "'kind': it is the label in other"),
         ({"label.1": _draws.random(30)}, {}, "named like the label"),
         ({"tree": range(1, 31)}, {}, "'tree': it counts the rows"),
+        ({"tree": [*range(99, 90, -1), *range(89, 68, -1)]}, {}, "it counts the rows"),
+        ({"tree": _draws.permutation(30).astype(float)}, {}, "it counts the rows"),
+        ({"tree": [f"{10 * n:05}" for n in range(30)]}, {}, "it counts the rows"),
+        (dict(pd.get_dummies(FRAME.label)), {}, "it is the label in other words"),
+        ({"code": FRAME.label.map(len).mask(FRAME.index == 3)}, {"missing": 0}, "in other words"),
         ({}, {"features": ["mass", "Label"]}, "cannot be a feature too"),
     ],
 )
@@ -168,7 +176,7 @@ def test_a_test_file_is_matched_by_name(load, tmp_path):
 def test_numbers_come_back_exactly(numbers, form):
     numbers = [*numbers, 0.5]  # which shows the decimal mark
     text = pd.DataFrame({"a": numbers, "b": 1}).to_csv(index=False, sep=form[0], decimal=form[1])
-    assert Sheet(text, "text", ["a"], None).numbers([0], "")[:, 0].tolist() == numbers
+    assert Sheet(text, "text", ["a"], Dialect()).numbers([0], "")[:, 0].tolist() == numbers
 
 
 def test_a_file_too_large_for_memory_is_refused_unread(tmp_path):
@@ -176,3 +184,20 @@ def test_a_file_too_large_for_memory_is_refused_unread(tmp_path):
         file.truncate(2**40)
     with pytest.raises(TrainlabError, match="GB of memory"):
         Sheet.read(tmp_path / "huge.csv", ["label"], Dialect())
+
+
+def test_a_row_that_holds_the_labels_name_is_not_the_header(load):
+    frame = FRAME.rename(columns={"label": "oak"})
+    assert rows(load(frame.to_csv(), label="oak")) == rows(load(CLEAN))
+    numbered = pd.DataFrame([[2, 0, 1], [0, 1, 2]]).to_csv()
+    sheet = Sheet(numbered, "text", ["0", "1", "2"], Dialect())
+    assert sheet.numbers([sheet.find("0")], "").tolist() == [[2], [0]]
+
+
+def test_an_empty_category_is_missing(load):
+    soils = FRAME.assign(soil=["clay", "sand", ""] * 10).to_csv(index=False)
+    with pytest.raises(TrainlabError, match="line 4, column 'soil': it has no value"):
+        load(soils, categorical="soil")
+    assert len(rows(load(soils, categorical="soil", missing="drop"))) == 20
+    filled = rows(load(soils, categorical="soil", missing=0))
+    assert (FRAME.length[2], FRAME.mass[2], 0, 0, "oak") in filled

@@ -1,5 +1,4 @@
-import math
-
+import pytest
 from helpers import run, study
 from typer.testing import CliRunner
 
@@ -27,8 +26,9 @@ def test_the_time_is_that_of_every_update_and_evaluation_shared_among_the_worker
     assert table.seconds[0] == 4 * (building + updates + evaluations) / 2
 
 
-def test_a_step_that_raises_gives_no_estimate():
-    assert math.isnan(trainlab.estimate(study(optimizer="torch.optim:SparseAdam")).seconds[0])
+def test_a_step_that_raises_is_shown():
+    with pytest.raises(trainlab.TrainlabError, match="SparseAdam does not support dense"):
+        trainlab.estimate(study(optimizer="torch.optim:SparseAdam"))
 
 
 def test_the_command_needs_no_folder():

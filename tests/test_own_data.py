@@ -114,6 +114,8 @@ def test_channels_come_first(given_shape, shape):
     [
         ({"dataset": tensors(np.c_[X, CLASSES])}, r"x\[:, 4\] is the label in other words"),
         ({"dataset": tensors(np.where(X[7, 2] == X, np.nan, X))}, r"x\[7, 2\] is not finite"),
+        ({"dataset": tensors(np.c_[X, range(300)])}, r"x\[:, 4\] counts the rows"),
+        ({"dataset": tensors(X.reshape(-1, 2, 2).repeat(2, 2), shape=[4, 2])}, r"and not \[4, 2\]"),
         ({"dataset": tensors(y=Y[1:])}, "x has 300 rows"),
         ({"dataset": tensors(y=np.where(CLASSES == 1, np.nan, CLASSES))}, r"y\[1\] is missing"),
         ({"dataset": tensors(x_test=X)}, "no array y_test"),
@@ -240,3 +242,39 @@ def test_editing_a_data_file_trains_afresh(trained, tmp_path):
     after = trainlab.run(tmp_path / "study.toml", tmp_path / "out", workers=1, progress=False)
     assert after.run != before.run
     assert "dingo" in set(trainlab.predict(after, trained).Label)
+
+
+def test_a_dataframe_loses_its_saved_index_and_is_predicted_as_it_trained(tmp_path):
+    frame = pd.DataFrame({"Unnamed: 0": range(300), "first": CLASSES == 0, "noisy": X[:, 1]})
+    results = run(tmp_path, dataset=tensors(frame), **QUICK)
+    assert results.preprocessing(results.cells.cell[0], 0).columns.names == ("first", "noisy")
+    assert (trainlab.predict(results, frame).Label == Y).mean() > 0.95
+
+
+def test_numeric_categories_match_in_any_spelling(tmp_path):
+    frame = pd.DataFrame({"dose": np.array([0.1, 1.0, 2.5, 3.0])[np.arange(300) % 4]})
+    y = frame.dose > 2
+    frame.assign(label=y).to_csv(tmp_path / "a.csv", sep=";", decimal=",", float_format="%.2f")
+    dataset = {"name": "csv", "path": tmp_path / "a.csv", "categorical": "dose"}
+    results = run(tmp_path / "out", dataset=dataset, **QUICK)
+    assert list(trainlab.predict(results, frame).Label) == list(map(str, y))
+    with pytest.raises(TrainlabError, match="none of the training rows' categories"):
+        trainlab.predict(results, frame + 7)
+
+
+def test_points_are_doubted_after_training_on_decimal_commas(tmp_path):
+    thousands = [f"{1 + label}.{row % 7}00" for row, label in enumerate(CLASSES)]
+    pd.DataFrame({"mass": thousands, "label": Y}).to_csv(tmp_path / "a.tsv", sep="\t")
+    dataset = {"name": "csv", "path": tmp_path / "a.tsv", "decimal": ","}
+    results = run(tmp_path / "out", dataset=dataset, **QUICK)
+    with pytest.raises(TrainlabError, match="set decimal"):
+        trainlab.predict(results, tmp_path / "a.tsv")
+    assert (trainlab.predict(results, tmp_path / "a.tsv", decimal=",").Label == Y).mean() > 0.9
+
+
+@pytest.mark.parametrize("as_bytes", [True, False])
+def test_predict_refuses_images_in_the_other_range(tmp_path, as_bytes):
+    pixels = _draws.integers(256, size=(300, 5, 5), dtype=np.uint8)
+    trained_on, given = (pixels, pixels / 255)[:: 1 if as_bytes else -1]
+    with pytest.raises(TrainlabError, match="the model was trained on"):
+        trainlab.predict(run(tmp_path, dataset=tensors(trained_on), **QUICK), given)

@@ -1,12 +1,13 @@
 """The user's own models and activations, also those that no module holds."""
 
+import importlib
 import random
 import sys
 
 import numpy as np
 import pytest
 import torch
-from helpers import bench, cells, run, study
+from helpers import CPU, bench, cells, run, study
 from torch import nn
 
 import trainlab
@@ -35,6 +36,17 @@ class Attending(nn.Module):
     def forward(self, x):
         h = self.scale * self.embed(x.view(-1, 8, 5))
         return self.output((h + self.attention(h, h, h, attn_mask=self.mask)[0]).flatten(1))
+
+
+class Scrambling(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("order", torch.randperm(40))
+        self.mixing, self.gain = torch.randn(40, 40), nn.Parameter(torch.tensor(0.2))
+        self.output = nn.Linear(40, 10)
+
+    def forward(self, x):
+        return self.output(self.gain * x[:, 0, self.order] @ self.mixing)
 
 
 class Faulty(nn.Module):
@@ -94,6 +106,7 @@ def test_a_fault_in_its_constructor_has_its_traceback_and_the_others_finish(tmp_
         ({"model": needs_depth}, "needs the argument depth"),
         ({"model": {"name": Asking, "width": 10**11}}, "GB of memory"),
         ({"model": too_few_outputs()}, "give the class, not an instance"),
+        ({"activation": "torch.nn.functional:mish"}, "must be an nn.Module class"),
         ({"schedule": "mine:Warmup"}, "takes only its built-in levels"),
     ],
 )
@@ -166,3 +179,48 @@ def test_a_notebooks_class_reaches_the_workers_and_an_edit_trains_afresh(tmp_pat
     assert there.equals(here)
     edited = run(tmp_path / "a", optimizer=defined(2), seeds=[0, 1]).trials
     assert set(edited.fingerprint).isdisjoint(here.fingerprint)
+
+
+def test_predict_rebuilds_what_the_constructor_drew(tmp_path):
+    settings = {"model": Scrambling, "keep_weights": True, "seeds": [5]}
+    results, (cell,) = run(tmp_path, **settings), cells(**settings)
+    x, y = cell.recipe.feed(cell.source, CPU).splits.test
+    labels = trainlab.predict(results, x, study(**settings)).Label
+    assert (labels == y.numpy()).mean() == results.trials.test_accuracy[0] > 0.15
+
+
+def test_predict_refuses_weights_of_other_code(tmp_path):
+    def with_activation(kind):
+        return {"model": lambda: nn.Sequential(nn.Flatten(), kind(), nn.Linear(40, 10))}
+
+    results = run(tmp_path, keep_weights=True, **with_activation(nn.ReLU))
+    assert len(trainlab.predict(results, np.zeros((1, 40)), study(**with_activation(nn.ReLU)))) == 1
+    with pytest.raises(TrainlabError, match="has changed since"):
+        trainlab.predict(results, np.zeros((1, 40)), study(**with_activation(nn.Tanh)))
+
+
+def test_a_digest_tells_which_of_two_known_objects_is_used_again():
+    def using(*kinds):
+        return live_code.digest(lambda: kinds)
+
+    assert using(nn.ReLU, nn.Tanh, nn.ReLU) != using(nn.ReLU, nn.Tanh, nn.Tanh)
+
+
+def test_a_digest_covers_a_module_that_is_imported_inside_the_code(tmp_path, monkeypatch):
+    def gain():
+        from gain_of_test import GAIN
+
+        return GAIN
+
+    monkeypatch.syspath_prepend(tmp_path)
+    digests = set()
+    for value in (1, 2):
+        (tmp_path / "gain_of_test.py").write_text(f"GAIN = {value}")
+        importlib.invalidate_caches()
+        digests |= {live_code.digest(gain), live_code.digest(gain)}
+        sys.modules.pop("gain_of_test")
+    assert len(digests) == 2
+
+
+def test_an_init_that_changes_nothing_is_an_error(tmp_path):
+    assert "changed no weight" in run(tmp_path, init=lambda weight: None).errors[0]

@@ -28,6 +28,16 @@ class Sharp(torch.optim.SGD):
         super().step()
 
 
+class Lenient(Sharp):
+    def step(self, closure=None):
+        return super().step(closure) if closure else torch.optim.SGD.step(self)
+
+
+class Passing(torch.optim.LBFGS):
+    def step(self, *arguments, **keywords):
+        return super().step(*arguments, **keywords)
+
+
 class Averaged(torch.optim.SGD):
     """As a schedule-free one: it trains at one point and is evaluated at another."""
 
@@ -119,7 +129,13 @@ def test_the_same_bits_as_a_loop_written_for_it(level, build, step):
 
 @pytest.mark.parametrize(
     ("level", "passes"),
-    [("torch.optim:Adam", 1), ({"name": "torch.optim:LBFGS", "max_iter": 1}, 1), (Sharp, 2)],
+    [
+        ("torch.optim:Adam", 1),
+        ({"name": "torch.optim:LBFGS", "max_iter": 1}, 1),
+        ({"name": Passing, "max_iter": 1}, 1),
+        (Sharp, 2),
+        (Lenient, 2),
+    ],
 )
 def test_a_step_makes_no_spare_pass_and_counts_its_batch_once(level, passes):
     (cell,) = cells(optimizer=level, norm="batch")

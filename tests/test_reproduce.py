@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 import trainlab
 from trainlab import TrainlabError
 from trainlab.claims.experiments import Measurement, Training, with_prerequisites
-from trainlab.claims.measurements import digits, solvers
+from trainlab.claims.measurements import digits, solvers, spirals
 from trainlab.claims.reproduction import Reproduction
-from trainlab.claims.sources import CLAIMS
+from trainlab.claims.sources import CLAIMS, odenet
 from trainlab.cli import app
 from trainlab.training.data.datasets import Arrays, Cifar10, Mnist
 
@@ -165,9 +165,28 @@ def test_the_list_names_every_claim_with_its_rule_and_needs_no_pytorch():
     assert {"pandas", "torch"} & imported == {"pandas"}
     listed = finished.stdout
     assert all(f"  {name} " in listed for name in CLAIMS)
-    assert "Accuracy: 91 to 97%" in listed
+    assert "Accuracy: 92.5 to 95.5%" in listed
 
 
 def test_a_misspelt_claim_gets_the_nearest(tmp_path):
     with pytest.raises(TrainlabError, match="did you mean 'adam-rate'"):
         reproduce("adam-rates", out=tmp_path)
+
+
+def test_where_everything_diverges_nothing_is_reproduced_and_the_report_is_written(
+    tmp_path, monkeypatch
+):
+    def diverging(training, full):
+        settings = cut_short(training, full).written
+        return trainlab.Study(**settings | {"lr": 1e30, "optimizer": "sgd"})
+
+    monkeypatch.setattr(Cifar10, "read", made_up((3, 32, 32)))
+    monkeypatch.setattr(Training, "study", diverging)
+    monkeypatch.setitem(vars(odenet.TOLERANCES), "seeds", [0, 1])
+    monkeypatch.setitem(spirals._STEP_LIMIT, "max_num_steps", 0)
+    names = [claim.name for claim in odenet.CLAIMS if not claim.needs_full_length]
+    found = reproduce(*names, "competition", "latent-ode", "ode-trains-slower", out=tmp_path)
+    assert found.errors == []
+    assert set(found.verdicts.verdict) == {"inconclusive"}
+    assert found.verdicts.note.str.contains("diverged").all()
+    assert trainlab.report(tmp_path, tmp_path / "report").is_file()

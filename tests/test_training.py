@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from helpers import CPU, cells, pack, run
+from helpers import CPU, cells, pack, python, run
 from torch import nn
 
 import trainlab
@@ -173,3 +173,19 @@ def test_the_caller_keeps_its_random_state_and_switches(tmp_path, monkeypatch):
         results = run(tmp_path / "out", model=["mlp", {"name": "cnn", "channels": [2, 2]}])
     assert list(results.trials.status) == ["ok", "ok"]
     assert state() == before
+
+
+def test_a_first_import_and_run_leave_the_callers_state(tmp_path):
+    code = f"""
+import random, numpy, torch
+def state():
+    streams = random.getstate(), str(numpy.random.get_state()), torch.get_rng_state().tolist()
+    return streams, torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
+before = state()
+import trainlab
+study = trainlab.Study(dataset="mnist1d", lr=0.01, steps=2, seeds=[0, 1], engine="reference")
+trainlab.figures(trainlab.bench(study, out={str(tmp_path)!r}, workers=2))
+assert state() == before
+"""
+    finished = python("-c", code)
+    assert finished.returncode == 0, finished.stderr

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainlab.claims import wording
-from trainlab.claims.claim import Check, Claim, Finding, Range, Source, overall
+from trainlab.claims.claim import Check, Claim, Finding, Range, Source, above, below, overall
 
 NAN = math.nan
 
@@ -44,9 +44,7 @@ def test_an_exact_value_needs_no_interval(value, verdict):
 def test_a_one_sided_rule_is_students_test(values):
     test = scipy.stats.ttest_1samp(values, 0)
     expected = "reproduced" if test.statistic > 0 else "not reproduced"
-    assert finding(values, Range(low=0)).verdict == (
-        expected if test.pvalue < 0.05 else "inconclusive"
-    )
+    assert finding(values, above(0)).verdict == (expected if test.pvalue < 0.05 else "inconclusive")
 
 
 @pytest.mark.parametrize(
@@ -70,3 +68,13 @@ def test_wording():
     found = finding([-0.01, -0.02, -0.03, NAN], Range(low=-0.03), unit="points")
     assert wording.rule(found.check) == "≥ −3 points"
     assert wording.measured(found) == "−2 points (−4.48 to 0.484); 1 of 4 seeds gave no value"
+
+
+@pytest.mark.parametrize("rule", [above(0), below(0)])
+def test_no_effect_at_all_is_not_an_effect(rule):
+    assert finding([0, 0, 0], rule).verdict == "not reproduced"
+
+
+def test_a_goal_is_judged_on_the_mean():
+    assert finding([0.56, 0.58, 0.60], Range(low=0.57), goal=True).verdict == "reproduced"
+    assert finding([0.54, 0.56, 0.58], Range(low=0.57), goal=True).verdict == "not reproduced"

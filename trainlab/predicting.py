@@ -28,6 +28,6 @@ def predict(
     study = next(study for study in results.studies if study.name == trial.study)
     cell = next(cell for cell in study.cells if cell.cell == trial.cell)
     recipe = Rebuilder(own, chosen.type).for_predicting(study, cell)
-    table = Predictor(recipe, *kept, chosen).table(examples, dialect)
+    table = Predictor(recipe, int(trial.seed), *kept, chosen).table(examples, dialect)
     table.attrs = trial[[*(study.axes or ["model"]), "seed", "val_accuracy"]].dropna().to_dict()
     return table

@@ -199,6 +199,7 @@ class Columns(Record):
     names: tuple[str, ...]
     categories: dict[str, tuple[str, ...]] = {}  # each becomes an indicator
     fill: float | None = None  # for an empty cell
+    decimal_comma: bool = False  # where the study had to say so
 
 
 class Legend(Record):
@@ -212,6 +213,8 @@ class Preprocessing(Legend):
     """Kept with a trial's weights: the way from a file to its inputs, and from logits to names."""
 
     shape: tuple[int, ...]
+    pixels: bool  # whether the inputs were bytes
+    code: dict[str, str] = {}  # a digest of each of the user's levels that the network is built of
     scaling: str
     mean: tuple[float, ...] = ()  # of each channel, where the scaling is `standard`
     std: tuple[float, ...] = ()

@@ -135,7 +135,7 @@ def flops(pack: Pack) -> Cost:
     recipe, source = pack.cell.recipe, pack.cell.source
     splits = recipe.feed(source, pack.device).splits
     with torch.device("meta"):
-        layers = weight_layers(recipe.architecture(source)).values()
+        layers = weight_layers(recipe.network(source, seed=0)).values()
     first, *others = (2 * layer.weight.numel() for layer in layers)
     forward = first + sum(others)
     training = 3 * forward - first  # the inputs need no gradient

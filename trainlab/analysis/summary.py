@@ -68,19 +68,14 @@ def estimate_summary(table: pd.DataFrame) -> RenderableType:
         if table.tuning_trials.any()
         else f"{trials} to train: "
     )
-    if table.seconds.isna().any():
-        note += "a step raised, so there is no estimate; the run will show why."
-    else:
-        workers = plural(table.workers.max(), "worker")
-        note += (
-            f"about {_duration(table.seconds.sum())} on {workers}, without timing or the report."
-        )
+    workers = plural(table.workers.max(), "worker")
+    note += f"about {_duration(table.seconds.sum())} on {workers}, without timing or the report."
     return Group(Text(f"Device {table.attrs['device']}\n"), _table(rows), Text(f"\n{note}"))
 
 
 def _duration(seconds: float) -> str:
-    unit, size = next(pair for pair in _UNITS.items() if not seconds < 2 * pair[1] or pair[1] == 1)
-    return MISSING if pd.isna(seconds) else f"{short(seconds / size)} {unit}"
+    unit, size = next(pair for pair in _UNITS.items() if seconds >= 2 * pair[1] or pair[1] == 1)
+    return f"{short(seconds / size)} {unit}"
 
 
 def _layer_rows(layers: pd.DataFrame) -> pd.DataFrame:

@@ -47,6 +47,6 @@ def short(value: float, digits: int = 2) -> str:
         return MISSING
     rounded = float(f"{value:.{digits}g}")
     if not rounded or 1e-3 <= abs(rounded) < 1e4:
-        return f"{rounded:g}"
+        return f"{rounded:.{max(digits, 6)}g}"
     mantissa, _, exponent = f"{rounded:.{digits - 1}e}".partition("e")
     return f"{float(mantissa):g}e{int(exponent)}" if exponent else mantissa

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from trainlab.analysis.stats import mean_interval
@@ -21,6 +23,21 @@ Unit = Literal["%", "points", ""]  # the first two are of fractions, and are sho
 class Range(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
+    strict: bool = False  # its ends lie outside it
+
+    def is_under(self, value: float) -> bool:
+        return value > self.high or (self.strict and value == self.high)
+
+    def is_over(self, value: float) -> bool:
+        return value < self.low or (self.strict and value == self.low)
+
+
+def above(value: float) -> Range:
+    return Range(low=value, strict=True)
+
+
+def below(value: float) -> Range:
+    return Range(high=value, strict=True)
 
 
 def around(value: float, margin: float) -> Range:
@@ -36,6 +53,8 @@ class Check:
     rule: Range | None = None  # where the claim says that it lies
     unit: Unit = ""
     exact: bool = False  # no chance is involved, so its one value needs no interval
+    goal: bool = False  # one of trainlab's own, which is set for the mean
+    premise: bool = False  # unless it holds, the other quantities mean nothing
     digits: int = 3
 
 
@@ -55,6 +74,7 @@ class Claim:
     checks: Sequence[Check]
     figures: Callable[[Evidence], Iterable["Picture"]] | None = None
     needs_full_length: bool = False  # it is about a figure that only the whole training reaches
+    remark: str = ""  # what to know in reading its verdict
 
     @property
     def experiments(self) -> list[Experiment]:
@@ -75,6 +95,8 @@ class Finding:
         mean, low, high = mean_interval(values.to_frame().T).iloc[0]
         if check.exact:
             low, high = values.min(), values.max()
+        if check.unit == "%":
+            low, high = np.clip([low, high], 0, 1)
         return cls(check, values, mean, low, high)
 
     @property
@@ -84,9 +106,11 @@ class Finding:
             return None
         if self.values.isna().any() or self.values.empty:  # the other seeds would flatter
             return "not reproduced" if self.check.exact else "inconclusive"
-        if rule.low <= self.low and self.high <= rule.high:
-            return "reproduced"
-        return "not reproduced" if self.high < rule.low or self.low > rule.high else "inconclusive"
+        low, high = (self.mean, self.mean) if self.check.goal else (self.low, self.high)
+        if rule.is_over(high) or rule.is_under(low):
+            return "not reproduced"
+        straddles = math.isnan(low) or rule.is_over(low) or rule.is_under(high)
+        return "inconclusive" if straddles else "reproduced"
 
 
 @dataclass(frozen=True)
@@ -95,15 +119,30 @@ class Outcome:
     verdict: Verdict
     findings: Sequence[Finding] = ()
     note: str = ""
+    diverged: bool = False
 
 
 def judged(claim: Claim, evidence: Evidence, full: bool) -> Outcome:
     if reason := next(filter(None, map(evidence.lack, claim.experiments)), None):
         return Outcome(claim, "not run", note=reason)
-    findings = [Finding.of(check, check.values(evidence)) for check in claim.checks]
-    shortened = "; ".join(e.shortened for e in claim.experiments if e.shortened and not full)
+    diverged = list(filter(None, map(evidence.divergence, claim.experiments)))
+    findings = []
+    for check in claim.checks:
+        values = pd.Series([math.nan])
+        with unless_nothing_survived(bool(diverged)):
+            values = check.values(evidence)
+        findings.append(Finding.of(check, values))
+    shortened = [f"shortened: {e.shortened}" for e in claim.experiments if e.shortened and not full]
     verdict = overall([finding.verdict for finding in findings], bool(shortened), claim)
-    return Outcome(claim, verdict, findings, f"shortened: {shortened}" if shortened else "")
+    if any(found.check.premise and found.verdict != "reproduced" for found in findings):
+        verdict = "inconclusive"
+    note = "; ".join(filter(None, [*shortened, *diverged, claim.remark]))
+    return Outcome(claim, verdict, findings, note, bool(diverged))
+
+
+def unless_nothing_survived(diverged: bool) -> AbstractContextManager[None]:
+    """After divergence a table can lack what is looked for. Otherwise that would be a bug."""
+    return suppress(LookupError, AttributeError) if diverged else nullcontext()
 
 
 def overall(verdicts: Sequence[Verdict | None], shortened: bool, claim: Claim) -> Verdict:

@@ -59,6 +59,16 @@ class Evidence:
             return f"{experiment.name} raised {last_line(errors[0])}"
         return None if finished else f"{experiment.name} is unfinished"
 
+    def divergence(self, experiment: Experiment) -> str | None:
+        """Of one that is finished. A measurement whose seed diverged has no readings."""
+        if isinstance(experiment, Measurement):
+            lost = [not self._measured[experiment.name, s]["readings"] for s in experiment.seeds]
+        else:
+            lost = list(self.rows(experiment, "trials").status == "diverged")
+        return (
+            f"{sum(lost)} of {len(lost)} runs of {experiment.name} diverged" if any(lost) else None
+        )
+
     def overview(self, training: Training) -> Overview:
         return self._overviews[training.name]
 

@@ -9,10 +9,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.ticker import FuncFormatter
 
 from trainlab.analysis.report.canvas import BLUE, COLOURS, GREY, MARKERS, Canvas, logarithmic
 from trainlab.analysis.report.document import Picture
 from trainlab.analysis.report.figures import learning, probes
+from trainlab.analysis.wording import short
 from trainlab.claims.claim import Finding
 from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Training
@@ -93,7 +95,7 @@ def _rows(panel: Axes, group: Sequence[Finding]) -> None:
         panel.plot(scale * found.mean, row, "o", color=BLUE, markersize=5)
         if len(found.values) > 1:
             panel.plot(scale * found.values, [row + 0.28] * len(found.values), "|", color=GREY)
-        edges = [scale * edge for edge in found.check.rule or () if math.isfinite(edge)]
+        edges = [scale * edge for edge in (found.check.rule or ())[:2] if math.isfinite(edge)]
         panel.plot(edges, [row] * len(edges), ls="")  # only to bring them into view
     panel.margins(x=0.1)
     left, right = panel.get_xlim()
@@ -102,7 +104,8 @@ def _rows(panel: Axes, group: Sequence[Finding]) -> None:
             low, high = max(left, scale * rule.low), min(right, scale * rule.high)
             panel.barh(row, high - low, 0.9, low, color=_ACCEPTED, edgecolor=_ACCEPTED, zorder=0)
     panel.set(xlim=(left, right), xlabel=_AXES[group[0].check.unit])
-    panel.locator_params("x", nbins=5)
+    panel.locator_params("x", nbins=4)
+    panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: short(value, 9)))
     panel.grid(False, axis="y")
 
 

@@ -11,7 +11,7 @@ from trainlab.analysis.report import origin
 from trainlab.analysis.report.document import Block, Heading, Paragraph, Table, bold, code
 from trainlab.analysis.report.writing import write
 from trainlab.claims import figures, wording
-from trainlab.claims.claim import Outcome
+from trainlab.claims.claim import Outcome, unless_nothing_survived
 from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Training
 from trainlab.claims.reproduction import Reproduction
@@ -46,10 +46,7 @@ def _blocks(reproduction: Reproduction) -> Iterator[Block]:
     rows = {
         "claim": verdicts.claim.map(code) + " " + verdicts.statement,
         "verdict": verdicts.verdict.map(lambda v: bold(v) if v == "not reproduced" else v),
-        "measured": [
-            ". ".join(filter(None, [m, n[:1].upper() + n[1:]]))
-            for m, n in zip(verdicts.measured, verdicts.note, strict=True)
-        ],
+        "measured": (verdicts.measured + "; " + verdicts.note).str.strip("; "),
     }
     yield Table(pd.DataFrame(rows), labels=3)
     yield Paragraph(_HOW, minor=True)
@@ -86,6 +83,10 @@ def _claim(outcome: Outcome, evidence: Evidence) -> Iterator[Block]:
         for found in outcome.findings
     )
     yield Table(rows.loc[:, (rows != "").any()])
-    own = list(claim.figures(evidence)) if claim.figures else []
-    for picture in own or [figures.against_the_rule(outcome.findings)]:
+    pictures = []
+    with unless_nothing_survived(outcome.diverged):
+        pictures = list(claim.figures(evidence)) if claim.figures else []
+    if not (pictures and all(found.check.exact for found in outcome.findings)):
+        pictures.insert(0, figures.against_the_rule(outcome.findings))
+    for picture in pictures:
         yield replace(picture, name=claim.name)

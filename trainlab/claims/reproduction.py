@@ -78,16 +78,11 @@ class Reproduction:
         """A row for each quantity that was measured. Percentages and points are fractions."""
         rows = [
             (
-                outcome.claim.name,
-                f.check.what,
-                f.check.unit,
-                f.mean,
-                f.low,
-                f.high,
-                f.values.count(),
+                *(outcome.claim.name, f.check.what, f.check.unit),
+                *(f.mean, f.low, f.high, f.values.count()),
+                *(f.check.rule or (None, None))[:2],
+                f.verdict,
             )
-            + (f.check.rule or (None, None))
-            + (f.verdict,)
             for outcome in self.outcomes
             for f in outcome.findings
         ]

@@ -8,7 +8,7 @@ from trainlab.claims.claim import Check, Finding
 
 def _number(value: float, check: Check, digits: int) -> str:
     scaled = value * (100 if check.unit else 1)
-    text = f"{scaled:.{digits}g}" if digits > 5 else short(scaled, digits)
+    text = short(scaled, digits)
     return text.replace("-", "−", text.startswith("-"))
 
 
@@ -19,14 +19,13 @@ def _unit(check: Check) -> str:
 def rule(check: Check) -> str:
     if check.rule is None:
         return ""
-    low, high = (_number(edge, check, max(4, check.digits + 1)) for edge in check.rule)
+    low, high = (_number(edge, check, max(4, check.digits + 1)) for edge in check.rule[:2])
+    text = f"{low} to {high}"
     if math.isinf(check.rule.low):
-        return f"≤ {high}{_unit(check)}"
-    return (
-        f"≥ {low}{_unit(check)}"
-        if math.isinf(check.rule.high)
-        else f"{low} to {high}{_unit(check)}"
-    )
+        text = f"{'<' if check.rule.strict else '≤'} {high}"
+    if math.isinf(check.rule.high):
+        text = f"{'>' if check.rule.strict else '≥'} {low}"
+    return text + _unit(check) + ", on the mean" * check.goal + ", as a premise" * check.premise
 
 
 def measured(finding: Finding) -> str:

@@ -7,15 +7,18 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
+from trainlab.errors import TrainlabError
 from trainlab.store import Store
 from trainlab.training import tuning
+from trainlab.training.components import user_code
+from trainlab.training.components.catalog import UserLevel
 from trainlab.training.data.feed import EVALUATION_BATCH
 from trainlab.training.device import pinned
 from trainlab.training.engines.base import Pack, Trial
 from trainlab.training.engines.execute import make_learner
 from trainlab.training.engines.loop import Loop
 from trainlab.training.ledger import Ledger
-from trainlab.training.models.odenet import solver_failures
+from trainlab.training.models.odenet import SolverError, solver_failures
 from trainlab.training.plan import Plan, PlannedStudy
 from trainlab.training.runner import packed
 from trainlab.training.seeding import seeded
@@ -33,7 +36,7 @@ class Estimate(NamedTuple):
     tuning_trials: int  # at least
     final_trials: int
     stored_trials: int
-    worker_seconds: float  # NaN if a step raised
+    worker_seconds: float
 
 
 def estimates(plan: Plan, store: Store | None) -> Iterator[Estimate]:
@@ -103,8 +106,15 @@ def _seconds(pack: Pack) -> float:
                 steps.append(clock(lambda: loop.update(feed.batch_sizes[0]), device))
             batch = next(feed.evaluation(feed.splits.test))
             evaluating = clock(lambda: learner.evaluate(batch), device)
-    except Exception:
-        return math.nan
+    except SolverError:
+        return 0  # it diverges at once
+    except Exception as error:
+        levels = ", ".join(
+            level.label for level in recipe.levels.values() if isinstance(level, UserLevel)
+        )
+        raise TrainlabError(
+            f"a step of {levels or recipe.model.label} raised: {user_code.described(error)}"
+        ) from error
     updates, splits = recipe.updates(source), feed.splits
     batches = [
         math.ceil(len(split.y) / EVALUATION_BATCH) for split in (splits.validation, splits.test)

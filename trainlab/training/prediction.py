@@ -19,9 +19,8 @@ from trainlab.training.data.feed import EVALUATION_BATCH
 from trainlab.training.data.own import read_npz
 from trainlab.training.data.sheet import Dialect, Sheet
 from trainlab.training.device import pinned
-from trainlab.training.engines.base import float_state
+from trainlab.training.engines.base import kept_state
 from trainlab.training.engines.reference import logits
-from trainlab.training.models import Blueprint
 from trainlab.training.models.odenet import SolverError, solver_failures
 from trainlab.training.recipe import Recipe
 from trainlab.training.seeding import seeded
@@ -30,6 +29,7 @@ from trainlab.training.seeding import seeded
 @dataclass(frozen=True)
 class Predictor:
     recipe: Recipe
+    seed: int
     weights: Weights
     preprocessing: Preprocessing
     device: torch.device
@@ -44,6 +44,7 @@ class Predictor:
     def table(self, given: Any, dialect: Dialect) -> pd.DataFrame:
         """`ImageId` counts the rows from 1, or for a folder of images is each one's path."""
         x, names = self._read(given, dialect)
+        self._check_range(x)
         ids = np.arange(1, len(x) + 1) if names is None else names
         classes = np.array(self.preprocessing.classes)
         if pd.Series(classes).str.fullmatch(r"0|-?[1-9]\d{0,17}").all():
@@ -67,7 +68,21 @@ class Predictor:
             if "x" not in (arrays := read_npz(path)):
                 raise TrainlabError(f"{path} has no array x, only {', '.join(arrays)}")
             return inputs(arrays["x"], shape, str(path)), None
-        return self._of_sheet(Sheet.read(path, (table or self._pixels()).names, dialect)), None
+        table = table or self._pixels()
+        dialect = dialect._replace(doubts_points=table.decimal_comma)
+        return self._of_sheet(Sheet.read(path, table.names, dialect)), None
+
+    def _check_range(self, x: NDArray[Any]) -> None:
+        about = self.preprocessing
+        if about.pixels and x.dtype != np.uint8 and (x != x.round()).any():
+            raise TrainlabError(
+                "the model was trained on bytes from 0 to 255, and these are fractions"
+            )
+        if not about.pixels and x.dtype == np.uint8 and len(about.shape) == 3:
+            raise TrainlabError(
+                "the model was trained on floats, and these are bytes; convert them as the "
+                "training images were, and give them as an array"
+            )
 
     def _pixels(self) -> Columns:
         channels, *size = self.preprocessing.shape
@@ -103,10 +118,18 @@ class Predictor:
 
     def _network(self) -> torch.nn.Module:
         recipe, about = self.recipe, self.preprocessing
-        blueprint = Blueprint(about.shape, len(about.classes), recipe.activation, recipe.norm)
+        for target, code in recipe.network_code.items():
+            if code != about.code.get(target):
+                raise TrainlabError(
+                    f"the code of {target} has changed since these weights were kept; run the "
+                    "study again, or restore the code"
+                )
         with user_code.blamed(recipe.model.label):
-            network = recipe.model.build(blueprint).to(recipe.torch_dtype)
-        shapes = {name: tuple(value.shape) for name, value in float_state(network).items()}
+            # With the trial's seed, for whatever the constructor draws and does not store.
+            network = recipe.built(about.shape, len(about.classes), self.seed).to(
+                recipe.torch_dtype
+            )
+        shapes = {name: tuple(value.shape) for name, value in kept_state(network).items()}
         if shapes != {name: array.shape for name, array in self.weights.items()}:
             raise TrainlabError(f"{recipe.model.label} has changed since these weights were kept")
         network.load_state_dict({k: torch.tensor(v) for k, v in self.weights.items()}, strict=False)

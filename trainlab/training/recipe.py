@@ -11,10 +11,10 @@ import torch
 from torch import nn
 
 from trainlab.errors import TrainlabError
-from trainlab.records import Precision, Settings, digest
+from trainlab.records import Precision, Preprocessing, Settings, digest
 from trainlab.study import VALIDATION_SHARE, LevelSpec, Study
 from trainlab.training.components.activations import ACTIVATIONS, Activation
-from trainlab.training.components.catalog import Catalog, Level
+from trainlab.training.components.catalog import Catalog, Level, UserLevel
 from trainlab.training.components.inits import INITS, Init
 from trainlab.training.components.norms import NORMS, Norm
 from trainlab.training.components.optimizers import OPTIMIZERS, Optimizer
@@ -22,8 +22,8 @@ from trainlab.training.components.schedules import SCHEDULES, Schedule
 from trainlab.training.covering import covering
 from trainlab.training.data.datasets import DATASETS, Dataset
 from trainlab.training.data.feed import Feed, batch_sizes
-from trainlab.training.data.splits import Source, load_splits
-from trainlab.training.data.transforms import AUGMENTS, SCALINGS, Augment, Scaling
+from trainlab.training.data.splits import Source, Splits, load_splits
+from trainlab.training.data.transforms import AUGMENTS, SCALINGS, Augment, Scaling, Standard
 from trainlab.training.models import MODELS, Blueprint, Model
 from trainlab.training.seeding import seeded
 
@@ -90,19 +90,35 @@ class Recipe:
         splits = load_splits(source, device)
         return Feed(splits, self.scaling, self.augment, self.batch_size, self.torch_dtype)
 
-    def architecture(self, source: Source) -> nn.Module:
-        """The model's layers, with weights that mean nothing yet."""
-        return self.model.build(Blueprint(source.shape, source.classes, self.activation, self.norm))
-
     def network(self, source: Source, seed: int) -> nn.Module:
         """The model before training. Drawn in float64 on the CPU, so it is the same anywhere."""
-        network = self.before_init(source, seed)
+        network = self.built(source.shape, source.classes, seed)
         self.init.apply(network, seed)
         return network.to(self.torch_dtype)
 
-    def before_init(self, source: Source, seed: int) -> nn.Module:
+    def built(self, shape: tuple[int, ...], classes: int, seed: int) -> nn.Module:
+        """The model as its constructor leaves it, before the init."""
         with seeded(seed, "build"):
-            return self.architecture(source).double()
+            return self.model.build(Blueprint(shape, classes, self.activation, self.norm)).double()
+
+    @property
+    def network_code(self) -> dict[str, str]:
+        """The digest of each of the user's levels that a forward pass runs."""
+        levels = self.model, self.activation, self.norm
+        return {level.target: level.code for level in levels if isinstance(level, UserLevel)}
+
+    def preprocessing(self, source: Source, splits: Splits) -> Preprocessing:
+        learned = splits.channel_statistics if isinstance(self.scaling, Standard) else ()
+        mean, std = [tuple(values.flatten().tolist()) for values in learned] or ((), ())
+        return Preprocessing(
+            **dict(source.legend),
+            shape=source.shape,
+            pixels=source.pixels,
+            code=self.network_code,
+            scaling=self.scaling.name,
+            mean=mean,
+            std=std,
+        )
 
 
 def recipes(study: Study) -> Iterator[Recipe]:

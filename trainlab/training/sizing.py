@@ -10,7 +10,6 @@ from trainlab.training.data.splits import Source
 from trainlab.training.memory import must_fit
 from trainlab.training.models.user import UserModel
 from trainlab.training.recipe import Recipe
-from trainlab.training.seeding import seeded
 
 _COPIES = 4  # the weights, their gradients, and an optimizer's state
 
@@ -40,8 +39,8 @@ def _measured(recipe: Recipe, source: Source) -> tuple[int, bool]:
     """How many parameters there are, and whether any is a weight matrix."""
 
     def attempt(device: str) -> tuple[int, bool]:
-        with torch.device(device), seeded("sizing"):
-            network = recipe.architecture(source)
+        with torch.device(device):
+            network = recipe.built(source.shape, source.classes, seed=0)
         return sum(each.numel() for each in network.parameters()), bool(weight_matrices(network))
 
     try:

@@ -40,8 +40,11 @@ def write_files(folder: Path) -> None:
 
 
 def submission(setup: Setup, study: str, folder: str) -> Iterator[Reading]:
+    results = load(setup.folder)
+    if not (results.trials.status[results.trials.study == study] == "ok").any():
+        return
     files, device = setup.folder / folder, setup.device.type
-    table = predict(load(setup.folder), files / "test.csv", [], {"study": study}, device, Dialect())
+    table = predict(results, files / "test.csv", [], {"study": study}, device, Dialect())
     with atomic_write(files / "submission.csv") as file:
         file.write(as_csv(table).encode())
     written = pd.read_csv(files / "submission.csv")

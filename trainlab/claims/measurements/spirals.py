@@ -13,6 +13,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from trainlab.claims.measurements.setup import Setup, readings
 from trainlab.records import Reading
 from trainlab.training.components.optimizers import Adam
+from trainlab.training.models.odenet import SolverError, solver_failures
 from trainlab.training.seeding import generator
 from trainlab.training.timing.footprint import clock
 
@@ -20,6 +21,7 @@ SPIRALS, WINDOW, SAMPLED, NOISE = 1000, 100, 30, 0.3
 _POINTS, _END = 1000, 6 * math.pi  # along a whole spiral, and its last angle
 _TICK = _END / (_POINTS - 1)
 _RECURRENT, _LATENT, _HIDDEN = 25, 4, 20
+_STEP_LIMIT = {"max_num_steps": 50}  # between two ticks; past it, training has diverged
 _SHOWN, _TIMING_ROUNDS = 4, 15
 
 
@@ -66,7 +68,7 @@ class LatentODE(nn.Module):
 
     def __init__(self, rtol: float, atol: float) -> None:
         super().__init__()
-        self._solve = partial(torchdiffeq.odeint, rtol=rtol, atol=atol)
+        self._solve = partial(torchdiffeq.odeint, rtol=rtol, atol=atol, options=_STEP_LIMIT)
         self.encoder = nn.RNN(3, _RECURRENT, batch_first=True)
         self.posterior = nn.Linear(_RECURRENT, 2 * _LATENT)
         self.dynamics = nn.Sequential(
@@ -134,13 +136,20 @@ def _update(model: Forecaster, optimizer: torch.optim.Optimizer, data: Spirals) 
 def trained(setup: Setup, updates: int, rtol: float, atol: float) -> Iterator[Reading]:
     training, test = (spirals(setup.seed, purpose, setup.device) for purpose in ("train", "test"))
     paths = {"observed": test.observed, "truth": test.truth}
-    for name, model in _models(setup.device, rtol, atol).items():
-        optimizer = Adam().build(model.parameters(), lr=0.01)
-        for _ in range(updates):
-            _update(model, optimizer, training)
-        with torch.no_grad():
-            paths[name] = model.forecast(test)
-            yield from readings(name, -1, error=(paths[name] - test.truth).square().mean().sqrt())
+    models = _models(setup.device, rtol, atol)
+    try:
+        with solver_failures():
+            for name, model in models.items():
+                optimizer = Adam().build(model.parameters(), lr=0.01)
+                for _ in range(updates):
+                    _update(model, optimizer, training)
+                paths[name] = torch.no_grad()(model.forecast)(test)
+    except SolverError:
+        return
+    for name, forecast in [*((n, paths[n]) for n in models), ("still", test.observed[:, -1:])]:
+        squares = (forecast - test.truth).square().mean((1, 2))
+        yield from readings(name, -1, error=squares.mean().sqrt(), median=squares.median().sqrt())
+    for name, model in models.items():
         for place, weight in enumerate(parameters_to_vector(model.parameters()).tolist()):
             yield from readings(f"{name} weights", place, weight=weight)
     for name, points in paths.items():
@@ -150,6 +159,8 @@ def trained(setup: Setup, updates: int, rtol: float, atol: float) -> Iterator[Re
 
 def timed(setup: Setup, trained_as: str, rtol: float, atol: float) -> Iterator[Reading]:
     """On trained weights, since those decide how much the solver has to do."""
+    if not setup.earlier[trained_as]:
+        return
     data = spirals(setup.seed, "test", setup.device)
     work: dict[tuple[str, str], Callable[[], object]] = {}
     for name, model in _models(setup.device, rtol, atol).items():

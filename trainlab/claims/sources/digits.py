@@ -65,6 +65,7 @@ CLAIMS = [
                 lambda e: e.accuracy(TRAINING),
                 Range(low=0.985),
                 "%",
+                goal=True,
                 digits=4,
             ),
             Check(
@@ -72,7 +73,7 @@ CLAIMS = [
                 lambda e: e.reading(SUBMISSION, "accuracy"),
                 Range(low=0.985),
                 "%",
-                exact=True,
+                goal=True,
                 digits=4,
             ),
         ],

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from trainlab.claims import figures
-from trainlab.claims.claim import Check, Claim, Range, Source, Unit, around
+from trainlab.claims.claim import Check, Claim, Range, Source, Unit, above, around
 from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Training
 from trainlab.study import Study
@@ -38,13 +38,8 @@ _MOMENTA = {0: "momentum(momentum=0.0)", 0.9: "momentum"}
 _MOMENTA |= {value: f"momentum(momentum={value})" for value in (0.99, 1.0)}
 _ADAM_RATES = [1e-4, 1e-3, 1e-2, 1e-1]
 
-LINEAR = _lab(
-    "linear",
-    probed={"model": PUBLISHED, "lr": 1e-8},
-    init="normal",
-    activation="identity",
-    lr=[1e-8, 0.1],
-)
+LINEAR = _lab("linear", probed={"model": PUBLISHED}, init="normal", activation="identity", lr=1e-8)
+LINEAR_FAST = _lab("linear-usual-rate", init="normal", activation="identity", model="mlp")
 TANH = _lab(
     "tanh", probed={"model": PUBLISHED}, init=["normal", "wide_normal", "xavier"], activation="tanh"
 )
@@ -159,17 +154,15 @@ CLAIMS = [
         "What does that network do at the usual rate of 0.1?",
         SOURCE,
         "",
-        [LINEAR],
+        [LINEAR_FAST],
         [
             Check(
                 "Seeds that diverge",
-                lambda e: pd.Series(
-                    (e.trials(LINEAR, model=PUBLISHED, lr=0.1).status != "ok").mean()
-                ),
+                lambda e: pd.Series((e.trials(LINEAR_FAST).status != "ok").mean()),
                 unit="%",
                 exact=True,
             ),
-            Check("At update", lambda e: e.trials(LINEAR, model=PUBLISHED, lr=0.1).diverged_step),
+            Check("At update", lambda e: e.trials(LINEAR_FAST).diverged_step),
         ],
     ),
     Claim(
@@ -200,7 +193,7 @@ CLAIMS = [
         "a spread of the same order in every layer",
         [TANH],
         [
-            *_both("Last layer's spread over the first's", _signal_kept, Range(0.1, 10), ""),
+            *_both("Last layer's spread over the first's", _signal_kept, Range(0.2, 5), ""),
             *_saturated("xavier", Range(high=0.1)),
             *_accuracy(TANH, rule=Range(low=_LEARNS), init="xavier"),
         ],
@@ -213,7 +206,7 @@ CLAIMS = [
         "tanh ahead",
         [TANH, RELU],
         [
-            *_both("tanh less ReLU", _tanh_over_relu, Range(low=0), "points"),
+            *_both("tanh less ReLU", _tanh_over_relu, above(0), "points"),
             *_accuracy(RELU, "ReLU's accuracy", norm="none"),
         ],
         lambda e: figures.probed(e, RELU, norm="none"),
@@ -225,7 +218,7 @@ CLAIMS = [
         "a gain",
         [RELU],
         [
-            *_both("Gain from the norm", _gain_from_norm, Range(low=0), "points"),
+            *_both("Gain from the norm", _gain_from_norm, above(0), "points"),
             *_accuracy(RELU, "Accuracy with it", norm="batch_plain"),
         ],
         lambda e: figures.probed(e, RELU, norm="batch_plain"),
@@ -287,6 +280,10 @@ CLAIMS = [
         SOURCE,
         "57% or more",
         [COMPETITION],
-        [Check("Test accuracy of the best on validation", _winner, Range(low=0.57), "%")],
+        [
+            Check(
+                "Test accuracy of the best on validation", _winner, Range(low=0.57), "%", goal=True
+            )
+        ],
     ),
 ]

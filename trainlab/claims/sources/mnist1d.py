@@ -1,12 +1,13 @@
 """MNIST-1D's own table of baselines."""
 
+import math
 from typing import Any
 
 from trainlab.claims.claim import Check, Claim, Source, around
 from trainlab.claims.experiments import Training
 
 SOURCE = Source("MNIST-1D's baselines", "The README of greydanus/mnist1d")
-MARGIN = 0.03  # two standard errors of an accuracy on its 1,000 test sequences
+_TEST_SEQUENCES = 1000
 
 
 def _baseline(
@@ -28,9 +29,9 @@ def _baseline(
     )
 
     def accuracy(what: str, dataset: str, published: float) -> Check:
-        return Check(
-            what, lambda e: e.accuracy(training, dataset=dataset), around(published, MARGIN), "%"
-        )
+        two_standard_errors = 2 * math.sqrt(published * (1 - published) / _TEST_SEQUENCES)
+        rule = around(published, round(two_standard_errors, 3))
+        return Check(what, lambda e: e.accuracy(training, dataset=dataset), rule, "%")
 
     return Claim(
         training.name,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,9 @@ import pandas as pd
 from trainlab.analysis.report.document import Picture
 from trainlab.analysis.report.figures import costs
 from trainlab.claims import figures
-from trainlab.claims.claim import Check, Claim, Range, Source, around
+from trainlab.claims.claim import Check, Claim, Range, Source, above, around, below
 from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Measurement, Training
-from trainlab.claims.sources.mnist1d import MARGIN
 from trainlab.study import Study
 
 TITLE = "ResNet against ODE-net"
@@ -29,9 +29,10 @@ _NETWORKS = {
     "ODE-net, adjoint": "odenet(adjoint=true)",
 }
 _ERROR_MARGIN = 0.0013  # two standard errors of 0.42% on MNIST's 10,000 test digits
+_MARGIN, _LEARNED = 0.03, Range(low=0.5)  # on MNIST-1D
 _DEPTHS = [1, 4, 12]
 
-_paper = Study.read("odenet-mnist").written
+_paper: dict[str, Any] = Study.read("odenet-mnist").written | {"validation": 0}
 ON_MNIST = Training(
     "odenet-mnist",
     _paper | {"model": _paper["model"][:-1], "epochs": 1, "schedule": "cosine", "seeds": [0]},
@@ -82,6 +83,20 @@ def _less_resnet(network: str, rule: Range | None = None) -> Check:
     return Check(f"{network} less ResNet", difference, rule, "points")
 
 
+_RESNET_LEARNS = Check(
+    "ResNet's accuracy",
+    lambda e: e.accuracy(ON_SEQUENCES, model="resnet"),
+    _LEARNED,
+    "%",
+    premise=True,
+)
+
+
+def _parameter_share(e: Evidence) -> pd.Series:
+    parameters = e.rows(ON_MNIST, "cells").set_index("model").parameters
+    return pd.Series(parameters["odenet"] / parameters["resnet"])
+
+
 def _evaluations(e: Evidence, direction: str) -> pd.DataFrame:
     """Those of the adjoint network: a row for each seed, and a column for each epoch."""
     history = e.rows(ON_SEQUENCES, "history", model=_NETWORKS["ODE-net, adjoint"])
@@ -112,7 +127,8 @@ def _over_training(e: Evidence) -> Iterator[Picture]:
 def _slope(e: Evidence, of: str, against: str) -> pd.Series:
     """On logarithmic axes, where 1 means in proportion."""
     by_seed = e.table(TOLERANCES).groupby("seed")[[against, of]]
-    return by_seed.apply(lambda rows: np.log(rows).cov().iloc[0, 1] / np.log(rows[against]).var())
+    slopes = by_seed.apply(lambda rows: np.log(rows).cov().iloc[0, 1] / np.log(rows[against]).var())
+    return slopes.reindex(TOLERANCES.seeds)
 
 
 def _loosened(e: Evidence, quantity: str) -> tuple[pd.Series, pd.Series]:
@@ -153,13 +169,23 @@ def _by_depth(e: Evidence) -> Iterator[Picture]:
 CLAIMS = [
     Claim(
         "paper-errors",
-        "On MNIST, the ODE-net and RK-Net match a six-block ResNet with a third of its parameters.",
+        "On MNIST a six-block ResNet gets over 99.5% right, and so do the ODE-net and RK-Net, "
+        "with a third of its parameters.",
         PAPER,
         "test errors of 0.41% (ResNet), 0.47% (RK-Net) and 0.42% (ODE-net)",
         [ON_MNIST],
         [
-            _error_check(network, around(error, _ERROR_MARGIN))
-            for network, error in {"ResNet": 0.0041, "RK-Net": 0.0047, "ODE-net": 0.0042}.items()
+            *(
+                _error_check(network, Range(high=error + _ERROR_MARGIN))
+                for network, error in {
+                    "ResNet": 0.0041,
+                    "RK-Net": 0.0047,
+                    "ODE-net": 0.0042,
+                }.items()
+            ),
+            Check(
+                "ODE-net's parameters over ResNet's", _parameter_share, Range(0.3, 0.4), exact=True
+            ),
         ],
         needs_full_length=True,
     ),
@@ -187,8 +213,11 @@ CLAIMS = [
         "no worse",
         [ON_SEQUENCES],
         [
-            _less_resnet(network, Range(low=-MARGIN))
-            for network in ("ODE-net", "ODE-net, adjoint", "RK-Net")
+            *(
+                _less_resnet(network, Range(low=-_MARGIN))
+                for network in ("ODE-net", "ODE-net, adjoint", "RK-Net")
+            ),
+            _RESNET_LEARNS,
         ],
         lambda e: costs.side_by_side(e.overview(ON_SEQUENCES)),
     ),
@@ -198,7 +227,10 @@ CLAIMS = [
         _CONTROLS,
         "no worse",
         [ON_SEQUENCES],
-        [_less_resnet(network, Range(low=-MARGIN)) for network in ("One block", "No block")],
+        [
+            *(_less_resnet(network, Range(low=-_MARGIN)) for network in ("One block", "No block")),
+            _RESNET_LEARNS,
+        ],
     ),
     Claim(
         "evaluations-grow",
@@ -207,7 +239,7 @@ CLAIMS = [
         "more in the last epoch than in the first",
         [ON_SEQUENCES],
         [
-            Check("Added forward", partial(_growth, direction="forward"), Range(low=0)),
+            Check("Added forward", partial(_growth, direction="forward"), above(0)),
             Check("Added backward", partial(_growth, direction="backward")),
         ],
         _over_training,
@@ -257,12 +289,12 @@ CLAIMS = [
             Check(
                 "Time at 0.1 over that at 0.001",
                 lambda e: np.divide(*_loosened(e, "seconds")),
-                Range(high=1),
+                below(1),
             ),
             Check(
                 "Change in accuracy",
                 lambda e: np.subtract(*_loosened(e, "accuracy")),
-                Range(low=-MARGIN),
+                Range(low=-_MARGIN),
                 "points",
             ),
         ],
@@ -282,14 +314,21 @@ CLAIMS = [
             Check(
                 "12 plain blocks less 1",
                 partial(_gain_from_depth, skips=False),
-                Range(high=0),
+                below(0),
                 "points",
             ),
             Check(
                 "12 residual blocks less 1",
                 partial(_gain_from_depth, skips=True),
-                Range(low=-MARGIN),
+                Range(low=-_MARGIN),
                 "points",
+            ),
+            Check(
+                "1 residual block",
+                partial(_at_depth, blocks=1, skips=True),
+                _LEARNED,
+                "%",
+                premise=True,
             ),
         ],
         _by_depth,

@@ -8,7 +8,7 @@ import pandas as pd
 
 from trainlab.analysis.report.document import Picture
 from trainlab.claims import figures
-from trainlab.claims.claim import Check, Claim, Range, around
+from trainlab.claims.claim import Check, Claim, Range, above, around, below
 from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Measurement
 from trainlab.claims.sources.odenet import NOTEBOOK, PAPER
@@ -49,12 +49,12 @@ def _gap(e: Evidence, tolerance: float, activation: str = "relu") -> pd.Series:
     return e.reading(ADJOINT, "gap", series=activation, x=tolerance)
 
 
-def _memory(series: str, rule: Range) -> Check:
+def _memory(series: str, rule: Range | None, base: int = 1) -> Check:
     def growth(e: Evidence) -> pd.Series:
-        peaks = e.table(MEMORY, series=series).megabytes
-        return pd.Series(peaks.iloc[-1] / peaks.iloc[0])
+        peaks = e.table(MEMORY, series=series).set_index("x").megabytes
+        return pd.Series(peaks.iloc[-1] / peaks[base])
 
-    return Check(f"{series}: depth 16 over depth 1", growth, rule, exact=True)
+    return Check(f"{series}: depth 16 over depth {base}", growth, rule, exact=True)
 
 
 def _peaks(e: Evidence) -> Iterator[Picture]:
@@ -62,13 +62,13 @@ def _peaks(e: Evidence) -> Iterator[Picture]:
     titles = {"megabytes": "Live tensors (MB)", "allocated": "CUDA's allocator (MB)"}
     yield figures.lines(
         "Peak memory against depth",
-        "One update of the paper's networks, on a batch of 128 images.",
+        "One update of the paper's networks, on a batch of 128 images. The stem sets a floor.",
         *(figures.Plot(rows, "x", y, depth, title) for y, title in titles.items() if y in rows),
     )
 
 
-def _forecast_error(e: Evidence, model: str) -> pd.Series:
-    return e.reading(SPIRALS, "error", series=model)
+def _forecast_error(e: Evidence, model: str, quantity: str = "error") -> pd.Series:
+    return e.reading(SPIRALS, quantity, series=model)
 
 
 def _ode_over_recurrent(e: Evidence, quantity: str) -> pd.Series:
@@ -157,10 +157,12 @@ CLAIMS = [
         [MEMORY],
         [
             _memory("adjoint", Range(high=1.05)),
+            _memory("adjoint", None, base=2),
             _memory("direct", Range(low=1.25)),
             _memory("ResNet", Range(low=1.25)),
         ],
         _peaks,
+        remark="the rule also counts the rise from one solver step to two, which is made only once",
     ),
     Claim(
         "latent-ode",
@@ -172,12 +174,20 @@ CLAIMS = [
             Check(
                 "Latent ODE's error less the other's",
                 lambda e: np.subtract(*(_forecast_error(e, model) for model in _FORECASTERS)),
-                Range(high=0),
+                below(0),
             ),
             *(
                 Check(f"RMSE, {model}", partial(_forecast_error, model=model))
                 for model in _FORECASTERS
             ),
+            *(
+                Check(
+                    f"Median spiral's RMSE, {model}",
+                    partial(_forecast_error, model=model, quantity="median"),
+                )
+                for model in _FORECASTERS
+            ),
+            Check("RMSE of staying at the last point", partial(_forecast_error, model="still")),
         ],
         _forecasts,
     ),
@@ -191,7 +201,7 @@ CLAIMS = [
             Check(
                 "Time of an update, ODE over recurrent",
                 partial(_ode_over_recurrent, quantity="update"),
-                Range(low=1),
+                above(1),
             )
         ],
     ),
@@ -205,7 +215,7 @@ CLAIMS = [
             Check(
                 "Time of a forecast, ODE over recurrent",
                 partial(_ode_over_recurrent, quantity="forecast"),
-                Range(high=1),
+                below(1),
             )
         ],
     ),

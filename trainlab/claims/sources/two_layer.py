@@ -8,7 +8,7 @@ import pandas as pd
 
 from trainlab.analysis.report.document import Picture
 from trainlab.claims import figures
-from trainlab.claims.claim import Check, Claim, Range, Source, around
+from trainlab.claims.claim import Check, Claim, Range, Source, above, around, below
 from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Measurement, Training
 
@@ -172,7 +172,7 @@ CLAIMS = [
             Check(
                 "Softplus's last loss over sigmoid's",
                 lambda e: _toy(e, "softplus").loss.tail(1) / _toy(e, "sigmoid").loss.iloc[-1],
-                Range(high=1),
+                below(1),
                 exact=True,
             ),
             Check(
@@ -180,7 +180,7 @@ CLAIMS = [
                 lambda e: (
                     _toy(e, "sigmoid").gradient.head(1) / _toy(e, "softplus").gradient.iloc[0]
                 ),
-                Range(high=1),
+                below(1),
                 exact=True,
             ),
         ],
@@ -204,7 +204,7 @@ CLAIMS = [
         "sigmoid last",
         [MNIST],
         [
-            Check(f"{a} less sigmoid", partial(_over_sigmoid, activation=a), Range(low=0), "points")
+            Check(f"{a} less sigmoid", partial(_over_sigmoid, activation=a), above(0), "points")
             for a in _ACTIVATIONS[1:]
         ],
         lambda e: figures.probed(e, MNIST),

@@ -6,7 +6,7 @@ import pandas as pd
 
 from trainlab.analysis.report.document import Picture
 from trainlab.claims import figures
-from trainlab.claims.claim import Check, Claim, Range, Source, around
+from trainlab.claims.claim import Check, Claim, Range, Source, above, around
 from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Training
 
@@ -82,7 +82,7 @@ CLAIMS = [
                 lambda e: _added(e, 5) / _added(e, 1),
                 Range(0.8, 1.25),
             ),
-            Check("First block's addition", lambda e: _added(e, 1), Range(low=0)),
+            Check("First block's addition", lambda e: _added(e, 1), above(0)),
             Check("Variance after five blocks", lambda e: _variance(e, "batch")[5]),
         ],
         _growth("batch", ""),

@@ -1,5 +1,6 @@
 """Activations: PyTorch's module, and the derivative that lets the fused engine use it."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -42,7 +43,16 @@ ACTIVATIONS = Catalog[Activation]("activation")
 @ACTIVATIONS.add_user_level
 class UserActivation(UserLevel, Activation):
     def build(self) -> nn.Module:
+        if inspect.isroutine(self.attribute()) and self._needs_an_input():
+            raise TrainlabError(f"the activation {self.target} must be an nn.Module class")
         return self()
+
+    def _needs_an_input(self) -> bool:
+        takes = self.takes().values()
+        is_written_in_c = inspect.isbuiltin(self.attribute())
+        return is_written_in_c or any(
+            p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in takes
+        )
 
     @cached_property
     def stackable(self) -> bool:

@@ -56,9 +56,17 @@ INITS = Catalog[Init]("init")
 @INITS.add_user_level
 class UserInit(UserLevel, Init):
     def fill(self, weight: Tensor) -> None:
-        before = weight.clone()
-        if isinstance(self(weight), Tensor) and torch.equal(weight, before):
-            raise TypeError(f"{self.target} returned a tensor; an init fills its argument in place")
+        self(weight)
+
+    def apply(self, model: nn.Module, seed: int) -> None:
+        weights = weight_matrices(model)
+        before = [(weight._version, weight.clone()) for weight in weights]
+        super().apply(model, seed)
+        untouched = (
+            w._version == v and w.equal(old) for w, (v, old) in zip(weights, before, strict=True)
+        )
+        if all(untouched):
+            raise TypeError(f"{self.target} changed no weight; an init fills its argument in place")
 
 
 def _fill_normal(weight: Tensor, variance: float) -> None:

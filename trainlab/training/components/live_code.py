@@ -46,11 +46,14 @@ def digest(code: Any) -> str:
     return checksum.hexdigest()[:16]
 
 
-def _parts(value: Any, seen: dict[int, Any]) -> Iterator[str]:
+def _parts(value: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str]:
     if isinstance(value, _ATOMS | torch.dtype) or value is Ellipsis:
         yield repr(value)
-    elif isinstance(value, tuple) or id(value) not in seen:
-        seen[id(value)] = value  # which also keeps its id from being used again
+    elif id(value) in seen:
+        yield f"as number {seen[id(value)][0]}"
+    else:
+        if not isinstance(value, tuple):  # whether equal ones are one object is Python's choice
+            seen[id(value)] = len(seen), value  # held, so that its id is not used again
         yield type(value).__name__
         for inner in _made_of(_unwrapped(value)):
             yield from _parts(inner, seen)
@@ -69,7 +72,7 @@ def _unwrapped(value: Any) -> Any:
 
 def _made_of(value: Any) -> list[Any]:
     if isinstance(value, ModuleType):
-        return [value.__name__, user_code.module_digest(value)]
+        return [value.__name__, user_code.module_digest(value.__name__)]
     if inspect.isclass(value) or inspect.isfunction(value):
         return _definition(value)
     if isinstance(value, CodeType):
@@ -107,8 +110,10 @@ def _definition(code: Any) -> list[Any]:
         ]
         return [code.__bases__, own]
     cells = [cell.cell_contents for cell in code.__closure__ or ()]
-    read = [code.__globals__.get(name) for name in _global_names(code.__code__)]
-    return [code.__code__, code.__defaults__, code.__kwdefaults__, cells, read]
+    read = [code.__globals__.get(name) for name in _names(code.__code__, "LOAD_GLOBAL")]
+    modules, parts = ([*_names(code.__code__, f"IMPORT_{kind}")] for kind in ("NAME", "FROM"))
+    imported = user_code.module_digest(*modules, *(f"{m}.{p}" for m in modules for p in parts))
+    return [code.__code__, code.__defaults__, code.__kwdefaults__, cells, read, imported]
 
 
 def _is_inherited(owner: type, name: str) -> bool:
@@ -116,8 +121,8 @@ def _is_inherited(owner: type, name: str) -> bool:
     return callable(own) and any(own is _unwrapped(getattr(b, name, None)) for b in owner.__bases__)
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
-    yield from (i.argval for i in dis.get_instructions(code) if i.opname == "LOAD_GLOBAL")
+def _names(code: CodeType, operation: str) -> Iterator[str]:
+    yield from (i.argval for i in dis.get_instructions(code) if i.opname == operation)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _global_names(constant)
+            yield from _names(constant, operation)

@@ -59,13 +59,15 @@ def load(target: str, folder: Path | None) -> UserCode:
     return UserCode(attribute, digest([sums, _versions(libraries)]), local_files)
 
 
-def module_digest(module: ModuleType) -> str:
-    """Of a module that code in memory uses: its files and those that it imports, or its version."""
+def module_digest(*modules: str) -> str:
+    """Of modules that code in memory uses: their files and those they import, or a version."""
     files: dict[str, Path] = {}
     libraries: set[str] = set()
-    _collect(module.__name__, "", files, libraries)
+    loaded = set(sys.modules)  # looking for a submodule imports its parent
+    for module in modules:
+        _collect(module, "", files, libraries)
     sums = {name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in files.items()}
-    if stale := [name for name in files if _may_be_stale(name, files[name], sums[name])]:
+    if stale := [n for n in files if n in loaded and _may_be_stale(n, files[n], sums[n])]:
         raise TrainlabError(
             f"{files[stale[0]]} may have changed since Python imported it, and workers would run "
             "the new code; restart Python"

@@ -6,17 +6,18 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from trainlab.errors import TrainlabError
 from trainlab.records import Columns
-from trainlab.training.data.examples import gives_away, label_names
+from trainlab.training.data import leaks
+from trainlab.training.data.examples import label_names, respelt
 from trainlab.training.data.sheet import Sheet, plain
 from trainlab.training.memory import must_fit
 
 _MOST_CATEGORIES = 1000
-_INDEX = re.compile(r"|(Unnamed: ?\d+|\.{3}\d+)(\.\d+)?|level_0")  # as pandas and R name one
-_IDENTIFIER = re.compile(r"(?i:index|(.*[\W_])?id)|.*[a-z]I[dD]")
+_NO_CATEGORY = -1
 _IN_TRAINING = "list the column in categorical or in ignore"
 
 
@@ -24,10 +25,8 @@ def feature_places(sheet: Sheet, label: int, ignore: Sequence[str]) -> Iterator[
     """Every other column but row numbers, which in a sorted file would give the label away."""
     for place in sheet.others([label, *map(sheet.find, ignore)]):
         name = sheet.names[place]
-        leading = all(map(_INDEX.fullmatch, sheet.names[: place + 1]))
-        if leading or (
-            (_INDEX.fullmatch(name) or _IDENTIFIER.fullmatch(name)) and sheet.distinct(place)
-        ):
+        leading = all(map(leaks.is_index, sheet.names[: place + 1]))
+        if leading or leaks.names_the_rows(name, sheet.words(place)):
             continue
         if not name:
             raise sheet.problem(0, place, "it has values but no name; name it or delete it")
@@ -36,8 +35,17 @@ def feature_places(sheet: Sheet, label: int, ignore: Sequence[str]) -> Iterator[
         yield place
 
 
+def _category_words(sheet: Sheet, place: int) -> pd.Series:
+    """Alike for 1, 1.0 and 1,00, and for true and TRUE. An empty cell is missing."""
+    words = sheet.words(place).str.normalize("NFC")
+    words = words.str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
+    words = words.str.replace(r"^(-?\d+)[.,](\d*[1-9])0*$", r"\1.\2", regex=True)
+    lowered = words.str.lower()
+    return words.mask(lowered.isin(["true", "false"]), lowered).mask(lowered.isin(["", "nan"]))
+
+
 def categories(sheet: Sheet, place: int) -> tuple[str, ...]:
-    found = sorted(sheet.words(place).unique())
+    found = sorted(_category_words(sheet, place).dropna().unique())
     if len(found) > _MOST_CATEGORIES:
         raise sheet.problem(
             0, place, f"{len(found):,} categories are more than {_MOST_CATEGORIES:,}; ignore it"
@@ -61,8 +69,11 @@ def values(sheet: Sheet, columns: Columns, remedy: str = _IN_TRAINING) -> NDArra
     found[:, numeric] = numbers
     for name, known in columns.categories.items():
         index = columns.names.index(name)
-        codes = sheet.words(places[index]).map({word: code for code, word in enumerate(known)})
-        found[:, index] = codes.fillna(-1)  # a new category is none of the known ones
+        words = _category_words(sheet, places[index])
+        codes = words.map({word: code for code, word in enumerate(known)}).astype(float)
+        if codes.isna().all():
+            raise sheet.problem(0, places[index], "it has none of the training rows' categories")
+        found[:, index] = codes.fillna(_NO_CATEGORY).mask(words.isna())
     return found
 
 
@@ -74,7 +85,8 @@ def features(
         if columns.fill is None:
             row, index = np.argwhere(blank)[0]
             raise sheet.problem(row, sheet.find(columns.names[index]), f"it has no value; {remedy}")
-        found = np.where(blank, columns.fill, found)
+        fills = [_NO_CATEGORY if n in columns.categories else columns.fill for n in columns.names]
+        found = np.where(blank, fills, found)
     if not columns.categories:
         return found
     must_fit(sheet.path, 3 * 8 * len(found) * sum(map(len, columns.categories.values())))
@@ -89,9 +101,13 @@ def features(
 
 
 def labelled(
-    sheet: Sheet, columns: Columns, label: int, missing: float | Literal["drop"] | None
+    sheet: Sheet,
+    columns: Columns,
+    label: int,
+    missing: float | Literal["drop"] | None,
+    chosen: bool,
 ) -> tuple[NDArray[np.float64], NDArray[np.str_]]:
-    """The features and labels of the rows that are kept."""
+    """The features and labels of the rows that are kept. `chosen` columns may count the rows."""
     found, y = values(sheet, columns), labels(sheet, label)
     if missing == "drop":
         whole = (y != "") & ~np.isnan(found).any(axis=1)
@@ -100,32 +116,23 @@ def labelled(
         sheet.keep(whole)
         found, y = found[whole], y[whole]
     if (y == "").any():
-        raise sheet.problem(int((y == "").argmax()), label, 'it has no label; set missing = "drop"')
-    if (index := gives_away(found, y)) is not None:
+        raise sheet.problem(
+            int((y == "").argmax()), label, 'it has no label, or NA; set missing = "drop"'
+        )
+    if odd := respelt(y):
+        raise sheet.problem(odd[0], label, odd[1])
+    if (index := leaks.copy_of_label(found, y)) is not None:
         raise sheet.problem(
             0, sheet.find(columns.names[index]), "it is the label in other words; list it in ignore"
         )
+    if not chosen and (index := leaks.counter(found)) is not None:
+        raise sheet.problem(
+            0,
+            sheet.find(columns.names[index]),
+            "it counts the rows, which in a sorted file gives the label away; list it in ignore, "
+            "or name the columns to use in features",
+        )
     return features(sheet, columns, found, 'set missing to "drop", or to a number'), y
-
-
-def refuse_row_numbers(sheet: Sheet, columns: Columns) -> None:
-    for name in columns.names:
-        place = sheet.find(name)
-        words = sheet.words(place)
-        if (
-            len(words) > 2
-            and words[0].isdecimal()
-            and words[1].isdecimal()
-            and sheet.distinct(place)
-        ):
-            first = int(words[0])
-            if list(words) == list(map(str, range(first, first + len(words)))):
-                raise sheet.problem(
-                    0,
-                    place,
-                    "it counts the rows, which in a sorted file gives the label away; list it in "
-                    "ignore, or name the columns to use in features",
-                )
 
 
 def pixel_names(count: int) -> tuple[str, ...]:

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from trainlab.errors import TrainlabError
 from trainlab.records import Columns, Legend
+from trainlab.training.data import leaks
 from trainlab.training.data.datasets import Arrays, Contents
+from trainlab.training.data.sheet import plain
 from trainlab.training.seeding import generator
 
 _CHANNELS = (1, 3, 4)
 _INTEGER = r"-?\d+"
-_ROWS_AT_A_GLANCE = 1000
 
 
 class Examples(NamedTuple):
@@ -25,7 +26,7 @@ class Examples(NamedTuple):
 
 def examples(x: Any, y: Any, shape: tuple[int, ...] | None, where: str) -> Examples:
     """From arrays, tensors or pandas objects."""
-    x, y = inputs(x, shape, where), _array(y, f"{where}: y")
+    columns, x, y = getattr(x, "columns", None), inputs(x, shape, where), _array(y, f"{where}: y")
     if y.ndim == 2 and y.shape[1] > 1 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
         y = y.argmax(1)  # one-hot
     if y.shape not in ((len(x),), (len(x), 1)):
@@ -34,9 +35,22 @@ def examples(x: Any, y: Any, shape: tuple[int, ...] | None, where: str) -> Examp
     names = label_names(np.where(pd.isna(y), "", y.astype(str)))
     if (names == "").any():
         raise TrainlabError(f"{where}: y[{(names == '').argmax()}] is missing")
-    if x.ndim == 2 and (column := gives_away(x, names)) is not None:
-        raise TrainlabError(f"{where}: x[:, {column}] is the label in other words; remove it")
+    if odd := respelt(names):
+        raise TrainlabError(f"{where}: y[{odd[0]}]: {odd[1]}")
+    if x.ndim == 2 or columns is not None:
+        _refuse_leaks(x.reshape(len(x), -1), names, columns, where)
     return Examples(x, names)
+
+
+def _refuse_leaks(x: NDArray[Any], y: NDArray[np.str_], columns: Any, where: str) -> None:
+    faults = {
+        "is the label in other words": leaks.copy_of_label(x, y),
+        "counts the rows, which in sorted data gives the label away": leaks.counter(x),
+    }
+    for fault, index in faults.items():
+        if index is not None:
+            name = f"x[:, {index}]" if columns is None else f"the column '{columns[index]}'"
+            raise TrainlabError(f"{where}: {name} {fault}; remove it")
 
 
 def inputs(x: Any, shape: tuple[int, ...] | None, where: str) -> NDArray[Any]:
@@ -54,9 +68,14 @@ def inputs(x: Any, shape: tuple[int, ...] | None, where: str) -> NDArray[Any]:
     if x.ndim == 4 and x.shape[3] in _CHANNELS and x.shape[1] not in _CHANNELS:
         x = x if x.shape[1:] == shape else x.transpose(0, 3, 1, 2)
     if shape:
-        if math.prod(shape) != x[0].size:
+        given, wanted = ([side for side in sides if side > 1] for sides in (x.shape[1:], shape))
+        # Any other change of shape would scramble the values.
+        fits = given == wanted or (
+            min(len(given), len(wanted)) == 1 and math.prod(shape) == x[0].size
+        )
+        if not fits:
             raise TrainlabError(
-                f"{where}: an example has {x[0].size:,} values, and not the shape {list(shape)}"
+                f"{where}: an example has the shape {list(x.shape[1:])}, and not {list(shape)}"
             )
         return x.reshape(-1, *shape)
     is_grey_image = (
@@ -77,23 +96,25 @@ def _array(values: Any, what: str) -> NDArray[Any]:
 
 
 def label_names(words: NDArray[np.str_]) -> NDArray[np.str_]:
-    """Among whole numbers, 3.0 is the class 3 and NA is missing."""
+    """NA is missing. Among whole numbers so are null and ?, and 3.0 is the class 3."""
     given = pd.Series(words).str.strip().str.normalize("NFC")
+    given = given.mask(given.isin(["NA", "NaN", "nan", "N/A", "#N/A", "<NA>"]), "")
     numbers = given.str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
-    numbers = numbers.mask(numbers.str.lower().isin(["na", "nan", "n/a", "#n/a", "null", "?"]), "")
-    return (numbers if numbers.str.fullmatch(f"({_INTEGER})?").all() else given).to_numpy(str)
+    numbers = numbers.mask(numbers.str.lower().isin(["na", "n/a", "null", "none", "?"]), "")
+    are_numbers = numbers.str.fullmatch(f"({_INTEGER})?").all() and (numbers != "").any()
+    return (numbers if are_numbers else given).to_numpy(str)
 
 
-def gives_away(x: NDArray[Any], y: NDArray[np.str_]) -> int | None:
-    """The first column that has one value for each class, and another for each other."""
-    _, firsts, classes = np.unique(y, return_index=True, return_inverse=True)
-    if not 1 < len(firsts) <= len(y) / 2:
-        return None
-    typical, glance = x[firsts], slice(_ROWS_AT_A_GLANCE)
-    for column in np.flatnonzero((x[glance] == typical[classes[glance]]).all(axis=0)):
-        own = typical[:, column]
-        if len(np.unique(own)) == len(own) and (x[:, column] == own[classes]).all():
-            return int(column)
+def respelt(y: NDArray[np.str_]) -> tuple[int, str] | None:
+    """The first row of a label that may be a commoner one in another spelling, and what to say."""
+    seen: dict[str, str] = {}
+    for name in pd.Series(y).value_counts().index:
+        # Letters and pairs of them are classes by their case, as in handwriting or genotypes.
+        key = plain(name).rstrip(".") if len(name) > 2 else name
+        if (usual := seen.setdefault(key, name)) != name:
+            return int((y == name).argmax()), (
+                f"'{name}' may be the class '{usual}'; spell them alike, or further apart"
+            )
     return None
 
 

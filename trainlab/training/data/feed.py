@@ -7,9 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from trainlab.records import Preprocessing
-from trainlab.training.data.splits import Source, Split, Splits
-from trainlab.training.data.transforms import Augment, Scaling, Standard
+from trainlab.training.data.splits import Split, Splits
+from trainlab.training.data.transforms import Augment, Scaling
 from trainlab.training.seeding import generator
 
 # Fixed, because an adaptive solver's predictions depend on what else is in the batch.
@@ -54,13 +53,6 @@ class Feed:
 
     def scaled(self, x: Tensor) -> Tensor:
         return self.scaling.scaled(x, self.splits, self.dtype)
-
-    def preprocessing(self, source: Source) -> Preprocessing:
-        learned = self.splits.channel_statistics if isinstance(self.scaling, Standard) else ()
-        mean, std = [tuple(values.flatten().tolist()) for values in learned] or ((), ())
-        return Preprocessing(
-            **dict(source.legend), shape=source.shape, scaling=self.scaling.name, mean=mean, std=std
-        )
 
 
 class Cursor:

@@ -16,7 +16,7 @@ from trainlab.records import Columns
 from trainlab.study import Count, Positive, listed
 from trainlab.training.components import user_code
 from trainlab.training.components.catalog import UserLevel
-from trainlab.training.data import columns, images
+from trainlab.training.data import columns, images, leaks
 from trainlab.training.data.datasets import DATASETS, Contents, Dataset
 from trainlab.training.data.examples import Examples, contents, examples, inputs
 from trainlab.training.data.sheet import Decimal, Dialect, Sheet
@@ -57,6 +57,7 @@ class SplitHere(OwnData):
         x, table = arrays["x"], None
         x_test = arrays.get("x_test")
         if isinstance(x, pd.DataFrame):
+            x = x.loc[:, [not leaks.names_the_rows(str(name), own) for name, own in x.items()]]
             table = Columns(names=tuple(map(str, x.columns)))
             if isinstance(x_test, pd.DataFrame):
                 x_test = x_test.reindex(columns=x.columns)
@@ -95,11 +96,11 @@ class Csv(FileData):
     def load(self, root: Path) -> Contents:
         sheet, label = self._sheet(self.path, "; name it with label")
         table = self._columns(sheet, label)
-        parts = [columns.labelled(sheet, table, label, self.missing)]
+        parts = [columns.labelled(sheet, table, label, self.missing, bool(self.features))]
         if self.test:
             remedy = "; a test file needs labels, and one without is for `trainlab predict`"
             other, label = self._sheet(self.test, remedy)
-            parts.append(columns.labelled(other, table, label, self.missing))
+            parts.append(columns.labelled(other, table, label, self.missing, chosen=True))
         shape = self.shape or (None if table.categories else columns.image_shape(table.names))
         xs = [inputs(x, shape, sheet.path) for x, _ in parts]
         xs = columns.as_pixels(*xs) if xs[0].ndim == 4 else xs
@@ -123,14 +124,12 @@ class Csv(FileData):
             raise sheet.problem(0, unused[0], "it is in categorical, but is not a feature")
         if not places:
             raise TrainlabError(f"{sheet.path} has no feature beside its label")
-        table = Columns(
+        return Columns(
             names=tuple(sheet.names[place] for place in places),
             categories={sheet.names[place]: columns.categories(sheet, place) for place in worded},
             fill=self.missing if isinstance(self.missing, float) else None,
+            decimal_comma=self.decimal == ",",
         )
-        if not self.features:
-            columns.refuse_row_numbers(sheet, table)
-        return table
 
 
 @DATASETS.add("npz")

@@ -33,6 +33,7 @@ class Dialect(NamedTuple):
 
     encoding: str = "utf-8"
     decimal: Decimal | None = None
+    doubts_points: bool = False  # because another file of the same data had decimal commas
 
 
 def plain(name: str) -> str:
@@ -41,21 +42,19 @@ def plain(name: str) -> str:
 
 
 class Sheet:
-    """Its header is the fullest of the first lines that have one of the `expected` names."""
+    """Its header is the first line of full width among those with the most `expected` names."""
 
     @classmethod
     def read(cls, path: Path, expected: Sequence[str], dialect: Dialect) -> Self:
-        return cls(_text(path, dialect.encoding), str(path), expected, dialect.decimal)
+        return cls(_text(path, dialect.encoding), str(path), expected, dialect)
 
     @classmethod
     def of_frame(cls, frame: pd.DataFrame) -> Self:
-        text = frame.to_csv(index=False, na_rep="NaN", float_format="%.17g")
-        return cls(text, "the DataFrame", list(map(str, frame.columns)), ".")
+        text = frame.to_csv(index=False, na_rep="NaN")
+        return cls(text, "the DataFrame", list(map(str, frame.columns)), Dialect(decimal="."))
 
-    def __init__(
-        self, text: str, path: str, expected: Sequence[str], decimal: Decimal | None
-    ) -> None:
-        self.path, self._decimal = path, decimal
+    def __init__(self, text: str, path: str, expected: Sequence[str], dialect: Dialect) -> None:
+        self.path, self._dialect = path, dialect
         self._delimiter, above, self.names = self._header(text, expected)
         lines: list[int] = []
         rows, chunks = self._rows(text, above, lines), []
@@ -79,17 +78,21 @@ class Sheet:
         if not candidates:
             raise TrainlabError(f"{self.path} is empty")
 
-        def merit(candidate: tuple[str, int, list[str]]) -> tuple[bool, int]:
-            names = candidate[2]
-            return any(plain(name) in wanted for name in names), sum(map(bool, names))
+        def matched(names: list[str]) -> int:
+            return len(wanted.intersection(map(plain, names)))
 
-        return max(candidates, key=merit)
+        most = max(matched(names) for *_, names in candidates)
+        fitting = [each for each in candidates if matched(each[2]) == most]
+        delimiter, _, widest = max(fitting, key=lambda each: _width(each[2]))
+        # Rows can hold an expected name too, and R's have one cell more than its header.
+        least = min(_width(widest), max(2, _width(widest) - 1))
+        return next(each for each in fitting if each[0] == delimiter and _width(each[2]) >= least)
 
     def _rows(self, text: str, above: int, lines: list[int]) -> Iterator[list[str]]:
         body = islice(_file(text), above, None)
         reader = csv.reader(body, delimiter=self._delimiter, skipinitialspace=True, strict=True)
         width, line = len(self.names), above + 1
-        named = max((place for place, name in enumerate(self.names, start=1) if name), default=0)
+        named = _width(self.names)
         try:
             for row in reader:
                 if any(map(str.strip, row)):
@@ -132,8 +135,10 @@ class Sheet:
         used = np.zeros(len(self._words), bool)
         used[cells] = True
         words = pc.replace_substring(self._words, "−", "-")
+        for spelling, value in {"(?i)^true$": "1", "(?i)^false$": "0"}.items():
+            words = pc.replace_substring_regex(words, spelling, value)
         readings = {mark: _read(words, mark) for mark in _THOUSANDS}
-        values = readings[self._decimal or self._mark(readings, used, cells, places)]
+        values = readings[self._dialect.decimal or self._mark(readings, used, cells, places)]
         blank = pc.is_in(pc.utf8_lower(words), pa.array(_BLANKS, pa.large_string()))
         wrong = used & ~np.isfinite(values) & ~blank.to_numpy(zero_copy_only=False)
         if wrong.any():
@@ -158,7 +163,8 @@ class Sheet:
         if only_point.any() or only_comma.any():
             return "." if only_point.any() else ","
         unsure = point & (readings["."] != readings[","])
-        if self._delimiter != ";":  # only with semicolons is a point commonly not decimal
+        # Only with semicolons is a point commonly not decimal.
+        if self._delimiter != ";" and not self._dialect.doubts_points:
             unsure &= pc.match_substring(self._words, ",").to_numpy(zero_copy_only=False)
         if unsure.any():
             raise self._at_first(
@@ -172,9 +178,6 @@ class Sheet:
         row, column = divmod(int(words[cells].argmax()), len(places))
         word = self._words[cells[row, column]].as_py()
         return self.problem(row, places[column], f"{word[:40]!r} {what}")
-
-    def distinct(self, place: int) -> bool:
-        return len(np.unique(self._cells[:, place])) == len(self._cells)
 
     def others(self, taken: Collection[int]) -> list[int]:
         """The places of the other columns, less those that have neither name nor content."""
@@ -204,6 +207,10 @@ def _text(path: Path, encoding: str) -> str:
 def _file(text: str) -> Iterator[str]:
     """Its lines, without the copy at four bytes a character that `io.StringIO` would make."""
     return (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
+
+
+def _width(cells: list[str]) -> int:
+    return max((place for place, cell in enumerate(cells, start=1) if cell), default=0)
 
 
 def _split(line: str, delimiter: str) -> list[str]:

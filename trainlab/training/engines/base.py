@@ -94,8 +94,10 @@ class Learner(Protocol):
         """Weights and running statistics, named as in `nn.Module`, with the trial as first axis."""
 
 
-def float_state(network: torch.nn.Module) -> dict[str, Tensor]:
+def kept_state(network: torch.nn.Module) -> dict[str, Tensor]:
     """A network's state, less batch norm's count of batches, which nothing reads."""
     return {
-        name: value for name, value in network.state_dict().items() if value.is_floating_point()
+        name: value
+        for name, value in network.state_dict().items()
+        if isinstance(value, Tensor) and not name.endswith("num_batches_tracked")
     }

@@ -67,14 +67,15 @@ def fingerprint(weights: Weights) -> str:
 
 
 def _train(pack: Pack) -> list[Outcome]:
-    feed = pack.cell.recipe.feed(pack.cell.source, pack.device)
+    cell = pack.cell
+    feed = cell.recipe.feed(cell.source, pack.device)
     learner = make_learner(pack)
     initial, draws = _layers(pack, feed, learner, "initial"), _draws(pack, feed, learner)
     courses = Loop(pack, learner, feed).run()
     survivors = any(not course.diverged_step for course in courses)
     trained = _layers(pack, feed, learner, "trained") if survivors else []
     state = {name: value.cpu().numpy() for name, value in learner.state().items()}
-    about = feed.preprocessing(pack.cell.source) if pack.keep_weights else None
+    about = cell.recipe.preprocessing(cell.source, feed.splits) if pack.keep_weights else None
 
     outcomes = []
     for index, (trial, course) in enumerate(zip(pack.trials, courses, strict=True)):
@@ -105,7 +106,7 @@ def _draws(pack: Pack, feed: Feed, learner: Learner) -> Sequence[str | None]:
         return [None] * len(pack.trials)
     cursor = Cursor(feed, pack.seeds)
     cursor.start(epoch=1)
-    state = [value.flatten(1).float() for _, value in sorted(learner.state().items())]
+    state = [value.reshape(len(value), -1).float() for _, value in sorted(learner.state().items())]
     weights, epochs = torch.cat(state, 1).cpu().numpy(), cursor.drawn().cpu().numpy()
     return [
         fingerprint({"weights": row, "epoch": epochs[pack.seeds.index(trial.seed)]})[:16]

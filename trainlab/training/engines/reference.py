@@ -13,7 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from trainlab.records import LayerRecord, Moment, Precision
 from trainlab.training.components.inits import weight_matrices
 from trainlab.training.data.feed import Batch
-from trainlab.training.engines.base import Pack, Score, float_state
+from trainlab.training.engines.base import Pack, Score, kept_state
 from trainlab.training.engines.stepper import Evaluation, Stepper
 from trainlab.training.models.odenet import ODEBlock, SolverError, solver_failures
 from trainlab.training.probes import probe
@@ -101,7 +101,7 @@ class ReferenceLearner:
 
     def probe(self, batch: Batch, moment: Moment) -> list[list[LayerRecord]]:
         spare = ReferenceLearner(self._pack)
-        spare.network.load_state_dict(float_state(self.network), strict=False)
+        spare.network.load_state_dict(kept_state(self.network), strict=False)
         loss = partial(spare.loss, Batch(batch.x[0], batch.y[0]))
         with suppress(SolverError), solver_failures():
             return [probe(spare.network, self.activation_kinds, loss, moment)]
@@ -117,7 +117,7 @@ class ReferenceLearner:
             return self.recipe.activation.kinds()
 
     def state(self) -> dict[str, Tensor]:
-        return {name: value[None] for name, value in float_state(self.network).items()}
+        return {name: value[None] for name, value in kept_state(self.network).items()}
 
     def _tempered(self, logits: Tensor) -> Tensor:
         return logits if self.recipe.temperature == 1 else logits / self.recipe.temperature

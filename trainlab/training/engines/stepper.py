@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -62,6 +62,8 @@ class Stepper:
         if self._needs == "both":
             closure()
         self.optimizer.step(closure)  # type: ignore[arg-type]
+        if not first:
+            closure()
         # Running statistics count a batch once, however often it is evaluated.
         for buffer, once in zip(self._network.buffers(), statistics, strict=True):
             buffer.copy_(once)
@@ -74,40 +76,45 @@ class Stepper:
         return found
 
 
-def _needs(level: Optimizer, network: nn.Module, lr: float) -> Needs:
-    """A signature does not tell, since nearly all have `closure=None`. So a copy is tried."""
+class _Rehearsal:
+    """One step of a copy of the optimizer, on a simple loss."""
 
-    def rehearsal() -> tuple[torch.optim.Optimizer, list[nn.Parameter], Callable[[], Tensor]]:
+    def __init__(self, level: Optimizer, network: nn.Module, lr: float, closure: bool) -> None:
         spare = copy.deepcopy(network)
-        optimizer, weights = level.for_network(spare, lr), list(spare.parameters())
-        getattr(optimizer, "train", lambda: None)()
+        self._start, self.weights = list(network.parameters()), list(spare.parameters())
+        self.moved_at_calls: list[bool] = []  # whether the weights had, at each call of the closure
+        with seeded("rehearsal", device=self._start[0].device):
+            self._optimizer: Any = level.for_network(spare, lr)
+            getattr(self._optimizer, "train", lambda: None)()
+            self._gradients()
+            step: Callable[..., object] = self._optimizer.step
+            step(*[self._closure] * closure)
 
-        @torch.enable_grad()
-        def closure() -> Tensor:
-            optimizer.zero_grad()
-            loss = torch.stack([(weight - 1).square().mean() for weight in weights]).sum()
+    def _gradients(self) -> Tensor:
+        with torch.enable_grad():
+            self._optimizer.zero_grad()
+            loss = torch.stack([(weight - 1).square().mean() for weight in self.weights]).sum()
             loss.backward()
-            return loss
+        return loss
 
-        closure()
-        return optimizer, weights, closure
+    def _closure(self) -> Tensor:
+        self.moved_at_calls.append(not all(map(torch.equal, self.weights, self._start)))
+        return self._gradients()
 
-    def has_moved(weights: list[nn.Parameter]) -> bool:
-        return not all(map(torch.equal, weights, network.parameters()))
 
-    with seeded("rehearsal", device=next(network.parameters()).device):
-        optimizer, weights, _ = rehearsal()
-        if "closure" not in inspect.signature(optimizer.step).parameters:
-            return "gradients"
-        with suppress(Exception):  # a fault of another kind is raised again below
-            optimizer.step()
-            return "gradients"
-        optimizer, weights, closure = rehearsal()
-        moved = []
-
-        def watched() -> Tensor:
-            moved.append(has_moved(weights))
-            return closure()
-
-        optimizer.step(watched)  # type: ignore[arg-type]
-    return "closure" if moved and not moved[0] else "both"
+def _needs(level: Optimizer, network: nn.Module, lr: float) -> Needs:
+    """A signature does not tell, since nearly all have `closure=None`. So both ways are tried."""
+    rehearsals = {}
+    for closure in (False, True):
+        with suppress(Exception):  # a fault is raised again in training
+            rehearsals[closure] = _Rehearsal(level, network, lr, closure)
+    if not rehearsals:  # it has a fault, which a missing closure must not hide
+        parameters = inspect.signature(level.for_network(network, lr).step).parameters
+        return "both" if "closure" in parameters else "gradients"
+    if True not in rehearsals or not (calls := rehearsals[True].moved_at_calls):
+        return "gradients"
+    if calls[0]:
+        return "both"
+    weights = [each.weights for each in rehearsals.values()]
+    no_gain = len(calls) == 1 and len(weights) == 2 and all(map(torch.equal, *weights))
+    return "gradients" if no_gain else "closure"

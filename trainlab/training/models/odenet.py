@@ -15,7 +15,7 @@ from trainlab.training.models.base import MODELS, Blueprint, chain
 from trainlab.training.models.resnet import Trunk
 
 _FIXED_STEP_SOLVERS = ("euler", "midpoint", "rk4")
-_TORCHDIFFEQ_FAILURES = ("underflow in dt", "non-finite values in state")
+_TORCHDIFFEQ_FAILURES = ("underflow in dt", "non-finite values in state", "max_num_steps exceeded")
 
 
 class SolverError(ArithmeticError):

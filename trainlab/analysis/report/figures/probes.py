@@ -110,7 +110,8 @@ def _curve(
     window = math.ceil(len(rows) / _MOST_POINTS) or 1
     means = rows[["step", column]].groupby(np.arange(len(rows)) // window).mean()
     panel.plot(means.step, scale * means[column], ".-", c="0.6", lw=0.8, ms=1, label="training")
-    panel.plot(epochs.step, scale * epochs[f"val_{column}"], "ko", markersize=3, label="validation")
+    if (validation := scale * epochs[f"val_{column}"]).notna().any():
+        panel.plot(epochs.step, validation, "ko", markersize=3, label="validation")
     if column == "loss" and means.loss.max() > 20 * means.loss.min() > 0:
         logarithmic(panel, "y")
     panel.set(title=title, xlabel="Updates")

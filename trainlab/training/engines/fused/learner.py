@@ -12,7 +12,7 @@ from trainlab.training.components.inits import weight_layers
 from trainlab.training.components.optimizers import StackableOptimizer
 from trainlab.training.data.feed import Batch
 from trainlab.training.device import row_sums
-from trainlab.training.engines.base import Pack, Score, Trial, float_state
+from trainlab.training.engines.base import Pack, Score, Trial, kept_state
 from trainlab.training.engines.fused.packing import mixes_seeds, models_in_stack
 from trainlab.training.engines.fused.stack import Stack
 from trainlab.training.engines.fused.updates import Updates
@@ -111,11 +111,11 @@ def _initial_states(trials: Sequence[Trial]) -> list[dict[str, Tensor]]:
     """Each trial's `Recipe.network`, with the layers built only once for each seed."""
     cell, states = trials[0].cell, {}
     for seed in {trial.seed for trial in trials}:
-        network = cell.recipe.before_init(cell.source, seed)
+        network = cell.recipe.built(cell.source.shape, cell.source.classes, seed)
         built = _snapshot(network)
         inits = {t.cell.recipe.init.label: t.cell.recipe.init for t in trials if t.seed == seed}
         for label, init in inits.items():
-            for name, value in float_state(network).items():
+            for name, value in kept_state(network).items():
                 value.copy_(built[name])  # a user's init may start from what it is given
             init.apply(network, seed)
             states[seed, label] = _snapshot(network)
@@ -123,4 +123,4 @@ def _initial_states(trials: Sequence[Trial]) -> list[dict[str, Tensor]]:
 
 
 def _snapshot(network: torch.nn.Module) -> dict[str, Tensor]:
-    return {name: value.clone() for name, value in float_state(network).items()}
+    return {name: value.clone() for name, value in kept_state(network).items()}

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from trainlab.training import probes
 from trainlab.training.components.activations import Activation
-from trainlab.training.engines.base import float_state
+from trainlab.training.engines.base import kept_state
 from trainlab.training.engines.fused import layers, norms
 from trainlab.training.engines.fused.buffers import FlatBuffer, Shapes, padded, unpadded
 from trainlab.training.engines.fused.entry import Entry
@@ -26,7 +26,7 @@ class Stack:
         mixes_seeds: bool,
     ) -> None:
         """`lanes` lies on the device, and gives each model's place among a batch's seeds."""
-        self._shapes = {name: value.shape for name, value in float_state(template).items()}
+        self._shapes = {name: value.shape for name, value in kept_state(template).items()}
         self._lanes, self._activation = lanes, activation.build()
         (first, weight), *others = template.named_parameters()
         shapes = {

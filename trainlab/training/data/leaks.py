@@ -1,0 +1,52 @@
+"""Columns that would give the label away."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+_INDEX = re.compile(r"|(Unnamed: ?\d+|\.{3}\d+)(\.\d+)?|level_0")  # as pandas and R name one
+_IDENTIFIER = re.compile(r"(?i:index|(.*[\W_])?id)|.*[a-z]I[dD]")
+_NEARLY_ALL = 0.9  # a few rows may have been copied
+_FEWEST_TO_TELL = 20  # among fewer rows, distinct whole numbers are no sign
+
+
+def is_index(name: str) -> bool:
+    return bool(_INDEX.fullmatch(name))
+
+
+def names_the_rows(name: str, column: pd.Series) -> bool:
+    """In a file sorted by class, a row's number or name tells its label."""
+    is_named_so = is_index(name) or _IDENTIFIER.fullmatch(name)
+    return bool(is_named_so and column.nunique() >= _NEARLY_ALL * len(column))
+
+
+def counter(x: NDArray[Any]) -> int | None:
+    """The first column of nearly distinct whole numbers that are in order, or fill their range."""
+    for index in np.flatnonzero((x == x.round()).all(axis=0)) if len(x) > 2 else ():
+        column = x[:, index].astype(float)
+        steps, span = np.diff(column), np.ptp(column) + 1
+        if len(x) < _FEWEST_TO_TELL:
+            counts = (steps == 1).all()
+        else:
+            could_count = span >= _NEARLY_ALL * len(x) and (
+                span <= 2 * len(x) or (steps >= 0).all() or (steps <= 0).all()
+            )
+            counts = could_count and len(np.unique(column)) >= _NEARLY_ALL * len(x)
+        if counts:
+            return int(index)
+    return None
+
+
+def copy_of_label(x: NDArray[Any], y: NDArray[np.str_]) -> int | None:
+    """A column that is fixed within each class, if such columns tell all the classes apart."""
+    classes = pd.DataFrame(x).groupby(y)
+    if not 1 < classes.ngroups <= len(y) / 2:
+        return None
+    low, high = classes.min(), classes.max()  # these pass over blanks
+    fixed = low.loc[:, (low == high).all() & (low.nunique() > 1)]
+    if fixed.empty or fixed.duplicated().any():
+        return None
+    return int(fixed.nunique().idxmax())
