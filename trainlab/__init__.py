@@ -59,12 +59,8 @@ else:
         """Nothing loads before its use: every pytest session imports this for the plugin."""
         if name not in __all__:
             raise AttributeError(f"module 'trainlab' has no attribute '{name}'")
-        import random
-
-        state = random.getstate()  # rich draws from it as it is imported
-        module = import_module("trainlab.analysis.merging" if name == "merge" else "trainlab.api")
-        random.setstate(state)
-        return getattr(module, name)
+        home = "trainlab.analysis.merging" if name == "merge" else "trainlab.api"
+        return getattr(import_module(home), name)
 
     def __dir__() -> list[str]:
         return __all__

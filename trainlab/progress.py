@@ -1,12 +1,16 @@
 """Progress on standard error: a bar in a terminal, and a line now and then in a log."""
 
+import random
 import sys
 import time
 from datetime import timedelta
 from typing import Self
 
-import rich.console
-import rich.progress
+_callers_state = random.getstate()  # rich draws from this stream as it is imported
+import rich.console  # noqa: E402
+import rich.progress  # noqa: E402
+
+random.setstate(_callers_state)
 
 _SECONDS_BETWEEN_LOG_LINES = 30
 
