@@ -4,11 +4,9 @@ This module checks the form of a study. What its names mean is for `training.pla
 that a study can be written and read without PyTorch.
 """
 
-import inspect
 import math
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -18,19 +16,18 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    ModelWrapValidatorHandler,
     PrivateAttr,
     ValidationError,
     model_validator,
 )
 
 from trainlab.errors import TrainlabError, explain, unknown
+from trainlab.level_spec import LevelSpec
 from trainlab.records import Precision
 
 BUILT_IN_FOLDER = Path(__file__).parent / "studies"
 MAX_TRIALS = 1_000_000
 VALIDATION_SHARE = 0.1
-CODE = "code"
 
 EngineChoice = Literal["auto", "fused", "reference", "both"]
 T = TypeVar("T")
@@ -43,7 +40,7 @@ def _is_list(value: object) -> bool:
     return isinstance(value, Iterable) and not single
 
 
-def listed(value: Any) -> tuple[Any, ...]:
+def as_tuple(value: Any) -> tuple[Any, ...]:
     return tuple(value) if _is_list(value) else (value,)
 
 
@@ -73,7 +70,7 @@ def _lowered(value: object) -> object:
 
 def _rates(value: object) -> object:
     """No list of rates means that the rate is tuned."""
-    rates = [_lowered(rate) for rate in listed(value)]
+    rates = [_lowered(rate) for rate in as_tuple(value)]
     if value is None or rates == ["tune"]:
         return None
     if "tune" in rates:
@@ -86,59 +83,13 @@ Count = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
 Rate = Annotated[Positive, Field(le=1e30)]  # PyTorch raises on a step beyond float32
-Axis = Annotated[tuple[T, ...], BeforeValidator(listed), AfterValidator(_distinct)]
-Included = Annotated[tuple[str, ...], BeforeValidator(listed)]
+Axis = Annotated[tuple[T, ...], BeforeValidator(as_tuple), AfterValidator(_distinct)]
+Included = Annotated[tuple[str, ...], BeforeValidator(as_tuple)]
 Seeds = Annotated[
     tuple[Annotated[Whole, Field(lt=2**63)], ...],
     BeforeValidator(_already_listed),
     AfterValidator(_distinct),
 ]
-
-
-class LevelSpec(BaseModel):
-    """A level's name, with whatever options were written beside it."""
-
-    model_config = ConfigDict(frozen=True, extra="allow")
-
-    name: str
-    _held: dict[str, Any] = PrivateAttr(default_factory=dict)
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _from_name_or_table(cls, value: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
-        if isinstance(value, cls):
-            return value
-        table = dict(value) if isinstance(value, Mapping) else {"name": value}
-        name, held = table.get("name"), {}
-        if isinstance(name, partial) and not name.args:
-            table, name = {**name.keywords, **table}, name.func
-        if inspect.isclass(name) or inspect.isfunction(name):
-            name, held = f"{name.__module__}:{name.__qualname__}", {CODE: name}
-        if not isinstance(name, str):
-            raise ValueError(_not_a_level(name))
-        name = name.strip() if ":" in name else name.strip().lower()
-        if name == "tensors":
-            held = {key: table.pop(key) for key in list(table) if key.lower()[:1] in "xy"}
-        spec = validate({**table, "name": name})
-        spec._held = held
-        return spec
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return dict(self.model_extra or {})
-
-    @property
-    def held(self) -> dict[str, Any]:
-        """What Python gave that no file could: arrays, or under `CODE` a class or a function."""
-        return self._held
-
-
-def _not_a_level(given: object) -> str:
-    if hasattr(given, "shape"):
-        return 'give arrays as {"name": "tensors", "x": x, "y": y}'
-    if callable(given) or hasattr(given, "param_groups"):
-        return "give the class, not an instance of it, since each trial needs its own"
-    return 'a level is a name, or a table such as { name = "mlp", depth = 3 }'
 
 
 class Study(BaseModel):

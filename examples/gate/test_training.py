@@ -1,5 +1,5 @@
 # pytest --trainlab-out=runs/base
-# pytest --trainlab-out=runs/new
+# pytest --trainlab-out=runs/new --trainlab-rates-from=runs/base
 # trainlab compare runs/base runs/new --only accuracy,divergence,memory
 
 import pytest

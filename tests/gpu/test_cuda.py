@@ -7,6 +7,7 @@ import torch
 from helpers import CPU, assert_same_tables, pack, plan, study
 
 import trainlab
+from trainlab.claims.sources.solvers import MEMORY
 from trainlab.training.components.activations import ACTIVATIONS
 from trainlab.training.components.norms import NORMS
 from trainlab.training.components.optimizers import OPTIMIZERS
@@ -26,6 +27,8 @@ SETTINGS = [
     *({"activation": activation} for activation in ACTIVATIONS),
     {"model": {"name": "mlp", "depth": 3, "width": 7}, "batch_size": 37, "norm": "batch"},
     {"schedule": "cosine", "l2": 0.01, "temperature": 2, "augment": "crop"},
+    {"activation": "torch.nn:Mish", "augment": "flip"},
+    {"model": {"name": "mlp", "depth": 3, "width": 40, "activate_logits": True}, "norm": "batch"},
     {"batch_size": 130, "dtype": "float64"},
     {"dataset": IMAGES, "scaling": "standard"},
 ]
@@ -158,3 +161,21 @@ def test_training_goes_on_after_a_broken_capture(monkeypatch):
     with pytest.warns(graphs.UncapturedWarning, match="could not be captured"):
         assert graphs.replayable(total.item, [total], repeats=10) is None
     assert (records(stacked), records(with_dropout)) == expected
+
+
+def test_claims_are_measured_on_the_gpu(tmp_path):
+    exact = ["toy-answers", "toy-gradients", "no-overflow", "euler-is-residual", "solver-orders"]
+    found = trainlab.reproduce(*exact, "adjoint-memory", out=tmp_path, device="cuda")
+    assert found.errors == []
+    assert set(found.verdicts.set_index("claim").verdict[exact]) == {"reproduced"}
+    peaks = found.evidence.table(MEMORY, series="direct").allocated
+    assert peaks.iloc[-1] > 2 * peaks.iloc[0]
+
+
+def test_predictions_on_the_gpu_have_the_stored_test_accuracy(tmp_path):
+    settings = {"model": "mnist1d_cnn", "scaling": "standard", "keep_weights": True}
+    results = trainlab.run(study(**settings), tmp_path, device="cuda")
+    cell = on_cuda(**settings).cell
+    x, y = cell.recipe.feed(cell.source, CPU).splits.test
+    labels = trainlab.predict(results, x, device="cuda").Label
+    assert (labels == y.numpy()).mean() == results.trials.test_accuracy[0]

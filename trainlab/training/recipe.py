@@ -11,8 +11,9 @@ import torch
 from torch import nn
 
 from trainlab.errors import TrainlabError
+from trainlab.level_spec import LevelSpec
 from trainlab.records import Precision, Preprocessing, Settings, digest
-from trainlab.study import VALIDATION_SHARE, LevelSpec, Study
+from trainlab.study import VALIDATION_SHARE, Study
 from trainlab.training.components.activations import ACTIVATIONS, Activation
 from trainlab.training.components.catalog import Catalog, Level, UserLevel
 from trainlab.training.components.inits import INITS, Init

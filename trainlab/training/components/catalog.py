@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr, ValidationError
 from pydantic.fields import FieldInfo
 
 from trainlab.errors import TrainlabError, explain, unknown
-from trainlab.study import CODE, LevelSpec
+from trainlab.level_spec import CODE, LevelSpec
 from trainlab.training.components import live_code, user_code
 
 

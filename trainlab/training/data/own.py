@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
 
 from trainlab.errors import TrainlabError, unknown
 from trainlab.records import Columns
-from trainlab.study import Count, Positive, listed
+from trainlab.study import Count, Positive, as_tuple
 from trainlab.training.components import user_code
 from trainlab.training.components.catalog import UserLevel
 from trainlab.training.data import columns, images, leaks
@@ -23,7 +23,7 @@ from trainlab.training.data.sheet import Decimal, Dialect, Sheet
 from trainlab.training.memory import must_fit
 from trainlab.training.seeding import seeded
 
-Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
+Names = Annotated[tuple[str, ...], BeforeValidator(as_tuple)]
 Shape = Annotated[tuple[Count, ...], Field(min_length=1)]
 
 _TEST_SHARE = 0.2

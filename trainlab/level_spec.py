@@ -1,0 +1,56 @@
+"""One level as a study gives it: a name, a table, or from Python a class, a function or arrays."""
+
+import inspect
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, PrivateAttr, model_validator
+
+CODE = "code"
+
+
+class LevelSpec(BaseModel):
+    """A level's name, with whatever options were written beside it."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    name: str
+    _held: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _from_name_or_table(cls, value: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        if isinstance(value, cls):
+            return value
+        table = dict(value) if isinstance(value, Mapping) else {"name": value}
+        name, held = table.get("name"), {}
+        if isinstance(name, partial) and not name.args:
+            table, name = {**name.keywords, **table}, name.func
+        if inspect.isclass(name) or inspect.isfunction(name):
+            name, held = f"{name.__module__}:{name.__qualname__}", {CODE: name}
+        if not isinstance(name, str):
+            raise ValueError(_not_a_level(name))
+        name = name.strip() if ":" in name else name.strip().lower()
+        if name == "tensors":
+            held = {key: table.pop(key) for key in list(table) if key.lower()[:1] in "xy"}
+        spec = validate({**table, "name": name})
+        spec._held = held
+        return spec
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+    @property
+    def held(self) -> dict[str, Any]:
+        """What Python gave that no file could: arrays, or under `CODE` a class or a function."""
+        return self._held
+
+
+def _not_a_level(given: object) -> str:
+    if hasattr(given, "shape"):
+        return 'give arrays as {"name": "tensors", "x": x, "y": y}'
+    if callable(given) or hasattr(given, "param_groups"):
+        return "give the class, not an instance of it, since each trial needs its own"
+    return 'a level is a name, or a table such as { name = "mlp", depth = 3 }'
