@@ -1,14 +1,17 @@
 """Several GPUs and too little memory, as far as a CPU can stand in for them."""
 
+import os
+import sys
+import time
 from concurrent.futures import Executor, Future
 from contextlib import nullcontext
 
 import pytest
 import torch
-from helpers import bench, run
+from helpers import bench, run, study
 
 from trainlab.study import default_studies
-from trainlab.training import workers
+from trainlab.training import runner, workers
 from trainlab.training.engines.fused import FusedLearner
 from trainlab.training.engines.reference import ReferenceLearner
 
@@ -35,6 +38,28 @@ def test_each_gpu_of_the_planned_model_gets_a_worker(monkeypatch, asked, gpus):
         assert [future.gpu for future in out] == gpus
         out[1].set_result(None)
         assert pool.submit("pack").gpu == 0  # the one that has finished
+
+
+def test_a_worker_that_loads_a_large_data_set_is_not_restarted():
+    def load():
+        sys.data_set = b"x" * 400_000_000
+        time.sleep(1.1)  # loky looks at most once a second
+
+    with workers._processes(1, None) as pool:
+        first, _, last = (pool.submit(job).result() for job in (os.getpid, load, os.getpid))
+    assert first == last
+
+
+def test_the_time_left_is_never_judged_from_another_study():
+    def family(name, ahead, done=0, seconds=0):
+        counts = {"trials_ahead": ahead, "trials_done": done, "seconds_spent": seconds}
+        return runner._Family(study(name=name), [], **counts)
+
+    slow = [family("slow", 1, done=2, seconds=600), family("slow", 3)]
+    assert runner._seconds_ahead(slow, workers=2) == 4 * 300 / 2
+    assert runner._seconds_ahead([*slow, family("fast", 500)], workers=2) is None
+    sampled = family("fast", 500, done=10, seconds=1)
+    assert runner._seconds_ahead([*slow, sampled], workers=1) == 4 * 300 + 50
 
 
 def test_bench_adds_the_throughput_study_on_cuda():

@@ -18,7 +18,8 @@ _SECONDS_BETWEEN_LOG_LINES = 30
 class Progress:
     def __init__(self, title: str, total: int, unit: str, *, shown: bool) -> None:
         self._title, self._total, self._unit = title, total, unit
-        self._done, self._seconds_left = 0, 0.0
+        self._done = 0
+        self._seconds_left: float | None = None
         self._started = self._logged = time.monotonic()
         console = rich.console.Console(file=sys.stderr)
         interactive = console.is_interactive or console.is_jupyter
@@ -52,7 +53,7 @@ class Progress:
         done, elapsed = self._done + count, time.monotonic() - self._started
         self.update(done, self._total, elapsed * (self._total / done - 1))
 
-    def update(self, done: int, total: int, seconds_left: float) -> None:
+    def update(self, done: int, total: int, seconds_left: float | None) -> None:
         """The total moves when a learning-rate search widens."""
         self._done, self._total, self._seconds_left = done, total, seconds_left
         self._bar.update(
@@ -67,7 +68,7 @@ class Progress:
     def _state(self) -> str:
         elapsed = time.monotonic() - self._started
         state = f"{self._done:,}/{self._total:,} {self._unit}, {timedelta(seconds=int(elapsed))}"
-        if 0 < self._done < self._total:
+        if self._seconds_left is not None and self._done < self._total:
             state += f", about {timedelta(seconds=round(self._seconds_left))} left"
         return state
 

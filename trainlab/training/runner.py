@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
+from statistics import fmean
 
 import torch
 
@@ -71,18 +72,12 @@ class Runner:
                 # This sums over all families, so doing it for each pack would be quadratic.
                 if time.monotonic() - reported > 1 or not (self._queue or running):
                     done = sum(family.trials_done for family in self._families)
-                    seconds = self._seconds_ahead() / pool.size()
+                    seconds = _seconds_ahead(self._families, pool.size())
                     bar.update(done, done + self._trials_ahead(), seconds)
                     reported = time.monotonic()
 
     def _trials_ahead(self) -> int:
         return sum(family.trials_ahead for family in self._families)
-
-    def _seconds_ahead(self) -> float:
-        """For one worker. A family that has not started is taken to cost what the others do."""
-        costs = {f: f.seconds_spent / f.trials_done for f in self._families if f.trials_done}
-        usual = sum(costs.values()) / max(1, len(costs))
-        return sum(family.trials_ahead * costs.get(family, usual) for family in self._families)
 
     def _finish(self, family: _Family, outcomes: Sequence[Outcome], seconds: float) -> None:
         wanted = []
@@ -174,6 +169,22 @@ class Runner:
         return packed(
             trials, self._device, lambda t: t.phase == "final" and _keeps_weights(t.cell, study)
         )
+
+
+def _seconds_ahead(families: Sequence[_Family], workers: int) -> float | None:
+    """A family that has not started is taken to cost what the others of its study do.
+
+    One study's trials can cost a thousand times another's, so each must have been sampled.
+    """
+    costs = {f: f.seconds_spent / f.trials_done for f in families if f.trials_done}
+    by_study = defaultdict(list)
+    for family, cost in costs.items():
+        by_study[family.study.name].append(cost)
+    usual = {name: fmean(sampled) for name, sampled in by_study.items()}
+    ahead = [family for family in families if family.trials_ahead]
+    if any(family.study.name not in usual for family in ahead):
+        return None
+    return sum(f.trials_ahead * costs.get(f, usual[f.study.name]) for f in ahead) / workers
 
 
 def _keeps_weights(cell: Cell, study: Study) -> bool:

@@ -20,6 +20,8 @@ from trainlab.training.engines.execute import Outcome, execute
 from trainlab.training.environment import Machine
 
 _MOST_BY_DEFAULT = 16  # each worker holds its own copy of PyTorch and of the data
+# Else loky takes a worker that loads a larger data set for one that leaks, and restarts it.
+_NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
 
 T = TypeVar("T")
 
@@ -119,7 +121,9 @@ def _processes(count: int, gpu: int | None) -> Iterator[Executor]:
     if environment.code_digest() != environment.IMPORTED_CODE:  # workers would import the new
         raise TrainlabError("trainlab's code has changed since it was imported; start again")
     # loky starts fresh interpreters, which is safe with CUDA, and needs no `__main__` guard.
-    pool = loky.ProcessPoolExecutor(count, initializer=_settle_in, initargs=(os.getpid(), gpu))
+    pool = loky.ProcessPoolExecutor(
+        count, initializer=_settle_in, initargs=(os.getpid(), gpu), env=_NO_RESTARTS
+    )
     try:
         yield pool
     except BrokenExecutor as error:
