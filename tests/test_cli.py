@@ -97,7 +97,8 @@ def test_the_summary_fits_one_screen(cli, benched):
 
 @pytest.fixture(scope="module")
 def probed(tmp_path_factory):
-    tuned = study(model={"name": "resmlp", "width": 4}, lr="tune", norm=["none", "layer"])
+    norms = ["none", "layer", "torch.nn:LayerNorm"]  # a custom level fills `rivals`
+    tuned = study(model={"name": "resmlp", "width": 4}, lr="tune", norm=norms)
     out = tmp_path_factory.mktemp("probed")
     return trainlab.probe(tuned, out, device="cpu", workers=1, progress=False)
 
@@ -110,6 +111,7 @@ def test_show_prints_each_table_without_rounding_its_data(cli, benched, probed, 
         return cli("show", results.folder, "--table", table, "--format", form)[1]
 
     expected = results.table(table).select_dtypes(float)
+    assert len(expected)
     from_csv = pd.DataFrame(csv.DictReader(io.StringIO(show("csv")))).replace("", None)
     from_json = pd.DataFrame(json.loads(show("json"), parse_constant=pytest.fail))
     for found in (from_csv, from_json):

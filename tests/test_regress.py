@@ -69,7 +69,7 @@ def test_a_commit_is_interleaved_and_a_suspect_is_timed_again(repository):
     rules = Rules(speed_margin=50)
     found = trainlab.regress("study.toml", out="out", base="HEAD", rules=rules, **OPTIONS)
     assert [c.levels for c in found.parts["speed"].regressions] == [{"activation": "gated:Mine"}]
-    assert found.parts["bits"].summary == "the same in all 3 trials"
+    assert found.parts["bits"].summary == "the same in all 4 trials"  # each on both engines
     assert json.loads(Path("out/comparison.json").read_text())["exit_code"] == 1
 
     samples = trainlab.load("out/new").samples

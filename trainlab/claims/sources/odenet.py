@@ -20,17 +20,19 @@ PAPER = Source(TITLE, "Chen et al., Neural Ordinary Differential Equations (2018
 _CONTROLS = Source(TITLE, "Users' reports in rtqichen/torchdiffeq, threads 25 and 32")
 NOTEBOOK = Source(TITLE, "Raval's notebook on Chen et al. (2018)")
 
+_ADJOINT = "ODE-net, adjoint"
 _NETWORKS = {
     "No block": "resnet(blocks=0)",
     "One block": "resnet(blocks=1)",
     "ResNet": "resnet",
     "RK-Net": "odenet(solver=rk4)",
     "ODE-net": "odenet",
-    "ODE-net, adjoint": "odenet(adjoint=true)",
+    _ADJOINT: "odenet(adjoint=true)",
 }
 _ERROR_MARGIN = 0.0013  # two standard errors of 0.42% on MNIST's 10,000 test digits
 _MARGIN, _LEARNED = 0.03, Range(low=0.5)  # on MNIST-1D
 _DEPTHS = [1, 4, 12]
+_ONE_SEARCH = "one seed chose each rate, and the intervals leave out the luck of that choice"
 
 _paper: dict[str, Any] = Study.read("odenet-mnist").written | {"validation": 0}
 ON_MNIST = Training(
@@ -97,15 +99,15 @@ def _parameter_share(e: Evidence) -> pd.Series:
     return pd.Series(parameters["odenet"] / parameters["resnet"])
 
 
-def _evaluations(e: Evidence, direction: str) -> pd.DataFrame:
-    """Those of the adjoint network: a row for each seed, and a column for each epoch."""
-    history = e.rows(ON_SEQUENCES, "history", model=_NETWORKS["ODE-net, adjoint"])
+def _evaluations(e: Evidence, direction: str, network: str = _ADJOINT) -> pd.DataFrame:
+    """A row for each seed, and a column for each epoch."""
+    history = e.rows(ON_SEQUENCES, "history", model=_NETWORKS[network])
     by_epoch = history.pivot(index="seed", columns="epoch", values=f"nfe_{direction}")
     return by_epoch.reindex(e.overview(ON_SEQUENCES).study.seeds)
 
 
-def _growth(e: Evidence, direction: str) -> pd.Series:
-    by_epoch = _evaluations(e, direction)
+def _growth(e: Evidence, direction: str, network: str = _ADJOINT) -> pd.Series:
+    by_epoch = _evaluations(e, direction, network)
     return by_epoch.iloc[:, -1] - by_epoch.iloc[:, 0]
 
 
@@ -113,8 +115,8 @@ def _over_training(e: Evidence) -> Iterator[Picture]:
     history = e.rows(ON_SEQUENCES, "history")
     series = {
         "forward, direct gradients": ("ODE-net", "nfe_forward"),
-        "forward, adjoint": ("ODE-net, adjoint", "nfe_forward"),
-        "backward, adjoint": ("ODE-net, adjoint", "nfe_backward"),
+        "forward, adjoint": (_ADJOINT, "nfe_forward"),
+        "backward, adjoint": (_ADJOINT, "nfe_backward"),
     }
     rows = pd.concat(
         history.assign(series=name, count=history[column])[history.model == _NETWORKS[network]]
@@ -215,11 +217,12 @@ CLAIMS = [
         [
             *(
                 _less_resnet(network, Range(low=-_MARGIN))
-                for network in ("ODE-net", "ODE-net, adjoint", "RK-Net")
+                for network in ("ODE-net", _ADJOINT, "RK-Net")
             ),
             _RESNET_LEARNS,
         ],
         lambda e: costs.side_by_side(e.overview(ON_SEQUENCES)),
+        remark=_ONE_SEARCH,
     ),
     Claim(
         "controls-match-resnet",
@@ -231,6 +234,7 @@ CLAIMS = [
             *(_less_resnet(network, Range(low=-_MARGIN)) for network in ("One block", "No block")),
             _RESNET_LEARNS,
         ],
+        remark=_ONE_SEARCH,
     ),
     Claim(
         "evaluations-grow",
@@ -239,8 +243,12 @@ CLAIMS = [
         "more in the last epoch than in the first",
         [ON_SEQUENCES],
         [
-            Check("Added forward", partial(_growth, direction="forward"), above(0)),
-            Check("Added backward", partial(_growth, direction="backward")),
+            Check("Added forward, adjoint", partial(_growth, direction="forward"), above(0)),
+            Check("Added backward, adjoint", partial(_growth, direction="backward")),
+            Check(
+                "Added forward, direct gradients",
+                partial(_growth, direction="forward", network="ODE-net"),
+            ),
         ],
         _over_training,
     ),

@@ -3,6 +3,7 @@
 import math
 from typing import Annotated
 
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -20,6 +21,9 @@ class Reader(nn.Module):
         self.cells, self._every_step = cells, every_step
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.device.type == "cpu" and torch.is_autocast_enabled("cpu"):
+            # Given float32, PyTorch picks a oneDNN kernel that has no bfloat16 on many processors.
+            x = x.bfloat16()
         outputs, _ = self.cells(x.transpose(1, 2).flatten(2))
         return outputs.flatten(1) if self._every_step else outputs[:, -1]
 
