@@ -120,6 +120,7 @@ def test_the_built_in_studies():
     assert sizes == {
         "grid": 1500,
         "cifar10-grid": 1500,
+        "cifar10-competition": 4,
         "resnet-vs-odenet": 6,
         "odenet-mnist": 6,
         "quick": 16,

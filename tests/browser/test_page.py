@@ -114,3 +114,16 @@ def test_failed_and_oddly_named_combinations_open_too(page, tmp_path, monkeypatc
         assert "NaN" not in page.get_by_role("dialog").inner_html()
         page.get_by_role("button", name="Close").click()
     expect(page.locator(".explorer tbody")).to_contain_text(tag)
+
+
+def test_the_committed_verdicts_are_what_their_tables_give_and_their_page_fits(page, tmp_path):
+    """If not, run `make reference`."""
+    report = trainlab.report(REFERENCE / "claims" / "results", tmp_path)
+    assert (tmp_path / "report.md").read_bytes() == (
+        REFERENCE / "claims" / "report.md"
+    ).read_bytes()
+    page.set_viewport_size({"width": 360, "height": 800})
+    page.goto(report.as_uri())
+    sizes = page.locator("img").evaluate_all("images => images.map(image => image.naturalWidth)")
+    assert sizes == [96 * 4] * len(list(tmp_path.glob("figures/*.png")))
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
