@@ -69,7 +69,8 @@ def estimate_summary(table: pd.DataFrame) -> RenderableType:
         else f"{trials} to train: "
     )
     workers = plural(table.workers.max(), "worker")
-    note += f"about {_duration(table.seconds.sum())} on {workers}, without timing or the report."
+    note += f"about {_duration(table.seconds.sum())} on {workers}. "
+    note += "That leaves out their start, which takes some seconds, and any timing or report."
     return Group(Text(f"Device {table.attrs['device']}\n"), _table(rows), Text(f"\n{note}"))
 
 
