@@ -201,3 +201,19 @@ def test_an_empty_category_is_missing(load):
     assert len(rows(load(soils, categorical="soil", missing="drop"))) == 20
     filled = rows(load(soils, categorical="soil", missing=0))
     assert (FRAME.length[2], FRAME.mass[2], 0, 0, "oak") in filled
+
+
+@pytest.mark.parametrize("respelt", ["Clay", "clay.", "\uff43lay"])
+def test_a_respelt_category_never_becomes_a_new_one(load, tmp_path, respelt):
+    soils = FRAME.assign(soil=["clay", "sand"] * 15)
+    odd = soils.assign(soil=[respelt, *soils.soil[1:]]).to_csv(index=False)
+    with pytest.raises(TrainlabError, match=r"line 2, column 'soil': .* the category 'clay'"):
+        load(odd, categorical="soil")
+
+    (tmp_path / "odd.csv").write_text(odd)
+    (tmp_path / "clean.csv").write_text(soils.to_csv(index=False))
+    odd_test, clean_test = (
+        load(soils.to_csv(index=False), categorical="soil", test=tmp_path / name).arrays.test_x
+        for name in ("odd.csv", "clean.csv")
+    )
+    np.testing.assert_array_equal(odd_test, clean_test)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from trainlab.errors import TrainlabError
 from trainlab.records import Columns
 from trainlab.training.data import leaks
-from trainlab.training.data.examples import label_names, respelt
+from trainlab.training.data.examples import label_names, respelt, spelling_key
 from trainlab.training.data.sheet import Sheet, plain
 from trainlab.training.memory import must_fit
 
@@ -45,11 +45,14 @@ def _category_words(sheet: Sheet, place: int) -> pd.Series:
 
 
 def categories(sheet: Sheet, place: int) -> tuple[str, ...]:
-    found = sorted(_category_words(sheet, place).dropna().unique())
+    words = _category_words(sheet, place)
+    found = sorted(words.dropna().unique())
     if len(found) > _MOST_CATEGORIES:
         raise sheet.problem(
             0, place, f"{len(found):,} categories are more than {_MOST_CATEGORIES:,}; ignore it"
         )
+    if odd := respelt(words.fillna("").to_numpy(str), "category"):
+        raise sheet.problem(odd[0], place, odd[1])
     return tuple(found)
 
 
@@ -70,7 +73,8 @@ def values(sheet: Sheet, columns: Columns, remedy: str = _IN_TRAINING) -> NDArra
     for name, known in columns.categories.items():
         index = columns.names.index(name)
         words = _category_words(sheet, places[index])
-        codes = words.map({word: code for code, word in enumerate(known)}).astype(float)
+        keys = words.map(spelling_key, na_action="ignore")
+        codes = keys.map({spelling_key(w): code for code, w in enumerate(known)}).astype(float)
         if codes.isna().all():
             raise sheet.problem(0, places[index], "it has none of the training rows' categories")
         found[:, index] = codes.fillna(_NO_CATEGORY).mask(words.isna())

@@ -105,15 +105,18 @@ def label_names(words: NDArray[np.str_]) -> NDArray[np.str_]:
     return (numbers if are_numbers else given).to_numpy(str)
 
 
-def respelt(y: NDArray[np.str_]) -> tuple[int, str] | None:
-    """The first row of a label that may be a commoner one in another spelling, and what to say."""
+def spelling_key(name: str) -> str:
+    """Letters and pairs of them differ by their case, as in handwriting or genotypes."""
+    return plain(name).rstrip(".") if len(name) > 2 else name
+
+
+def respelt(y: NDArray[np.str_], kind: str = "class") -> tuple[int, str] | None:
+    """The first row of a name that may be a commoner one in another spelling, and what to say."""
     seen: dict[str, str] = {}
     for name in pd.Series(y).value_counts().index:
-        # Letters and pairs of them are classes by their case, as in handwriting or genotypes.
-        key = plain(name).rstrip(".") if len(name) > 2 else name
-        if (usual := seen.setdefault(key, name)) != name:
+        if (usual := seen.setdefault(spelling_key(name), name)) != name:
             return int((y == name).argmax()), (
-                f"'{name}' may be the class '{usual}'; spell them alike, or further apart"
+                f"'{name}' may be the {kind} '{usual}'; spell them alike, or further apart"
             )
     return None
 
