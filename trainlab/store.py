@@ -47,6 +47,7 @@ from trainlab.records import (
 
 Row = TrialRecord | TimingRecord | ProbeRecord | MeasurementRecord
 Stored = type[Row]
+R = typing.TypeVar("R", bound=Record)
 
 FOLDERS: dict[Stored, str] = {
     TrialRecord: "trials",
@@ -109,8 +110,7 @@ class Store:
     def add_run(self, manifest: Manifest) -> None:
         """For whoever holds the folder."""
         earlier = self.runs() if self.exists() else []
-        with atomic_write(self._manifest_path(manifest.id)) as file:
-            file.write(manifest.model_dump_json().encode())
+        _write_record(self._manifest_path(manifest.id), manifest)
         runs = [*(run for run in earlier if run != manifest.id), manifest.id]
         with atomic_write(self._index) as file:
             file.write(json.dumps({"format": FORMAT_VERSION, "runs": runs}).encode())
@@ -213,24 +213,17 @@ class Store:
 
     def add_receipt(self, run: str, shard: str, timed: bool) -> None:
         receipt = Receipt(run=run, shard=shard, timed=timed, checksums=self.checksums())
-        with atomic_write(self.folder / _RECEIPT) as file:
-            file.write(receipt.model_dump_json().encode())
+        _write_record(self.folder / _RECEIPT, receipt)
 
     def receipt(self) -> Receipt | None:
-        if not (path := self.folder / _RECEIPT).exists():
-            return None
-        with _reading(path, "run the shard again to rewrite it"):
-            return Receipt.model_validate_json(path.read_bytes())
+        return _optional_record(self.folder / _RECEIPT, Receipt, "run the shard")
 
     def set_reproduction(self, record: ReproductionRecord) -> None:
-        with atomic_write(self.folder / _REPRODUCTION) as file:
-            file.write(record.model_dump_json().encode())
+        _write_record(self.folder / _REPRODUCTION, record)
 
     def reproduction(self) -> ReproductionRecord | None:
-        if not (path := self.folder / _REPRODUCTION).is_file():
-            return None
-        with _reading(path, "run `trainlab reproduce` again to rewrite it"):
-            return ReproductionRecord.model_validate_json(path.read_bytes())
+        path = self.folder / _REPRODUCTION
+        return _optional_record(path, ReproductionRecord, "run `trainlab reproduce`")
 
     def has_verdicts(self) -> bool:
         """Whether `trainlab reproduce` is the last thing that ran here."""
@@ -259,3 +252,15 @@ def _reading(path: Path, remedy: str) -> Iterator[None]:
         yield
     except (*damage, pa.ArrowException) as error:
         raise TrainlabError(f"{path} is damaged or missing; {remedy}") from error
+
+
+def _write_record(path: Path, record: Record) -> None:
+    with atomic_write(path) as file:
+        file.write(record.model_dump_json().encode())
+
+
+def _optional_record(path: Path, kind: type[R], action: str) -> R | None:
+    if not path.is_file():
+        return None
+    with _reading(path, f"{action} again to rewrite it"):
+        return kind.model_validate_json(path.read_bytes())

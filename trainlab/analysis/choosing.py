@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from trainlab.analysis.ranking import ranked
+from trainlab.analysis.ranking import best_first, ranked
 from trainlab.analysis.results import Results
 from trainlab.errors import TrainlabError, unknown
 from trainlab.where import matches
@@ -34,5 +34,4 @@ def best_trial(results: Results, where: Mapping[str, object]) -> pd.Series:
                 "one with --where"
             )
         trials = trials[trials.cell == best.cell.iloc[0]]
-    order = {"by": ["val_accuracy", "val_loss"], "ascending": [False, True], "kind": "stable"}
-    return trials.sort_values(**order).iloc[0]
+    return best_first(trials).iloc[0]

@@ -12,8 +12,11 @@ _POOLED = 50  # combinations near chance have less noise than the contenders
 
 def ranked(cells: pd.DataFrame) -> pd.DataFrame:
     """Ranked on validation. A mean over survivors would flatter, so no seed may be lost."""
-    whole = cells[(cells.status == "ok") & cells.val_accuracy.notna()]
-    return whole.sort_values(["val_accuracy", "val_loss"], ascending=[False, True], kind="stable")
+    return best_first(cells[(cells.status == "ok") & cells.val_accuracy.notna()])
+
+
+def best_first(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.sort_values(["val_accuracy", "val_loss"], ascending=[False, True], kind="stable")
 
 
 def leaderboard(cells: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:

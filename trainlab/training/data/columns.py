@@ -73,8 +73,9 @@ def values(sheet: Sheet, columns: Columns, remedy: str = _IN_TRAINING) -> NDArra
     for name, known in columns.categories.items():
         index = columns.names.index(name)
         words = _category_words(sheet, places[index])
-        keys = words.map(spelling_key, na_action="ignore")
-        codes = keys.map({spelling_key(w): code for code, w in enumerate(known)}).astype(float)
+        by_key = {spelling_key(word): code for code, word in enumerate(known)}
+        by_word = {word: by_key.get(spelling_key(word)) for word in words.dropna().unique()}
+        codes = words.map(by_word).astype(float)
         if codes.isna().all():
             raise sheet.problem(0, places[index], "it has none of the training rows' categories")
         found[:, index] = codes.fillna(_NO_CATEGORY).mask(words.isna())

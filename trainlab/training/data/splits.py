@@ -112,9 +112,10 @@ def load_splits(source: Source, device: torch.device) -> Splits:
         torch.from_numpy(np.require(array, None, ["C", "W"])) for array in loaded.arrays
     )
     # The cut is the same for every seed, so no seed trains on rows that chose its rate.
-    order = torch.randperm(len(y), generator=generator("validation"))
     if dataset.stratified:
         order = torch.from_numpy(stratified_order(loaded.arrays.train_y, "validation"))
+    else:
+        order = torch.randperm(len(y), generator=generator("validation"))
     train, validation = order[: source.train_size], order[source.train_size :]
     parts = (x[train], y[train]), (x[validation], y[validation]), (test_x, test_y)
     return Splits(*(Split(x.to(device), y.to(device, torch.int64)) for x, y in parts))

@@ -34,9 +34,8 @@ class ReferenceLearner:
         (trial,) = pack.trials
         self._pack, self.recipe = pack, trial.cell.recipe
         self.network = self.recipe.network(trial.cell.source, trial.seed).to(pack.device)
-        with seeded(
-            trial.seed, "optimizer", device=pack.device
-        ):  # a user's may draw as it is built
+        # A user's optimizer may draw as it is built.
+        with seeded(trial.seed, "optimizer", device=pack.device):
             self.stepper = Stepper(self.recipe.optimizer, self.network, trial.lr)
         self.optimizer = self.stepper.optimizer
         self._norms = [m for m in self.network.modules() if isinstance(m, _BatchNorm)]
