@@ -11,6 +11,7 @@ VENV      ?= .venv
 PYTHON    ?= python3
 RUNS      ?=
 COMPARED  ?= reports/compare
+STAGES    ?=
 ARGS      ?=
 
 # Make leaves a ~ alone, and so does the shell inside quotes.
@@ -19,12 +20,13 @@ BASE_ENV  := $(patsubst ~/%,$(HOME)/%,$(BASE_VENV))
 PY        := $(ENV)/bin/python
 INSTALLED := $(ENV)/.trainlab-installed
 PINNED    := $(ENV)/.trainlab-pinned
+LOWEST    := .tools/lowest
 
 INTERLEAVED = $(if $(BASE),--base "$(BASE)") $(if $(BASE_VENV),--base-venv "$(BASE_VENV)")
 AGAINST     = $(or $(strip $(INTERLEAVED)),--baseline "$(BASELINE)")
 
 .DEFAULT_GOAL := help
-.PHONY: help install bench report compare reference reproduce baseline regress gate-rates speed test test-browser test-gpu lint pins
+.PHONY: help install bench report compare reference reproduce baseline regress gate-rates speed gpu-check test test-browser test-gpu test-lowest lint pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -34,6 +36,7 @@ help: ## List the targets
 	@echo 'BASELINE=$(BASELINE) VERDICT=$(VERDICT); for baseline and regress, STUDY defaults to gate.'
 	@echo 'CLAIMS="$(CLAIMS)"; for reproduce, OUT is runs/reproduce and REPORT is reports/claims.'
 	@echo 'RUNS="$(RUNS)" COMPARED=$(COMPARED)'
+	@echo 'STAGES="$(STAGES)"; for gpu-check, OUT is runs/gpu-check.'
 	@echo 'ARGS= passes further options to trainlab or pytest.'
 
 install: $(INSTALLED) ## Install trainlab and its pinned dependencies into VENV
@@ -74,14 +77,21 @@ gate-rates: install ## Measure how often the gate is wrong, for over an hour; AR
 speed: install ## Measure the fused engine against other loops, for about an hour; ARGS=grid picks one part
 	@$(PY) -m benchmarks.speed --device $(DEVICE) $(ARGS)
 
+gpu-check: OUT = runs/gpu-check
+gpu-check: install ## Accept a new card in nine minutes, or run only STAGES; DEVICE=cpu rehearses
+	@$(PY) -m benchmarks.gpu_check $(STAGES) --device $(DEVICE:auto=cuda) --out "$(OUT)" $(ARGS)
+
 test: install ## Run the tests, which need no GPU and download nothing
-	$(PY) -m pytest $(ARGS)
+	$(PY) -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 test-browser: install ## Drive the report in Chromium or Chrome; they fail without one
 	$(PY) -m pytest tests/browser $(ARGS)
 
 test-gpu: install ## Run the tests that need a GPU; they fail without one
 	$(PY) -m pytest tests/gpu $(ARGS)
+
+test-lowest: $(LOWEST)/lowest.txt ## Run the tests on the oldest versions that pyproject.toml allows
+	$(LOWEST)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: install ## Run ruff, mypy and import-linter
 	$(PY) -m tox run -q -e ruff,mypy,imports
@@ -91,6 +101,7 @@ pins: install ## Write what VENV holds to constraints.txt
 
 # An environment made here gets the pinned versions. One that existed keeps its own PyTorch.
 $(INSTALLED): pyproject.toml constraints.txt
+	@test -x $(PY) || $(PYTHON) -I trainlab/supported.py
 	@test -x $(PY) || { mkdir -p $(ENV) && touch $(PINNED) && $(PYTHON) -m venv $(ENV); }
 	@$(PY) -m pip --version > /dev/null 2>&1 || $(PY) -m ensurepip
 	@echo "Installing into $(ENV). With PyTorch, that can take a few minutes." >&2
@@ -98,3 +109,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 	else $(PY) -m pip list --format=freeze | sed -n '/^torch==/p'; fi > $@.constraints
 	$(PY) -m pip install --quiet --constraint $@.constraints --editable '.[dev]'
 	@mv $@.constraints $@
+
+$(LOWEST)/lowest.txt: pyproject.toml
+	test -x $(LOWEST)/bin/python || $(PYTHON) -m venv $(LOWEST)
+	sed -n '/^dependencies/,/^test/s/.*"\([a-z0-9-]*\)>=\([0-9a-z.]*\)".*/\1==\2/p' $< > $@.draft
+	$(LOWEST)/bin/python -m pip install --quiet --constraint $@.draft --editable '.[test]'
+	mv $@.draft $@

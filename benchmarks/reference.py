@@ -1,6 +1,5 @@
 """`make reference`: the committed reports, and the small results folders behind them."""
 
-import shutil
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,9 +18,11 @@ _LAYER_DIGITS = 3  # as many as the page shows
 def shrink(source: Path, out: Path) -> None:
     """The newest run with one file of each kind, and without what no figure or verdict shows."""
     whole, small = Store(source), Store(out)
-    manifest = whole.manifest(whole.runs()[-1])
+    manifest = whole.newest()
     own = {(cell.cell, cell.provenance) for study in manifest.studies for cell in study.cells}
     reproduction = whole.reproduction() if whole.has_verdicts() else None
+    if reproduction and reproduction.earlier:
+        raise typer.BadParameter("its verdicts are from several commands; run all claims in one")
     own |= set(reproduction.measurements.items() if reproduction else ())
     tables = {}
     for kind, name in FOLDERS.items():
@@ -31,12 +32,13 @@ def shrink(source: Path, out: Path) -> None:
             lighter = [_lighter(row, exact=bool(reproduction)) for row in kept]
             tables[name] = pa.Table.from_pylist(lighter, schema(kind))
     studies = [study.model_copy(update={"folder": None}) for study in manifest.studies]
-    shutil.rmtree(out, ignore_errors=True)
+    for path in small.files():
+        path.unlink()
     small.add_run(manifest.model_copy(update={"studies": studies}))
     if reproduction:
         small.set_reproduction(reproduction)
     for name, table in tables.items():
-        (out / name).mkdir()
+        (out / name).mkdir(exist_ok=True)
         pq.write_table(table, out / name / "0.parquet", compression="zstd", compression_level=19)
 
 

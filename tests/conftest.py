@@ -2,7 +2,7 @@ import pytest
 from hypothesis import settings
 
 import trainlab
-from trainlab.training.device import pinned
+from trainlab.training.switches import pinned
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -14,6 +14,7 @@ def data_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         folder = tmp_path_factory.mktemp("data")
         patch.setenv("TRAINLAB_DATA", str(folder))
+        patch.delenv("PYTEST_XDIST_WORKER", False)  # or a pytest that we start would not time
         yield folder
 
 
@@ -38,4 +39,4 @@ def benched(tmp_path_factory):
         epochs=2,
     )
     out = tmp_path_factory.mktemp("benched")
-    return trainlab.bench(study, out=out, device="cpu", workers=1, progress=False)
+    return trainlab.bench(study, out=out, device="cpu", workers=0, progress=False)

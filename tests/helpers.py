@@ -30,15 +30,15 @@ def study(**settings):
     return trainlab.Study(**small | settings)
 
 
-def run(out, engine="auto", workers=1, **settings):
+def run(out, engine="auto", workers=0, **settings):
     return trainlab.run(
         study(**settings), out, device="cpu", engine=engine, workers=workers, progress=False
     )
 
 
-def bench(out, retime=False, **settings):
+def bench(out, retime=False, workers=0, **settings):
     return trainlab.bench(
-        study(**settings), out=out, device="cpu", workers=1, progress=False, retime=retime
+        study(**settings), out=out, device="cpu", workers=workers, progress=False, retime=retime
     )
 
 
@@ -58,6 +58,11 @@ def pack(members, seed=0, device=CPU, phase="final"):
 def python(*arguments, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, cwd=ROOT, check=False, **options)
+
+
+def git(*arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    subprocess.run(["git", *identity, *arguments], check=True, capture_output=True)
 
 
 def assert_same_tables(one, other):

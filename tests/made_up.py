@@ -22,6 +22,7 @@ def timed(
     memory=lambda settings: 1000,
     engines=("reference",),
     environment=None,
+    graphed=False,
 ):
     """`machine` slows the steps and the yardstick alike; it may be a function of the pass."""
     draws, records = np.random.default_rng(seed), []
@@ -34,6 +35,7 @@ def timed(
                     engine=engine,
                     step_ms=pace * process * slowdown(cell.settings, engine) * np.exp(error),
                     yardstick_ms=pace * YARDSTICK,
+                    graphed=graphed,
                 )
                 for engine in engines
                 for error in draws.normal(0, noise, 3)

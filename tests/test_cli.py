@@ -11,6 +11,8 @@ from helpers import python, run, study
 import trainlab
 from trainlab.analysis.results import TABLES
 from trainlab.cli import main
+from trainlab.records import RepeatRecord
+from trainlab.store import Store
 from trainlab.training.recipe import CATALOGS
 
 STUDY = 'dataset = "mnist1d"\nlr = 0.01\nepochs = 1\nbatch_size = 512\nseeds = [0, 1]\n'
@@ -33,7 +35,7 @@ def test_bench_takes_several_studies_and_writes_a_report(cli, tmp_path, monkeypa
     one, two, out = tmp_path / "one.toml", tmp_path / "two.toml", tmp_path / "out"
     one.write_text(STUDY)
     two.write_text(STUDY + 'norm = ["none", "batch"]')
-    code, stdout, stderr = cli("bench", one, two, "--out", out, "--device", "cpu", "--workers", 1)
+    code, stdout, stderr = cli("bench", one, two, "--out", out, "--device", "cpu", "--workers", 0)
     assert code == 0
     assert stdout.startswith("Device cpu")
     assert "two: 2 combinations × 2 seeds\n2 ok, 2 timed" in stdout
@@ -45,7 +47,7 @@ def test_bench_takes_several_studies_and_writes_a_report(cli, tmp_path, monkeypa
 def test_shards_and_their_merge(cli, tmp_path):
     (file := tmp_path / "study.toml").write_text(STUDY + 'norm = ["none", "batch"]')
     for number in "12":
-        options = "--shard", f"{number}/2", "--device", "cpu", "--workers", 1
+        options = "--shard", f"{number}/2", "--device", "cpu", "--workers", 0
         code, stdout, _ = cli("run", file, "--out", tmp_path / number, *options)
         assert (code, f"Shard {number}/2" in stdout) == (0, True)
     code, stdout, _ = cli("merge", tmp_path / "1", tmp_path / "2", "--out", tmp_path / "whole")
@@ -54,7 +56,7 @@ def test_shards_and_their_merge(cli, tmp_path):
 
 def test_an_error_in_a_trial_exits_1_after_the_rest(cli, tmp_path):
     (tmp_path / "study.toml").write_text(STUDY + 'init = ["torch.nn.init:dirac_", "xavier"]')
-    arguments = "--out", tmp_path / "out", "--device", "cpu", "--workers", 1
+    arguments = "--out", tmp_path / "out", "--device", "cpu", "--workers", 0
     code, stdout, stderr = cli("run", tmp_path / "study.toml", *arguments)
     assert code == 1
     assert "1 ok, 1 with errors" in stdout
@@ -69,7 +71,7 @@ def test_an_error_in_a_trial_exits_1_after_the_rest(cli, tmp_path):
         ("run quick --out {}/out --device cuda", "CUDA was asked for"),
         ("run quick --out {}/out --device gpu", "unknown device 'gpu'"),
         ("run quick --out {}/out --engine fast", "unknown engine 'fast'"),
-        ("run quick --out {}/out --workers 0", "at least 1"),
+        ("run quick --out {}/out --workers -1", "give 1 or more"),
         ("run quick --out pyproject.toml --device cpu", "cannot keep results in pyproject.toml"),
         ("bench quick quick --out {}/out", "two studies are named 'quick'"),
         ("run quick --out {}/out --shard 0/4", "I from 1 to N"),
@@ -100,12 +102,21 @@ def probed(tmp_path_factory):
     norms = ["none", "layer", "torch.nn:LayerNorm"]  # a custom level fills `rivals`
     tuned = study(model={"name": "resmlp", "width": 4}, lr="tune", norm=norms)
     out = tmp_path_factory.mktemp("probed")
-    return trainlab.probe(tuned, out, device="cpu", workers=1, progress=False)
+    return trainlab.probe(tuned, out, device="cpu", workers=0, progress=False)
+
+
+@pytest.fixture(scope="module")
+def gated(tmp_path_factory):
+    """It has code of its own, and a trial that was trained twice."""
+    results = run(tmp_path_factory.mktemp("gated"), init=lambda weight: weight.normal_())
+    keys = results.trials[["cell", "provenance", "seed"]].to_dict("records")[0]
+    Store(results.folder).add([RepeatRecord(**keys, same=True)])
+    return trainlab.load(results.folder)
 
 
 @pytest.mark.parametrize("table", TABLES)
-def test_show_prints_each_table_without_rounding_its_data(cli, benched, probed, table):
-    results = probed if benched.table(table).empty else benched
+def test_show_prints_each_table_without_rounding_its_data(cli, benched, probed, gated, table):
+    results = next(run for run in (benched, probed, gated) if len(run.table(table)))
 
     def show(form):
         return cli("show", results.folder, "--table", table, "--format", form)[1]

@@ -74,24 +74,41 @@ def test_workers_get_the_users_modules_and_each_edit_of_them(cluster, tmp_path, 
     (package / "inits.py").write_text(
         "import lab_gain\n"
         "def scaled(weight):\n"
-        "    assert 'trainlab_' in __file__ or not lab_gain.ON_A_WORKER, __file__\n"
+        "    assert '/trainlab_' in __file__ or not lab_gain.ON_A_WORKER, __file__\n"
         "    weight.normal_(std=lab_gain.GAIN)\n"
+    )
+    (tmp_path / "lab_gain.py").write_text(
+        "import pathlib, psutil\n"
+        "GAIN = float(pathlib.Path(__file__).with_name('gain.txt').read_text())\n"
+        "ON_A_WORKER = 'dask_worker' in str(psutil.Process().parent().cmdline())\n"
     )
     file = tmp_path / "study.toml"
     file.write_text('dataset = "mnist1d"\ninit = "lab.inits:scaled"\nlr = 0.01\nepochs = 1\n')
     fingerprints = set()
     for gain in ("0.1", "0.25"):
         # The study's folder is on the workers' disk here, so the init checks where it came from.
-        (tmp_path / "lab_gain.py").write_text(
-            f"import os\nGAIN = {gain}\nON_A_WORKER = os.getpid() != {os.getpid()}\n"
-        )
+        (tmp_path / "gain.txt").write_text(gain)
         local = trainlab.run(file, tmp_path / "local", workers=1, **OPTIONS)
         remote = trainlab.run(file, tmp_path / "remote", scheduler=cluster.client, **OPTIONS)
         assert remote.errors == []
         assert_same_tables(remote, local)
+        assert "gain.txt" in set(remote.inputs["name"])
         fingerprints |= set(remote.trials.fingerprint)
     assert len(fingerprints) == 6
     assert cluster.client.status == "running"
+
+
+def test_a_trial_that_crashes_is_an_error_and_takes_no_dask_worker_with_it(cluster, tmp_path):
+    def model():
+        os.abort()
+
+    before = cluster.client.run(os.getpid)
+    results = trainlab.run(
+        study(model=[model, "mlp"]), tmp_path, scheduler=cluster.client, **OPTIONS
+    )
+    assert list(results.cells.status) == ["error", "ok"]
+    assert results.errors[0].endswith("crashed with SIGABRT")
+    assert cluster.client.run(os.getpid) == before
 
 
 def test_the_plan_describes_the_workers_and_not_the_client(cluster, tmp_path, monkeypatch):
@@ -129,7 +146,7 @@ def test_a_worker_killed_mid_run_changes_no_fingerprint(cluster, tmp_path):
     mixed = study(
         model=models, activation=["relu", "tanh"], lr="tune", seeds=[0, 1], keep_weights=True
     )
-    local, out = trainlab.run(mixed, tmp_path / "local", workers=1, **OPTIONS), tmp_path / "remote"
+    local, out = trainlab.run(mixed, tmp_path / "local", workers=0, **OPTIONS), tmp_path / "remote"
     victim = cluster.processes[-1]
     pids = cluster.client.run(os.getpid)
     (name,) = [worker for worker, pid in pids.items() if pid == victim.pid]

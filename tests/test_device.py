@@ -4,8 +4,8 @@ import pytest
 import torch
 from helpers import run
 
-from trainlab import TrainlabError
-from trainlab.training import device
+from trainlab import TrainlabError, supported
+from trainlab.training import device, switches
 
 
 @pytest.fixture
@@ -41,19 +41,50 @@ def test_asking_for_cuda_where_there_is_none_is_an_error(bus):
         device.choose_device("cuda")
 
 
-def test_auto_takes_cuda_where_there_is_one(monkeypatch):
+@pytest.mark.parametrize("capability", [(7, 0), (7, 5), (12, 1)])
+def test_auto_takes_cuda_where_pytorch_is_built_for_the_card(monkeypatch, capability):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_120", "sm_75", "compute_120"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "V100")
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    assert device.choose_device("auto").type == "cuda"
+    if capability < (7, 5):
+        with pytest.raises(TrainlabError, match=r"V100 has compute capability 7\.0.* needs 7\.5"):
+            device.choose_device("auto")
+    else:
+        assert device.choose_device("auto").type == "cuda"
+
+
+def test_a_driver_that_is_too_old_is_named(bus, monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(device, "nvidia_driver", lambda: "550.54.15")
+    with pytest.raises(TrainlabError, match=r"needs driver 580 or later, and this one is 550\.54"):
+        device.choose_device("auto")
+
+
+@pytest.mark.parametrize(
+    ("python", "system", "remedy"),
+    [
+        ("3.12.3", "Linux x86_64", ""),
+        ("3.10.13", "Linux x86_64", "PYTHON="),
+        ("3.14.1", "Linux x86_64", "PYTHON="),
+        ("3.15.0", "Linux aarch64", "PYTHON="),
+        ("3.12.3", "Darwin arm64", "VENV="),
+    ],
+)
+def test_the_pins_are_refused_where_they_cannot_be_installed(python, system, remedy):
+    problem = supported.obstacle(python, system)
+    assert remedy in problem
+    assert bool(problem) == bool(remedy)
 
 
 def test_pinning_sets_the_switches():
-    with device.pinned():
+    with switches.pinned():
         assert torch.get_num_threads() == 1
         assert torch.are_deterministic_algorithms_enabled()
         assert not torch.backends.cudnn.allow_tf32
         assert not torch.backends.cuda.matmul.allow_tf32
-        assert device.flushes_denormals() == (torch.tensor(1e-38) / 100 == 0)
+        assert switches.flushes_denormals() == (torch.tensor(1e-38) / 100 == 0)
 
 
 @pytest.mark.parametrize(
@@ -66,8 +97,20 @@ def test_pinning_sets_the_switches():
         lambda: switched(torch.backends.cuda.matmul, "fp32_precision", "tf32"),
         lambda: switched(torch.backends.mkldnn.conv, "fp32_precision", "bf16"),
         lambda: switched(torch.backends.cuda.matmul, "allow_tf32", True),
+        lambda: by_default(torch.set_default_dtype, torch.float64),
+        lambda: by_default(torch.set_default_device, "meta"),
     ],
-    ids=["autocast", "inference", "mkldnn", "all tf32", "new tf32", "bf16", "old tf32"],
+    ids=[
+        "autocast",
+        "inference",
+        "mkldnn",
+        "all tf32",
+        "new tf32",
+        "bf16",
+        "old tf32",
+        "dtype",
+        "device",
+    ],
 )
 def test_the_callers_switches_change_no_bits(tmp_path, context):
     model = {"name": "resnet", "blocks": 0, "channels": 8}
@@ -77,8 +120,17 @@ def test_the_callers_switches_change_no_bits(tmp_path, context):
 
 
 @contextmanager
+def by_default(setter, value):
+    with switches.pinned():
+        setter(value)
+        before = torch.empty(0)
+        yield
+        assert (torch.empty(0).dtype, torch.empty(0).device) == (before.dtype, before.device)
+
+
+@contextmanager
 def switched(owner, switch, value):
-    with device.pinned():  # only to put everything back afterwards
+    with switches.pinned():  # only to put everything back afterwards
         before = getattr(owner, switch)
         setattr(owner, switch, value)
         yield

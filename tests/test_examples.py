@@ -77,21 +77,21 @@ def test_what_works_on_my_data(example):
 def test_gate_my_own_model(example):
     folder = example("gate")
     base, new, compare = commands_in(folder / "test_training.py")
-    assert "2 passed" in command(f"{base} --trainlab-workers=1")
+    assert "2 passed" in command(f"{base} --trainlab-workers=0")
     results = trainlab.load(folder / "runs" / "base")
     assert (list(results.timings.passes), list(results.cells.seeds)) == ([3, 3], [3, 3])
-    command(f"{new} --trainlab-workers=1")
+    command(f"{new} --trainlab-workers=0")
     command(compare)
     speed = trainlab.compare(results, "runs/new", trainlab.Rules(only=("speed",)))
     assert "timed apart" in speed.parts["speed"].summary
 
     source = (folder / "model.py").read_text()
     (folder / "model.py").write_text(source.replace("nn.ReLU()", "nn.Identity()"))
-    command(f"{new} --trainlab-workers=1")
+    command(f"{new} --trainlab-workers=0")
     assert "accuracy" in command(compare, code=1)
 
     (folder / "model.py").write_text(source.replace("nn.ReLU()", "nn.ReLU(1 / 0)"))
-    assert "ZeroDivisionError" in command(f"{new} --trainlab-workers=1", code=1)
+    assert "ZeroDivisionError" in command(f"{new} --trainlab-workers=0", code=1)
 
 
 def test_the_plugin_loads_nothing_for_tests_that_do_not_use_it(example):

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 import torch
 from helpers import ROOT, bench, plan, run, study
+from hypothesis import given
+from hypothesis import strategies as st
 from made_up import trained
+from scipy import stats
 
 import trainlab
 from benchmarks.gate import faults
@@ -20,7 +23,7 @@ TUNED = {"optimizer": ["sgd", "adam"], "lr": "tune", "epochs": 2, "seeds": [0, 1
 
 
 def again(base, out, engine="both", **settings):
-    options = {"device": "cpu", "workers": 1, "progress": False, "engine": engine}
+    options = {"device": "cpu", "workers": 0, "progress": False, "engine": engine}
     return trainlab.run(study(**TUNED | settings), out, rates_from=base, **options)
 
 
@@ -121,7 +124,7 @@ def test_missing_cases_errors_and_an_untimed_side_are_no_pass(tmp_path, monkeypa
 
 def test_this_commit_learns_as_the_committed_baseline_did(tmp_path):
     stored = trainlab.load(BASELINES / "cpu")
-    options = {"device": "cpu", "workers": 1, "progress": False}
+    options = {"device": "cpu", "workers": 0, "progress": False}
     new = trainlab.run(BASELINES / "cpu.toml", tmp_path, rates_from=stored, **options)
     then, now = (deciding(r.environment) | {"training_code": None} for r in (stored, new))
     found = trainlab.compare(stored, new, Rules(fail_on_bits=then == now))
@@ -155,8 +158,36 @@ def test_two_points_lost_in_one_level_are_named(judged):
     assert change.low < -2 < change.high
 
 
-def test_a_loss_within_the_margin_passes(judged):
-    assert judged(noisy(0.005)).verdict == "pass"
+@pytest.mark.parametrize(("spread", "verdict"), [(0.005, "pass"), (0.03, "cannot tell")])
+def test_a_loss_within_the_margin_passes_if_its_interval_is_too(judged, spread, verdict):
+    part = judged(noisy(0.005, spread)).parts["accuracy"]
+    assert (part.verdict, part.not_ruled_out < 1) == (verdict, verdict == "pass")
+    assert f"not ruled out: −{part.not_ruled_out:.1f} points" in part.summary
+
+
+def test_the_bound_on_one_model_is_that_of_a_paired_t_interval(tmp_path):
+    manifest = plan(study(seeds=range(12))).manifest
+    losses = np.random.default_rng(0).normal(0.002, 0.04, 12)
+    base = trained(tmp_path / "a", manifest, lambda settings, seed: 0.4)
+    new = trained(tmp_path / "b", manifest, lambda settings, seed: 0.4 - losses[seed])
+    # The assumed noise adds four degrees of freedom.
+    _, expected = stats.t.interval(0.95, 11 + 4, losses.mean(), stats.sem(losses))
+    assert trainlab.compare(base, new).parts["accuracy"].not_ruled_out == pytest.approx(
+        100 * expected
+    )
+
+
+@given(st.lists(st.floats(-0.05, 0.1), min_size=1, max_size=6))
+def test_a_few_seeds_never_pass_a_mean_loss_over_the_margin(tmp_path_factory, losses):
+    manifest, folder = (
+        plan(study(seeds=range(len(losses)))).manifest,
+        tmp_path_factory.mktemp("few"),
+    )
+    base = trained(folder / "a", manifest, lambda settings, seed: 0.4)
+    new = trained(folder / "b", manifest, lambda settings, seed: 0.4 - losses[seed])
+    part = trainlab.compare(base, new).parts["accuracy"]
+    assert part.not_ruled_out >= 100 * np.mean(losses) - 1e-9
+    assert (part.verdict == "pass") == (part.not_ruled_out < 1)
 
 
 def test_one_collapsed_case_is_named(judged):

@@ -203,3 +203,23 @@ def test_memory_on_another_kind_of_device_is_no_regression(judged):
 def test_a_step_that_fell_off_the_fused_engine_is_no_pass(judged):
     (doubt,) = judged({"engines": ("reference", "fused")}).parts["speed"].doubts
     assert "not timed in the new run" in doubt
+
+
+@pytest.mark.parametrize(
+    ("factor", "sitting", "said"), [(0.5, "two", True), (0.5, "one", False), (1, "two", False)]
+)
+def test_a_baseline_that_is_far_slower_should_be_renewed(judged, factor, sitting, said):
+    part = judged(slowdown=slower(factor), sitting=sitting).parts["speed"]
+    assert any("renew the baseline" in note for note in part.notes) == said
+
+
+def test_a_step_with_a_cuda_graph_is_not_compared_with_one_without(judged):
+    (doubt,) = judged(graphed=True).parts["speed"].doubts
+    assert "timed with a CUDA graph in some passes, and without in others" in doubt
+
+
+def test_a_pass_states_the_slowdown_that_it_could_not_rule_out(judged):
+    part = judged(slowdown=slower(1.03)).parts["speed"]
+    assert part.verdict == "pass"
+    assert 3 < part.not_ruled_out < 10
+    assert f"not ruled out: +{part.not_ruled_out:.1f}%" in part.summary

@@ -56,10 +56,12 @@ def tapes(monkeypatch):
     return switch_on
 
 
-def records(members):
+def records(members, graphed=False):
     packs = [pack(members, seed) for seed in (0, 1)]
     both = replace(packs[0], trials=packs[0].trials + packs[1].trials)
-    return [outcome.record for outcome in execute(both)]
+    found = [outcome.record for outcome in execute(both)]
+    assert {record.graphed for record in found} == {graphed}
+    return [record.model_copy(update={"graphed": None}) for record in found]
 
 
 @pytest.mark.filterwarnings("error::trainlab.training.engines.graphs.UncapturedWarning")
@@ -80,7 +82,7 @@ def test_replayed_training_gives_the_same_records(tapes, settings):
     assert {record.status for record in expected} == {"ok", "diverged"}
     made = tapes()
     # As text, since a layer's statistics may be NaN.
-    assert repr(records(members)) == repr(expected)
+    assert repr(records(members, graphed=True)) == repr(expected)
     assert [tape.replays for tape in made] == [graphs.CHECKED_STEPS + 2 * 7]  # all but short ones
 
 
@@ -116,6 +118,21 @@ def test_a_capture_that_fails_costs_speed_and_no_bits(monkeypatch):
     with pytest.warns(graphs.UncapturedWarning, match="not permitted"):
         assert records(members) == expected
     assert "cpu" not in graphs.CAPTURES  # it is not tried again
+
+
+def test_running_out_of_memory_in_one_capture_leaves_graphs_on(tapes, monkeypatch):
+    tapes()
+    capture, failures = graphs.CAPTURES["cpu"], [torch.OutOfMemoryError("CUDA out of memory")]
+
+    def once_too_large(step):
+        if failures:
+            raise failures.pop()
+        return capture(step)
+
+    monkeypatch.setitem(graphs.CAPTURES, "cpu", once_too_large)
+    with pytest.warns(graphs.UncapturedWarning, match="out of memory"):
+        without = records(cells(), graphed=False)
+    assert records(cells(), graphed=True) == without
 
 
 def test_graphs_can_be_switched_off(tapes, monkeypatch):

@@ -128,21 +128,22 @@ def test_a_killed_process_leaves_no_worker_and_the_run_resumes(tmp_path, victim)
         'dataset = "mnist1d"\nactivation = ["relu", "tanh", "elu"]\nnorm = ["none", "batch"]\n'
         'model = { name = "mlp", depth = 3 }\nepochs = 2\n'
     )
-    unbroken = trainlab.run(file, tmp_path / "unbroken", device="cpu", workers=1, progress=False)
+    unbroken = trainlab.run(file, tmp_path / "unbroken", device="cpu", workers=0, progress=False)
     with on_two_workers(file, out) as process:
         if victim == "parent":
             process.kill()
         else:
             children = psutil.Process(process.pid).children()
             max(children, key=lambda child: child.memory_info().rss).kill()
-            assert process.wait() == 2
-            assert "a worker was killed" in process.stderr.read()
+            assert process.wait() == 1
+            assert "its process was killed" in process.stderr.read()
         process.wait()
 
-    assert "unfinished" in set(trainlab.load(out).cells.status)
-    resumed = trainlab.run(file, out, device="cpu", workers=1, progress=False)
+    stopped = trainlab.load(out)
+    assert set(stopped.cells.status) - {"ok"} == {"unfinished" if victim == "parent" else "error"}
+    resumed = trainlab.run(file, out, device="cpu", workers=0, progress=False)
     assert_same_tables(resumed, unbroken)
-    assert len(Store(out).read(TrialRecord, ["seed"])) == len(unbroken.trials)
+    assert len(Store(out).read(TrialRecord, ["seed"])) == len(unbroken.trials) + len(stopped.errors)
 
 
 def test_a_second_run_is_turned_away_and_ctrl_c_waits_for_no_trial(tmp_path):

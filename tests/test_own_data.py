@@ -191,12 +191,12 @@ def trained(tmp_path):
         'model = { name = "mlp", depth = 2 }\nnorm = "batch"\nlr = [1e-9, 0.03]\n'
         "batch_size = 16\nkeep_weights = true\n"
     )
-    trainlab.run(tmp_path / "study.toml", tmp_path / "out", workers=1, progress=False)
+    trainlab.run(tmp_path / "study.toml", tmp_path / "out", workers=0, progress=False)
     return frame
 
 
 def test_predict_matches_columns_by_name_and_needs_no_training_data(trained, tmp_path):
-    assert trainlab.verify(tmp_path / "out", workers=1, progress=False).same
+    assert trainlab.verify(tmp_path / "out", workers=0, progress=False).same
     (tmp_path / "pets.csv").unlink()
     other = trained.iloc[:, ::-1].rename(columns={"Body Mass": "body_mass"}).assign(note="hello")
     other.to_csv(tmp_path / "new.csv", sep=";", decimal=",")
@@ -214,7 +214,7 @@ def test_predict_refuses_a_missing_column_and_to_replace_its_input(trained, tmp_
         trainlab.predict(tmp_path / "out", trained.drop(columns="b"))
     before = (tmp_path / "pets.csv").read_bytes()
     arguments = ["predict", f"{tmp_path}/out", f"{tmp_path}/pets.csv", f"--out={tmp_path}/pets.csv"]
-    assert "holds no predictions" in str(CliRunner().invoke(app, arguments).exception)
+    assert "is in the way" in str(CliRunner().invoke(app, arguments).exception)
     assert (tmp_path / "pets.csv").read_bytes() == before
 
 
@@ -239,7 +239,7 @@ def test_editing_a_data_file_trains_afresh(trained, tmp_path):
     before = trainlab.load(tmp_path / "out")
     text = (tmp_path / "pets.csv").read_text()
     (tmp_path / "pets.csv").write_text(text.replace("dog", "dingo"))
-    after = trainlab.run(tmp_path / "study.toml", tmp_path / "out", workers=1, progress=False)
+    after = trainlab.run(tmp_path / "study.toml", tmp_path / "out", workers=0, progress=False)
     assert after.run != before.run
     assert "dingo" in set(trainlab.predict(after, trained).Label)
 

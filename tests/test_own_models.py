@@ -73,7 +73,7 @@ def test_a_model_is_given_what_it_asks_for():
 
 def test_any_network_trains_is_timed_probed_and_verified_with_its_own_init(tmp_path):
     settings = {"model": Attending, "keep_weights": True, "epochs": 3}
-    results = bench(tmp_path, **settings)
+    results = bench(tmp_path, workers=1, **settings)
     (trial,) = results.trials.itertuples()
     assert (trial.status, trial.init, results.timings.status[0]) == ("ok", "own", "ok")
     assert trial.test_accuracy > 0.2
@@ -81,7 +81,7 @@ def test_any_network_trains_is_timed_probed_and_verified_with_its_own_init(tmp_p
     assert set(results.layers["name"]) == {"output"}
     probed = trainlab.probe(study(**settings), tmp_path, workers=1, progress=False)
     assert trainlab.report(probed, tmp_path / "report").is_file()
-    assert trainlab.verify(results, study(**settings), workers=1, progress=False).same
+    assert trainlab.verify(results, study(**settings), workers=0, progress=False).same
 
 
 def test_predict_runs_a_model_only_if_the_users_study_names_it(tmp_path):
@@ -206,20 +206,51 @@ def test_a_digest_tells_which_of_two_known_objects_is_used_again():
     assert using(nn.ReLU, nn.Tanh, nn.ReLU) != using(nn.ReLU, nn.Tanh, nn.Tanh)
 
 
-def test_a_digest_covers_a_module_that_is_imported_inside_the_code(tmp_path, monkeypatch):
-    def gain():
+def test_a_module_that_a_notebooks_code_imports_is_observed(tmp_path, monkeypatch):
+    def init(weight):
         from gain_of_test import GAIN
 
-        return GAIN
+        weight.fill_(GAIN)
 
     monkeypatch.syspath_prepend(tmp_path)
-    digests = set()
+    fingerprints = set()
     for value in (1, 2):
-        (tmp_path / "gain_of_test.py").write_text(f"GAIN = {value}")
+        (tmp_path / "gain_of_test.py").write_text(f"GAIN = 0.{value}")
         importlib.invalidate_caches()
-        digests |= {live_code.digest(gain), live_code.digest(gain)}
-        sys.modules.pop("gain_of_test")
-    assert len(digests) == 2
+        results = run(tmp_path / "out", workers=1, init=init)
+        assert any(name.endswith("gain_of_test.py") for name in results.inputs["name"])
+        fingerprints |= set(results.trials.fingerprint)
+        sys.modules.pop("gain_of_test", None)
+    assert len(fingerprints) == 2
+
+
+def test_a_model_is_first_run_on_the_device_that_it_will_train_on(monkeypatch):
+    class OnlyThere(nn.Linear):
+        def forward(self, x):
+            assert x.is_meta  # as a CUDA-only kernel would of CUDA
+            return super().forward(x.flatten(1))
+
+    (cell,) = cells(model=lambda: OnlyThere(40, 10))
+    monkeypatch.setattr(OnlyThere, "to", lambda self, _: self.to_empty(device="meta"))
+    assert cell.recipe.network(cell.source, 0, torch.device("meta")).weight.is_meta
+    with pytest.raises(AssertionError):
+        cell.recipe.network(cell.source, 0, CPU)
+
+
+class Unpooling(nn.Linear):
+    def __init__(self):
+        super().__init__(40, 10)
+
+    def forward(self, x):
+        pooled = nn.functional.max_pool1d(x, 2, return_indices=True)
+        return super().forward(torch.zeros_like(x).put_(pooled[1], pooled[0]).flatten(1))
+
+
+def test_an_operator_with_no_deterministic_form_names_the_setting(tmp_path):
+    assert "set deterministic = false" in run(tmp_path, model=Unpooling).errors[0].splitlines()[-1]
+    results = bench(tmp_path, model=Unpooling, deterministic=False)
+    assert list(results.cells[["status", "deterministic"]].iloc[0]) == ["ok", False]
+    assert not results.timings.deterministic[0]
 
 
 def test_an_init_that_changes_nothing_is_an_error(tmp_path):

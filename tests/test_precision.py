@@ -1,13 +1,13 @@
 import pytest
 import torch
-from helpers import CPU, bench, cells, pack, study
+from helpers import CPU, bench, cells, pack, python, study
 
 from trainlab import TrainlabError
-from trainlab.training.device import pinned
 from trainlab.training.engines.reference import ReferenceLearner
 from trainlab.training.environment import Machine, this_machine
 from trainlab.training.models import MODELS
 from trainlab.training.plan import make_plan
+from trainlab.training.switches import pinned
 
 
 @pytest.mark.parametrize("model", [*MODELS, {"name": "odenet", "adjoint": True}], ids=str)
@@ -48,13 +48,27 @@ def test_tf32_is_on_only_while_it_is_asked_for():
     assert (switches(), torch.get_float32_matmul_precision()) == before
 
 
+def test_default_is_what_pytorch_starts_with():
+    switches = (
+        "torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32, "
+        "torch.backends.cudnn.benchmark, torch.are_deterministic_algorithms_enabled(), "
+        "torch.get_float32_matmul_precision(), (torch.tensor(1e-38) / 100).item()"
+    )
+    fresh = python("-c", f"import torch; print(({switches}))").stdout.strip()
+    with pinned("default", deterministic=False):
+        assert repr(eval(switches)) == fresh
+    with pinned():
+        assert repr(eval(switches)) != fresh
+
+
 @pytest.mark.parametrize(
     ("settings", "machine", "message"),
     [
         ({"precision": "tf32"}, {}, "only on CUDA"),
-        ({"precision": "half"}, {}, "'full', 'tf32' or 'bfloat16'"),
+        ({"precision": "half"}, {}, "'default', 'tf32' or 'bfloat16'"),
         ({"precision": "bfloat16", "dtype": "float64"}, {}, "no effect on dtype float64"),
         ({"precision": "bfloat16"}, {"cuda_capability": [7, 5]}, "compute capability 8.0"),
+        ({"precision": "bfloat16", "model": "lstm"}, {"cuda_capability": [9, 0]}, "in float16"),
         ({"precision": "tf32"}, {"cuda_capability": [9, 0], "NVIDIA_TF32_OVERRIDE": "0"}, "off"),
     ],
 )

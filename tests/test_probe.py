@@ -39,7 +39,7 @@ TEXTBOOK = {
 
 
 def probe(out, where=None, engine="auto", **settings):
-    options = {"device": "cpu", "workers": 1, "progress": False, "engine": engine}
+    options = {"device": "cpu", "workers": 0, "progress": False, "engine": engine}
     return trainlab.probe(study(**settings), out, where=where, **options)
 
 
@@ -183,7 +183,7 @@ def test_the_command_tells_of_a_sign_even_without_a_rival(tmp_path):
     levels = "init=normal", "activation=tanh", "norm=none", "optimizer=adam"
     options = [f"--where={level}" for level in levels]
     printed = CliRunner().invoke(
-        app, ["probe", "quick", f"--out={tmp_path}", "--workers=1", *options]
+        app, ["probe", "quick", f"--out={tmp_path}", "--workers=0", *options]
     )
     assert re.search(r"5\d% of tanh units are\s+saturated", printed.stdout)
     assert re.search(r"linear9 .*→", printed.stdout)

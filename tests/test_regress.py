@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import ROOT, run, wait_until
+from helpers import ROOT, git, run, wait_until
 
 import trainlab
 from trainlab import Rules, TrainlabError
@@ -28,13 +28,8 @@ optimizer = ["sgd", "adam"]
 batch_size = 256
 epochs = 2
 """
-OPTIONS = {"device": "cpu", "workers": 1, "progress": False}
+OPTIONS = {"device": "cpu", "workers": 0, "progress": False, "max_seeds": 6}
 SABOTAGE = "import torch; torch.optim.Adam.step = lambda self, closure=None: None\n"
-
-
-def git(*arguments):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    subprocess.run(["git", *identity, *arguments], check=True, capture_output=True)
 
 
 @pytest.fixture
@@ -97,9 +92,9 @@ def test_so_is_one_that_would_import_an_installed_copy_or_a_submodule(
     monkeypatch.syspath_prepend(record.parent)
     with Side("base", "study.toml").at_commit("HEAD") as side:
         with pytest.raises(TrainlabError, match="mine is an installed copy"):
-            side.check_imports(own=[], installed=[str(record.parent / "mine.py")])
+            side.check_files([], installed=[str(record.parent / "mine.py")], others=[])
         with pytest.raises(TrainlabError, match="from the working tree"):
-            side.check_imports(own=[str(repository / "submodule" / "layers.py")], installed=[])
+            side.check_files([str(repository / "submodule" / "layers.py")], installed=[], others=[])
 
 
 def test_the_base_runs_the_commits_own_trainlab(repository):
@@ -131,13 +126,14 @@ def test_a_stored_baseline_catches_a_sabotaged_adam_and_nothing_is_reused(
     monkeypatch.setattr(commands, "BASELINE_PASSES", 1)
     stored, out = tmp_path / "base", tmp_path / "out"
     (stored / "trials").mkdir(parents=True)
-    (stored / "notes.txt").write_text("mine")
+    (stored / "weights").mkdir()
+    (stored / "weights" / "pretrained.npz").write_text("mine")
     made = trainlab.baseline(file, out=stored, **OPTIONS)
     assert made.cells.query("engine == 'fused'").step_ms.notna().all()
     first = set(stored.glob("t*s/*"))
     made = trainlab.baseline(file, out=stored, **OPTIONS)
     assert first.isdisjoint(stored.glob("t*s/*"))
-    assert (stored / "notes.txt").read_text() == "mine"
+    assert (stored / "weights" / "pretrained.npz").read_text() == "mine"
     with pytest.raises(TrainlabError, match="did not make"):
         trainlab.regress(file, out=tmp_path, base_venv=sys.prefix)
 
@@ -180,7 +176,7 @@ def test_results_that_the_gate_did_not_make_are_never_replaced(file, tmp_path):
     ],
 )
 def test_a_bad_base_is_refused(repository, base, message):
-    Path("comparison.md").write_text("An earlier pass")
+    Path("comparison.md").write_text("### trainlab gate: pass")
     with pytest.raises(TrainlabError, match=message):
         trainlab.regress("study.toml", out=".", **base)
     assert not Path("comparison.md").exists()
@@ -200,13 +196,13 @@ def test_both_ends_speak_one_protocol():
 
 def test_ctrl_c_ends_the_sides_too(file, tmp_path):
     file.write_text(STUDY.replace("epochs = 2", "epochs = 100000"))
-    arguments = ["baseline", file, "--out", tmp_path / "out", "--device", "cpu", "--workers", "1"]
+    arguments = ["baseline", file, "--out", tmp_path / "out", "--device", "cpu", "--workers", "0"]
     process = subprocess.Popen(
         [sys.executable, "-m", "trainlab", *arguments],
         cwd=ROOT,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
-    wait_until((tmp_path / "out" / ".draft" / "trainlab.json").exists)
+    wait_until((tmp_path / "out" / ".trainlab-draft" / "trainlab.json").exists)
     (side,) = psutil.Process(process.pid).children()
     os.kill(process.pid, signal.SIGINT)
     assert process.wait(timeout=20) == 130

@@ -119,7 +119,7 @@ def test_no_lead_is_negative(tmp_path):
 
 def test_budgets_stay_whole_numbers_beside_each_other(tmp_path):
     both = study(name="a", steps=[2, 4], norm=["none", "layer"]), study(name="b", epochs=[1, 2])
-    results = trainlab.bench(*both, out=tmp_path, device="cpu", workers=1, progress=False)
+    results = trainlab.bench(*both, out=tmp_path, device="cpu", workers=0, progress=False)
     assert set(results.effects.level) == {"1", "2", "4", "none", "layer"}
     assert not re.search(r"`[124]\.0`", text(results, tmp_path).replace("temperature `1.0`", ""))
 
@@ -233,7 +233,7 @@ def test_the_command_in_the_report_makes_the_run_again(tmp_path, monkeypatch):
     first = run(tmp_path / "first", "reference", name="my study", optimizer=optimizers, steps=4)
     (command,) = re.findall("^trainlab (.*)", text(first, tmp_path), re.MULTILINE)
     monkeypatch.chdir(tmp_path)
-    assert CliRunner().invoke(app, [*shlex.split(command), "--workers=1"]).exit_code == 0
+    assert CliRunner().invoke(app, [*shlex.split(command), "--workers=0"]).exit_code == 0
     assert_same_tables(trainlab.load("again"), first)
 
 

@@ -26,7 +26,7 @@ EXPERIMENTS = with_prerequisites([each for claim in CLAIMS.values() for each in 
 
 
 def reproduce(*claims, out, **options):
-    return trainlab.reproduce(*claims, out=out, device="cpu", workers=1, progress=False, **options)
+    return trainlab.reproduce(*claims, out=out, device="cpu", workers=0, progress=False, **options)
 
 
 def made_up(shape):
@@ -88,7 +88,7 @@ def test_a_second_run_does_nothing_and_the_trials_verify(everything):
     before = files()
     pd.testing.assert_frame_equal(reproduce(out=everything.folder).checks, everything.checks)
     assert files() == before
-    assert trainlab.verify(everything.folder, workers=1, progress=False).same
+    assert trainlab.verify(everything.folder, workers=0, progress=False).same
 
 
 def test_the_submission_has_kaggles_layout(everything):
@@ -136,7 +136,7 @@ def test_a_measurement_that_raises_is_not_run_exits_1_and_is_tried_again(tmp_pat
         "reproduce",
         "euler-is-residual",
         "solver-orders",
-        "--workers=1",
+        "--workers=0",
         f"--out={tmp_path}",
     ]
     with monkeypatch.context() as patch:

@@ -111,7 +111,7 @@ def test_one_worker_or_two_and_a_larger_study(tmp_path, width, batch_size):
     mlp = {"name": "mlp", "depth": 3, "width": width}
     cnn = {"name": "cnn", "channels": [4, 4], "hidden": [8, 8]}  # its dropout draws at random
     shared = {"model": [mlp, cnn], "batch_size": batch_size, "activation": "sigmoid", "lr": "tune"}
-    one = run(tmp_path / "one", workers=1, optimizer="adam", **shared).trials
+    one = run(tmp_path / "one", workers=0, optimizer="adam", **shared).trials
     two = run(tmp_path / "two", workers=2, optimizer=["sgd", "adam"], seeds=[3, 0], **shared).trials
 
     both = one.merge(two, on=["cell", "seed", "lr"])

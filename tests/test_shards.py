@@ -16,7 +16,7 @@ from trainlab.store import Store
 from trainlab.training import environment
 from trainlab.training.timing import session
 
-OPTIONS = {"device": "cpu", "workers": 1, "progress": False}
+OPTIONS = {"device": "cpu", "workers": 0, "progress": False}
 SETTINGS = {
     "model": [{"name": "mlp", "depth": 3}, {"name": "resmlp", "blocks": 1, "width": 8}],
     "activation": ["relu", "tanh"],

@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import trainlab
 from benchmarks.speed import race
-from benchmarks.speed.baselines import Ensemble, LoaderLoop, PlainLoop, TunedLoop
+from benchmarks.speed.baselines import Ensemble, LoaderLoop, PlainLoop, TunedLoop, has_fused_form
 from trainlab.training.components.optimizers import OPTIMIZERS
 from trainlab.training.engines.execute import execute
 from trainlab.training.environment import this_machine
@@ -80,3 +80,8 @@ def test_nor_is_it_charged_for_rates_that_were_only_tried_ahead(tmp_path):
     seconds = race.race(tuned, this_machine("cpu"), tmp_path)
     assert 6 < seconds.trials.sum() == len(trainlab.load(tmp_path).trials)
     assert (seconds > 0).all(axis=None)
+
+
+def test_the_tuned_loop_takes_each_fused_optimizer_that_pytorch_has():
+    fused = {name for name in OPTIMIZERS if has_fused_form(OPTIMIZERS[name](), CPU)}
+    assert fused == set(OPTIMIZERS) - {"rmsprop"}

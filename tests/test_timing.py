@@ -1,9 +1,11 @@
 import json
 import re
+import time
 
 import pytest
 import torch
 from helpers import CPU, bench, cells, plan, python, study
+from torch.utils import flop_counter
 
 import trainlab
 from trainlab.records import TimingRecord
@@ -181,3 +183,37 @@ def test_cases_chosen_with_k_reach_both_the_json_and_the_tables(tmp_path):
     timings = trainlab.load(tmp_path).timings
     assert len(medians) == 4
     assert dict(zip(timings.norm, timings.step_ms, strict=True)) == medians
+
+
+def arithmetic(module, x):
+    with Footprint(torch.device("cpu")) as footprint:
+        module(x.requires_grad_()).sum().backward()
+    return footprint.flops
+
+
+def test_a_recurrent_layer_counts_as_its_matrix_products_do():
+    lstm = torch.nn.LSTM(6, 8, num_layers=2, bidirectional=True, batch_first=True)
+    weights = sum(weight.numel() for weight in lstm.parameters() if weight.ndim == 2)
+    # Forward, and back to the inputs and to the weights; two operations for each weight.
+    assert arithmetic(lambda x: lstm(x)[0], torch.randn(3, 5, 6)) == 3 * 2 * 3 * 5 * weights
+
+
+def test_attention_counts_on_the_cpu_as_pytorch_counts_it_on_cuda():
+    def attend(x):
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x)
+
+    shapes = [(2, 3, 16, 8)] * 4
+    expected = flop_counter.sdpa_flop_count(*shapes[:3])
+    expected += flop_counter.sdpa_backward_flop_count(*shapes)
+    assert arithmetic(attend, torch.randn(shapes[0])) == expected
+
+
+def test_a_long_step_of_work_that_is_not_counted_is_not_called_overhead(tmp_path):
+    class Dawdles(torch.nn.Linear):
+        def forward(self, x):
+            time.sleep(0.05)
+            return super().forward(x.flatten(1))
+
+    timings = bench(tmp_path, model=lambda: Dawdles(40, 10), batch_size=2000).timings
+    assert timings.device_load[0] < 0.1
+    assert not timings.overhead_bound[0]

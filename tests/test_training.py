@@ -10,8 +10,8 @@ from torch import nn
 
 import trainlab
 from trainlab import TrainlabError
-from trainlab.training.device import flushes_denormals
 from trainlab.training.engines.execute import execute, fingerprint
+from trainlab.training.switches import flushes_denormals
 
 
 @pytest.mark.parametrize("engine", ["fused", "reference"])
@@ -93,7 +93,7 @@ def test_steps_give_every_batch_size_the_same_updates(tmp_path):
         list(results.cells.updates) == list(results.history.groupby("cell").step.max()) == [30] * 2
     )
     assert results.trials.fingerprint[1] == run(tmp_path / "epochs", epochs=2).trials.fingerprint[0]
-    assert trainlab.verify(results, workers=1, progress=False).same
+    assert trainlab.verify(results, workers=0, progress=False).same
     with pytest.raises(TrainlabError, match="epochs or steps"):
         trainlab.Study(dataset="mnist1d", epochs=5, steps=30)
 

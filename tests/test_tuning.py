@@ -5,7 +5,7 @@ from helpers import assert_same_tables, run
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainlab.training import tuning, workers
+from trainlab.training import dispatch, tuning
 from trainlab.training.engines import fused
 from trainlab.training.engines.execute import execute
 
@@ -77,7 +77,7 @@ def test_rates_tried_ahead_save_rounds_and_leave_no_trace(tmp_path, monkeypatch)
     settings = {"model": "mlp", "init": ["normal", "xavier"], "activation": "identity"}
     settings |= {"optimizer": ["sgd", "adagrad"], "lr": "tune", "batch_size": 64}
     packs = []
-    monkeypatch.setattr(workers, "execute", lambda pack: packs.append(pack) or execute(pack))
+    monkeypatch.setattr(dispatch, "execute", lambda pack: packs.append(pack) or execute(pack))
     ahead, rounds = run(tmp_path / "ahead", **settings), len(packs)
     assert sum(len(pack.trials) for pack in packs) > len(ahead.trials)
     monkeypatch.setattr(fused, "nearly_free", lambda cell, device: 0)

@@ -5,12 +5,15 @@ import shutil
 import sys
 
 import pytest
-from helpers import cells, pack, plan, run
+from helpers import cells, run
 
 import trainlab
 from trainlab import TrainlabError
-from trainlab.training.components import catalog
-from trainlab.training.engines.execute import execute
+from trainlab.store import Store
+from trainlab.training.plan import make_plan
+from trainlab.training.runner import Runner
+from trainlab.training.timing.cases import Timer, Untimeable, cases
+from trainlab.training.workers import Processes
 
 
 @pytest.fixture
@@ -68,16 +71,20 @@ def test_a_module_edited_after_the_caller_imported_it_trains_as_it_now_stands(pr
     del sys.modules["mine"], sys.modules["gains"]
     assert importlib.import_module("mine").GAIN == 0.5
     (project / "gains.py").write_text("GAIN = 0.1\n")
-    catalog._load_as_planned.cache_clear()
     assert run_project(project).trials.fingerprint[1] == expected
 
 
 def test_a_module_edited_during_the_run_is_an_error_and_not_a_result(project):
-    planned = plan(trainlab.Study.read(project / "study.toml")).studies[0].cells
+    studies, pool = [trainlab.Study.read(project / "study.toml")], Processes(1)
+    plan = make_plan(studies, pool.machine("cpu"), "reference", workers=pool)
     (project / "gains.py").write_text("GAIN = 0.5\n")
-    untouched, edited = (outcome.record for outcome in execute(pack(planned)))
-    assert (untouched.status, edited.status) == ("ok", "error")
-    assert "edited after the run had started" in edited.message
+    with (store := Store(project / "out")).recording(plan.manifest):
+        Runner(plan.studies, plan.device, store).run(pool)
+        with pytest.raises(Untimeable):
+            Timer(plan, store).check(next(case for case in cases(plan) if "mine" in case.id))
+    results = trainlab.load(project / "out")
+    assert list(results.trials.status) == ["ok", "error"]
+    assert "gains.py changed after the run had started" in results.errors[0]
 
 
 def test_a_module_can_import_its_neighbour_as_it_runs(project):

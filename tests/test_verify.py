@@ -17,11 +17,11 @@ from trainlab.training.components.schedules import SCHEDULES
 
 
 def verify(results, *studies, **options):
-    return trainlab.verify(results, *studies, workers=1, progress=False, **options)
+    return trainlab.verify(results, *studies, workers=0, progress=False, **options)
 
 
 def command(*arguments):
-    return CliRunner().invoke(app, ["verify", *map(str, arguments), "--workers", "1"])
+    return CliRunner().invoke(app, ["verify", *map(str, arguments), "--workers", "0"])
 
 
 def test_every_trial_is_the_same_again_and_the_folder_is_left_alone(tmp_path):

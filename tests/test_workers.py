@@ -3,41 +3,50 @@
 import os
 import sys
 import time
-from concurrent.futures import Executor, Future
-from contextlib import nullcontext
+from collections import deque
+from concurrent.futures import Future
+from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import bench, run, study
+from helpers import CPU, bench, run, study
 
+from trainlab import TrainlabError
 from trainlab.study import default_studies
-from trainlab.training import runner, workers
+from trainlab.training import cluster, memory, runner, workers
 from trainlab.training.engines.fused import FusedLearner
 from trainlab.training.engines.reference import ReferenceLearner
+from trainlab.training.jobs import Done, Job
+from trainlab.training.process import Worker
 
 
-class Waiting(Executor):
-    def __init__(self, count, gpu):
-        self.gpu = gpu
-
-    def submit(self, function, pack):
-        future = Future()
-        future.gpu = self.gpu
-        return future
-
-
-@pytest.mark.parametrize(("asked", "gpus"), [(None, [1, 0, 3]), (2, [1, 0]), (4, [1, 0, 3, 1])])
-def test_each_gpu_of_the_planned_model_gets_a_worker(monkeypatch, asked, gpus):
+@pytest.fixture
+def four_gpus(monkeypatch):
     names = ["H100", "H100", "T4", "H100"]
     monkeypatch.setattr(torch.cuda, "device_count", lambda: len(names))
     monkeypatch.setattr(torch.cuda, "get_device_name", names.__getitem__)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda n: SimpleNamespace(uuid=n))
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
-    monkeypatch.setattr(workers, "_processes", lambda *place: nullcontext(Waiting(*place)))
-    with workers.LocalWorkers(asked).started(torch.device("cuda"), useful=100) as pool:
-        out = [pool.submit("pack") for _ in range(pool.room())]
-        assert [future.gpu for future in out] == gpus
-        out[1].set_result(None)
-        assert pool.submit("pack").gpu == 0  # the one that has finished
+
+
+@pytest.mark.parametrize(("asked", "gpus"), [(None, [1, 0, 3]), (2, [1, 0]), (4, [1, 0, 3, 1])])
+def test_each_gpu_of_the_planned_model_gets_a_worker(four_gpus, monkeypatch, asked, gpus):
+    def name_its_gpu(worker, order):
+        (future := Future()).set_result(Done(worker._settings[0]))
+        return future
+
+    monkeypatch.setattr(Worker, "submit", name_its_gpu)
+    jobs = [Job(int, torch.device("cuda")) for _ in gpus]
+    found = dict(workers.Processes(asked).finished(deque(jobs)))
+    assert [found[job].result for job in jobs] == gpus
+
+
+def test_the_dask_workers_of_one_host_take_different_gpus(four_gpus, monkeypatch, tmp_path):
+    monkeypatch.setattr(cluster.platformdirs, "user_cache_path", lambda *_, **__: tmp_path)
+    seats = [cluster._own_gpu.__wrapped__() for _ in range(4)]
+    assert [gpu for gpu, _ in seats] == [1, 0, 3, 1]
+    seats[1][1].release()  # as when a worker dies
+    assert cluster._own_gpu.__wrapped__()[0] == 0
 
 
 def test_a_worker_that_loads_a_large_data_set_is_not_restarted():
@@ -45,9 +54,30 @@ def test_a_worker_that_loads_a_large_data_set_is_not_restarted():
         sys.data_set = b"x" * 400_000_000
         time.sleep(1.1)  # loky looks at most once a second
 
-    with workers._processes(1, None) as pool:
-        first, _, last = (pool.submit(job).result() for job in (os.getpid, load, os.getpid))
-    assert first == last
+    with workers.Processes(1) as pool:
+        jobs = deque(Job(work, CPU) for work in (os.getpid, load, os.getpid))
+        first, _, last = (done.result for _, done in pool.finished(jobs))
+    assert first == last != os.getpid()
+
+
+@pytest.mark.parametrize(
+    ("groups", "limits"),
+    [
+        ("0::/", {"memory.max": "2000000000"}),
+        ("0::/job/step", {"job/step/memory.max": "max", "job/memory.max": "2000000000"}),
+        ("4:memory:/docker/a1\n3:cpu:/", {"memory/memory.limit_in_bytes": "2000000000"}),
+    ],
+    ids=["a container", "a batch job", "cgroup v1"],
+)
+def test_the_memory_limit_is_the_containers(tmp_path, monkeypatch, groups, limits):
+    for name, text in {"own": groups, **limits}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    memory.must_fit("it", 1.9e9)
+    with pytest.raises(TrainlabError, match=r"this container or job may use 2\.0"):
+        memory.must_fit("it", 2.1e9)
 
 
 def test_the_time_left_is_never_judged_from_another_study():

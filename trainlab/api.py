@@ -11,6 +11,7 @@ from trainlab.analysis import verification
 from trainlab.analysis.gate.verdict import Comparison, Rules
 from trainlab.analysis.results import Results, load
 from trainlab.errors import TrainlabError, differences
+from trainlab.gating.seeds import BASELINE_BUDGET, Budget
 from trainlab.shards import Shard
 from trainlab.store import Store
 from trainlab.study import Study, default_studies
@@ -83,15 +84,15 @@ def estimate(
 
     from trainlab.training.estimate import estimates
     from trainlab.training.plan import make_plan
-    from trainlab.training.workers import LocalWorkers
+    from trainlab.training.workers import local_workers
 
-    pool = LocalWorkers(workers)
+    pool, store = local_workers(workers), None if out is None else Store(out)
     machine = pool.machine(device)
     read = read or [Study.read(name) for name in default_studies(machine.device.type)]
-    plan = make_plan(read, machine, engine, rates)
-    table = pd.DataFrame(estimates(plan, None if out is None else Store(out)))
+    plan = make_plan(read, machine, engine, rates, workers=pool, store=store)
+    table = pd.DataFrame(estimates(plan, store))
     trials = table.tuning_trials + table.final_trials
-    count = trials.map(lambda useful: pool.size(plan.device, max(1, useful)))
+    count = trials.map(lambda useful: min(pool.size(plan.device), max(1, useful)))
     table = table.assign(workers=count, seconds=table.pop("worker_seconds") / count)
     table.attrs["device"] = "{device}: {device_name}".format_map(machine.environment)
     return table
@@ -115,17 +116,18 @@ def probe(
     from trainlab.training import inspection
     from trainlab.training.plan import make_plan
     from trainlab.training.runner import Runner
-    from trainlab.training.workers import LocalWorkers
+    from trainlab.training.workers import local_workers
 
     alone = _read(study).model_copy(update={"include": (), "include_on_cuda": ()})
-    pool, store = LocalWorkers(workers), Store(out)
-    narrowed = partial(inspection.matching, where=where or {})
-    plan = make_plan([alone], pool.machine(device), engine, narrowed=narrowed)
-    with store.recording(inspection.run_to_join(plan.manifest, store)):
-        for planned in plan.studies:
-            Runner([planned], plan.device, store).run(pool, progress)
-            inspection.inspect(planned, plan.device, store, progress)
-        return load(out)
+    narrowed, store = partial(inspection.matching, where=where or {}), Store(out)
+    with local_workers(workers) as pool:
+        machine = pool.machine(device)
+        plan = make_plan([alone], machine, engine, narrowed=narrowed, workers=pool, store=store)
+        with store.recording(inspection.run_to_join(plan.manifest, store)):
+            for planned in plan.studies:
+                Runner([planned], plan.device, store).run(pool, progress)
+                inspection.inspect(planned, plan.device, store, progress)
+            return load(out)
 
 
 def report(
@@ -175,12 +177,17 @@ def baseline(
     engine: str = "both",
     workers: int | None = None,
     progress: bool = True,
+    max_seeds: int = BASELINE_BUDGET.max_seeds,
+    max_minutes: float = BASELINE_BUDGET.max_minutes,
 ) -> Results:
-    """Train and time a study afresh for `regress`, in place of the baseline that `out` holds."""
+    """Train and time a study afresh for `regress`, in place of the baseline that `out` holds.
+
+    It also trains spare seeds, up to `max_seeds` for a study and for at most `max_minutes`.
+    """
     from trainlab.gating import commands
     from trainlab.gating.sitting import Job
 
-    job = Job(device, engine, workers, progress)
+    job = Job(device, engine, workers, progress, budget=Budget(max_seeds, max_minutes))
     return commands.baseline(commands.this_side("base", study), Path(out), job)
 
 
@@ -196,17 +203,21 @@ def regress(
     engine: str = "both",
     workers: int | None = None,
     progress: bool = True,
+    max_seeds: int = Budget.max_seeds,
+    max_minutes: float = Budget.max_minutes,
 ) -> Comparison:
     """Train and time a study afresh, and judge it against a stored `baseline`.
 
-    Or else interleave it with the git ref `base`, the environment `base_venv`, or both.
+    Or else interleave it with the git ref `base`, the environment `base_venv`, or both. While it
+    cannot decide, it adds seeds: up to `max_seeds` for a study, and for at most `max_minutes`.
     """
     from trainlab.analysis.gate import formats
     from trainlab.gating import commands
     from trainlab.gating.sitting import Job
 
     formats.remove_files(Path(out))
-    new, job = commands.this_side("new", study), Job(device, engine, workers, progress)
+    new = commands.this_side("new", study)
+    job = Job(device, engine, workers, progress, budget=Budget(max_seeds, max_minutes))
     if isinstance(baseline, str | Path) and not Store(baseline).exists():
         raise TrainlabError(
             f"there is no baseline in {baseline}; store one with `make baseline`, or interleave "
@@ -233,9 +244,9 @@ def verify(
     wanted = verification.chosen(results, sample)
 
     from trainlab.training.retraining import Retraining
-    from trainlab.training.workers import LocalWorkers
+    from trainlab.training.workers import local_workers
 
-    pool = LocalWorkers(workers)
+    pool = local_workers(workers)
     machine = pool.machine(device or results.environment["device"])
     retraining = Retraining(results.studies, list(map(_read, studies)), machine)
     records = retraining.run(wanted.to_dict("records"), pool, progress)
@@ -313,7 +324,7 @@ def _carry_out(
     from trainlab.training.plan import make_plan
     from trainlab.training.runner import Runner
 
-    with _workers(count, scheduler) as workers:
+    with _workers(count, scheduler) as workers, workers:
         machine = workers.machine(device)
         here = this_machine(device) if timed and scheduler is not None else machine
         if unlike := differences(machine.environment, here.environment):
@@ -322,7 +333,8 @@ def _carry_out(
                 ". Start it on a machine like theirs, or only train, with `run`"
             )
         studies = studies or [Study.read(name) for name in default_studies(machine.device.type)]
-        plan, store = make_plan(studies, machine, engine, rates), Store(out)
+        store = Store(out)
+        plan = make_plan(studies, machine, engine, rates, workers=workers, store=store)
         if rates is not None and not any(
             cell.recipe.key in rates for planned in plan.studies for cell in planned.cells
         ):
@@ -334,6 +346,7 @@ def _carry_out(
             if timed:
                 from trainlab.training.timing.session import time_plan
 
+                workers.stop()
                 time_plan(plan, store, retime=retime, progress=progress)
             if part:
                 store.add_receipt(plan.manifest.id, str(part), timed)
@@ -344,9 +357,9 @@ def _workers(
     count: int | None, scheduler: "str | Client | None"
 ) -> "AbstractContextManager[Workers]":
     if scheduler is None:
-        from trainlab.training.workers import LocalWorkers
+        from trainlab.training.workers import local_workers
 
-        return nullcontext(LocalWorkers(count))
+        return nullcontext(local_workers(count))
     if count is not None:
         raise TrainlabError("give workers or a scheduler, not both: a cluster has its own workers")
     if not find_spec("distributed"):

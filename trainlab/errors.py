@@ -8,6 +8,8 @@ from pydantic import ValidationError
 
 _MOST_OFFERED = 30
 
+FAULTS = (Exception, SystemExit)  # what the user's code can raise; Ctrl-C is not among them
+
 
 class TrainlabError(Exception):
     """Bad usage, bad input or an unusable machine. The message says what to change."""

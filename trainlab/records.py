@@ -19,8 +19,9 @@ MOST_PROBED = 32  # combinations that one probe takes, and that a report draws
 Phase = Literal["tune", "final"]
 Status = Literal["ok", "diverged", "error"]
 Engine = Literal["fused", "reference"]
-Precision = Literal["full", "tf32", "bfloat16"]
+Precision = Literal["full", "default", "tf32", "bfloat16"]
 Moment = Literal["initial", "trained"]
+InputKind = Literal["file", "library", "variable", "unobserved"]
 Settings = dict[str, str | int | float | None]
 Rates = Mapping[str, float]  # a learning rate for each `cell`
 Weights = Mapping[str, NDArray[np.floating[Any]]]
@@ -84,6 +85,14 @@ class LayerRecord(Record):
     dead: float | None = None
 
 
+class InputRecord(Record):
+    """Something that the user's code loaded or read."""
+
+    kind: InputKind
+    name: str  # a file's path starts at the study's folder
+    checksum: str  # empty if there was no such thing
+
+
 class TrialRecord(Keyed):
     phase: Phase
     seed: int
@@ -102,8 +111,17 @@ class TrialRecord(Keyed):
     fingerprint: str | None = None
     draws: str | None = None  # a hash of the initial weights and the first epoch's batches
     message: str | None = None
+    graphed: bool | None = None  # whether its steps were replayed as a CUDA graph
     history: tuple[EpochRecord, ...] = ()
     layers: tuple[LayerRecord, ...] = ()
+    inputs: tuple[InputRecord, ...] = ()
+
+
+class RepeatRecord(Keyed):
+    """A final trial that the gate trained a second time, in another process."""
+
+    seed: int
+    same: bool  # bit for bit
 
 
 class StepRecord(Record):
@@ -164,6 +182,7 @@ class Sample(Record):
     engine: Engine
     step_ms: float  # on the fused engine, a stack's step divided among its models
     yardstick_ms: float
+    graphed: bool | None = None
 
 
 class TimingRecord(Keyed):
@@ -215,6 +234,7 @@ class Preprocessing(Legend):
     shape: tuple[int, ...]
     pixels: bool  # whether the inputs were bytes
     code: dict[str, str] = {}  # a digest of each of the user's levels that the network is built of
+    response: tuple[float, ...] = ()  # such a network's logits for a fixed, made-up input
     scaling: str
     mean: tuple[float, ...] = ()  # of each channel, where the scaling is `standard`
     std: tuple[float, ...] = ()
@@ -229,6 +249,8 @@ class CellRecord(Keyed):
     classes: int
     usual_lr: float | None = None  # the centre of its search, where it has one
     commonest_share: float | None = None  # of a class, in the user's own data
+    deterministic: bool = True
+    owner: str | None = None  # its study, where another has the same names for other things
 
     @property
     def chance(self) -> float:
@@ -245,6 +267,7 @@ class StudyRecord(Record):
     cells: list[CellRecord]
     written: dict[str, Any] | None = None  # the settings of a study file that gives these cells
     folder: str | None = None  # where its paths start, if it reads the user's files
+    spare_seeds: list[int] = []  # a baseline's, which count only if the new side needs them
 
 
 class Manifest(Record):
@@ -307,3 +330,4 @@ class ReproductionRecord(Record):
     trains: bool  # whether that run is its own
     measurements: dict[str, str]  # the provenance of each, by name
     skipped: dict[str, str]  # why, by the name of a study or a measurement
+    earlier: list["ReproductionRecord"] = []  # each with the claims that it was the last to run

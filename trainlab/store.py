@@ -4,6 +4,7 @@ trainlab.json       the format version, and the runs from oldest to newest
 manifests/*.json    a run's studies, combinations and environment
 trials/*.parquet    the trials of one finished pack, with their history and layers
 timings/*.parquet   a few seconds' worth of timings
+repeats/*.parquet   whether the trials that the gate trained twice gave the same bits
 probes/*.parquet    the trials that `trainlab probe` watched, in full detail
 weights/*.npz       final weights with their preprocessing, where they are kept
 shard.json          a shard's receipt, once it has finished
@@ -13,6 +14,7 @@ reproduction.json   the claims that `trainlab reproduce` last ran, and in measur
 
 import hashlib
 import json
+import re
 import time
 import types
 import typing
@@ -30,7 +32,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainlab.errors import TrainlabError, unknown
-from trainlab.files import atomic_write
+from trainlab.files import atomic_write, check_signature
 from trainlab.records import (
     FORMAT_VERSION,
     Manifest,
@@ -39,13 +41,14 @@ from trainlab.records import (
     ProbeRecord,
     Receipt,
     Record,
+    RepeatRecord,
     ReproductionRecord,
     TimingRecord,
     TrialRecord,
     Weights,
 )
 
-Row = TrialRecord | TimingRecord | ProbeRecord | MeasurementRecord
+Row = TrialRecord | TimingRecord | ProbeRecord | RepeatRecord | MeasurementRecord
 Stored = type[Row]
 R = typing.TypeVar("R", bound=Record)
 
@@ -53,9 +56,13 @@ FOLDERS: dict[Stored, str] = {
     TrialRecord: "trials",
     TimingRecord: "timings",
     ProbeRecord: "probes",
+    RepeatRecord: "repeats",
     MeasurementRecord: "measurements",
 }
 _RECEIPT, _REPRODUCTION = "shard.json", "reproduction.json"
+# The names that trainlab gives. A folder that was shrunk for publishing has one part, 0.
+_PART = re.compile(r"(\d{20}-[0-9a-f]{8}|0)\.parquet")
+_WEIGHTS = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}-\d+\.npz")
 _PREPROCESSING = ".preprocessing"  # no module can have a weight of this name
 _SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
@@ -85,7 +92,7 @@ class Store:
     @contextmanager
     def held(self) -> Iterator[None]:
         """Keep other runs out of the folder."""
-        lock = filelock.FileLock(self.folder / ".lock", timeout=0)
+        lock = filelock.FileLock(self.folder / ".trainlab-lock", timeout=0)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -129,7 +136,7 @@ class Store:
         """The ids of the folder's runs, from oldest to newest."""
         if not self.exists():
             raise TrainlabError(f"{self.folder} holds no results: it has no {self._index.name}")
-        with _reading(self._index, "restore it, or delete it and run the study again"):
+        with _reading(self._index, "restore it if it was trainlab's, or use another folder"):
             index = json.loads(self._index.read_bytes())
             if index["format"] != FORMAT_VERSION:
                 raise TrainlabError(
@@ -137,6 +144,9 @@ class Store:
                     f"reads version {FORMAT_VERSION}; upgrade trainlab"
                 )
             return list(index["runs"])
+
+    def newest(self) -> Manifest:
+        return self.manifest(self.runs()[-1])
 
     def manifest(self, run: str) -> Manifest:
         runs = self.runs()
@@ -155,7 +165,7 @@ class Store:
 
     def parts(self, kind: Stored) -> list[Path]:
         """The files that hold one kind of record, oldest first."""
-        return sorted((self.folder / FOLDERS[kind]).glob("[0-9]*.parquet"))
+        return _named(self.folder / FOLDERS[kind], _PART)
 
     def read(
         self, kind: Stored, columns: Sequence[str], parts: Sequence[Path] | None = None
@@ -235,7 +245,7 @@ class Store:
             file.write((source.folder / name).read_bytes())
 
     def _record_files(self) -> list[Path]:
-        weights = sorted((self.folder / "weights").glob("[!.]*.npz"))
+        weights = _named(self.folder / "weights", _WEIGHTS)
         return [*weights, *(path for kind in FOLDERS for path in self.parts(kind))]
 
     def _manifest_path(self, run: str) -> Path:
@@ -243,6 +253,10 @@ class Store:
 
     def _weights_path(self, cell: str, provenance: str, seed: int) -> Path:
         return self.folder / "weights" / f"{cell}-{provenance}-{seed}.npz"
+
+
+def _named(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
+    return sorted(path for path in folder.glob("*") if pattern.fullmatch(path.name))
 
 
 @contextmanager
@@ -255,6 +269,8 @@ def _reading(path: Path, remedy: str) -> Iterator[None]:
 
 
 def _write_record(path: Path, record: Record) -> None:
+    if path.name in (_RECEIPT, _REPRODUCTION):  # a user may well have a file of such a name
+        check_signature(path, f'{{"{next(iter(type(record).model_fields))}":'.encode())
     with atomic_write(path) as file:
         file.write(record.model_dump_json().encode())
 
@@ -262,5 +278,5 @@ def _write_record(path: Path, record: Record) -> None:
 def _optional_record(path: Path, kind: type[R], action: str) -> R | None:
     if not path.is_file():
         return None
-    with _reading(path, f"{action} again to rewrite it"):
+    with _reading(path, f"if trainlab wrote it, {action} again"):
         return kind.model_validate_json(path.read_bytes())

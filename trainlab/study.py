@@ -123,6 +123,8 @@ class Study(BaseModel):
     seeds: Seeds = (0, 1, 2)
     tune_on: Annotated[Literal["loss", "accuracy"] | None, BeforeValidator(_lowered)] = None
     keep_weights: bool = False
+    deterministic: bool = True
+    timeout: Annotated[Positive, Field(le=1e7)] | None = None  # seconds for one trial
     combinations: Count | None = None  # only so many, in which every pair of levels occurs
     engine: Annotated[EngineChoice, BeforeValidator(_lowered)] = "auto"
     include: Included = ()

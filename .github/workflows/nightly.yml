@@ -19,7 +19,10 @@ jobs:
         with:
           persist-credentials: false
       - run: echo "VENV=$RUNNER_TOOL_CACHE/trainlab/nightly" >> "$GITHUB_ENV"
-      - run: make test-gpu
+      - run: make gpu-check OUT=runs/nightly/gpu-check ARGS="--minutes 45"
+      - name: Show its figures
+        if: ${{ !cancelled() && hashFiles('runs/nightly/gpu-check/summary.md') != '' }}
+        run: cat runs/nightly/gpu-check/summary.md >> "$GITHUB_STEP_SUMMARY"
       - run: make bench DEVICE=cuda OUT=runs/nightly REPORT=runs/nightly/report
         if: ${{ !cancelled() }}
       - uses: actions/upload-artifact@v4

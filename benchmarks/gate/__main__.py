@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.gate import accuracy, timing
 
-PARTS = (*timing.SCENARIOS, "simulation", "accuracy", "grid")
+PARTS = (*timing.SCENARIOS, "simulation", "accuracy", "one-model", "grid")
 
 
 def main() -> None:
@@ -21,7 +21,10 @@ def main() -> None:
         if part == "simulation":
             timing.simulate(options.count, options.draws, options.out)
         elif part == "accuracy":
-            accuracy.measure("gate", options.count, options.out)
+            runs = accuracy.measure("gate", options.count, options.out)
+            accuracy.simulate_added_seeds(runs, options.draws // 10)
+        elif part == "one-model":
+            accuracy.one_model(options.draws // 2, options.out)
         elif part == "grid":
             accuracy.simulate(accuracy.measure("grid", 2, options.out))
         else:

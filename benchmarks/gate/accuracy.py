@@ -1,12 +1,15 @@
-"""Real trainings with reordered sums, and with a weakened Adam, judged three seeds at a time."""
+"""Real trainings with reordered sums, and with a weakened Adam, judged as the gate would."""
 
 import copy
 import itertools
 import os
+import random
 import re
+import statistics
 import subprocess
 import sys
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,33 +18,39 @@ import pandas as pd
 from benchmarks.gate.faults import planting
 from benchmarks.gate.tally import report
 from trainlab import Comparison, Results, Rules, load
-from trainlab.analysis.gate.learning import Learning
 from trainlab.analysis.gate.pairing import Pairing
+from trainlab.analysis.gate.quality import Quality
+from trainlab.analysis.gate.stability import Stability
+from trainlab.analysis.gate.trials import Trials
+from trainlab.gating.seeds import Allowance, Budget
 from trainlab.study import built_in_studies
 
 _SEEDS_EACH = 3
 _WEAKENED_TO = 0.25  # which costs Adam 2.5 points on the full grid
 _ADAM = {"optimizer": "adam"}
+_ONE_MODEL, _ITS_SEEDS = Path(__file__).with_name("one-model.toml"), 1000
 
 
 class Trainings:
-    """A built-in study on many seeds, on the fused engine."""
+    """A study on many seeds, on the fused engine."""
 
-    def __init__(self, name: str, comparisons: int, out: Path) -> None:
-        self.name, self._out = name, out / f"accuracy-{name}"
-        self.seeds = list(range(_SEEDS_EACH * comparisons))
-        base = self._trained("base")
-        self._pairing = Pairing(base, self._trained("reordered", reorder={}))
+    def __init__(self, file: Path, seeds: int, out: Path) -> None:
+        self.name, self._file, self._out = file.stem, file, out / f"accuracy-{file.stem}"
+        self.seeds = list(range(seeds))
+        self._results = self._trained("base")
+        self._pairing = Pairing(self._results, self._trained("reordered", reorder={}))
         self.base, self.reordered = self._pairing.trials
-        # The fault leaves the other optimizers' bits alone, so they need not train again.
+
+    @cached_property
+    def weakened(self) -> pd.DataFrame:
+        """The fault leaves the other optimizers' bits alone, so they need not train again."""
         weak = self._trained("weakened", reorder={}, weaken_adam={"to": _WEAKENED_TO})
-        adam = Pairing(base, weak).trials[1].query("optimizer == 'adam'").copy()
+        adam = Pairing(self._results, weak).trials[1].query("optimizer == 'adam'").copy()
         adam["case"] = adam.cell.map(self.base.groupby("cell").case.first())
-        self.weakened = pd.concat([self.reordered[self.reordered.optimizer != "adam"], adam])
+        return pd.concat([self.reordered[self.reordered.optimizer != "adam"], adam])
 
     def _trained(self, variant: str, **faults: dict[str, Any]) -> Results:
-        text = built_in_studies()[self.name].read_text()
-        text = re.sub(r"(?m)^(engine|include).*", "", text)
+        text = re.sub(r"(?m)^(engine|include).*", "", self._file.read_text())
         text = re.sub(r"(?m)^seeds = .*", f"seeds = {self.seeds}", text)
         if "weaken_adam" in faults and "combinations =" not in text:
             text = re.sub(r"(?m)^optimizer = .*", 'optimizer = "adam"', text)
@@ -56,19 +65,60 @@ class Trainings:
         return load(self._out / variant)
 
     def judged(self, new: pd.DataFrame, seeds: Sequence[int]) -> Comparison:
+        """As by `compare`."""
         pairing = copy.copy(self._pairing)
         pairing.groups = self._pairing.groups
         pairing.trials = self.base[self.base.seed.isin(seeds)], new[new.seed.isin(seeds)]
-        learning = Learning(pairing, Rules())
-        parts = learning.accuracy(), learning.divergence()
+        trials, rules = Trials(pairing), Rules()
+        quality = Quality(trials, rules)
+        parts = quality.accuracy(), quality.loss(), Stability(pairing, trials, rules).divergence()
         return Comparison("", "", "", {part.name: part for part in parts})
+
+    def gated(self, new: pd.DataFrame, order: list[int]) -> tuple[Comparison, int]:
+        """As by `regress`, with time enough for all its seeds; and how many of them it used."""
+        seeds, allowance = order[:_SEEDS_EACH], Allowance(Budget(), seconds_to_double=1)
+        while (found := self.judged(new, seeds)).verdict == "cannot tell":
+            if not (added := allowance.next_round({self.name: seeds}, {self.name: order})):
+                break
+            seeds = seeds + added[self.name]
+        return found, len(seeds)
+
+    def orders(self, count: int) -> list[list[int]]:
+        chance = random.Random(0)
+        return [chance.sample(self.seeds, len(self.seeds)) for _ in range(count)]
 
 
 def measure(name: str, comparisons: int, out: Path) -> Trainings:
-    runs = Trainings(name, comparisons, out)
+    runs = Trainings(built_in_studies()[name], _SEEDS_EACH * comparisons, out)
     apart = [runs.seeds[start : start + _SEEDS_EACH] for start in runs.seeds[::_SEEDS_EACH]]
     _report_real_faults(runs, apart, "")
     return runs
+
+
+def simulate_added_seeds(runs: Trainings, draws: int) -> None:
+    for fault, new in {"reordered sums": runs.reordered, "Adam weakened": runs.weakened}.items():
+        _report_gated(runs, new, draws, fault)
+
+
+def one_model(draws: int, out: Path) -> None:
+    """The noise is that of real trainings, and the loss is set exactly."""
+    runs = Trainings(_ONE_MODEL, _ITS_SEEDS, out)
+    noise = runs.reordered.score - runs.base.score
+    print(f"Reordered sums move one trial by {100 * noise.std():.2f} points")
+    for points in (0, 0.5, 1, 1.5, 2):
+        score = runs.reordered.score - noise.mean() * bool(points) - points / 100
+        lowered, fault = runs.reordered.assign(score=score), f"{points} points lost"
+        verdicts = [runs.judged(lowered, o[:_SEEDS_EACH]).verdict for o in runs.orders(draws)]
+        report(f"Simulation: {runs.name}, {fault}, on three seeds", verdicts)
+        _report_gated(runs, lowered, draws, fault)
+
+
+def _report_gated(runs: Trainings, new: pd.DataFrame, draws: int, fault: str) -> None:
+    found, seeds = zip(*(runs.gated(new, order) for order in runs.orders(draws)), strict=True)
+    title = (
+        f"Simulation: {runs.name}, {fault}, with seeds added (median {statistics.median(seeds):g})"
+    )
+    report(title, [comparison.verdict for comparison in found])
 
 
 def simulate(runs: Trainings) -> None:

@@ -12,9 +12,10 @@ VARIABLE = "TRAINLAB_PLANTED_FAULTS"
 def planting(**faults: dict[str, Any]) -> dict[str, str]:
     """Environment variables that call the functions below, by name and with these arguments."""
     here = Path(__file__).parent
+    path = [str(here / "inject"), str(here.parent.parent), os.environ.get("PYTHONPATH")]
     return {
         VARIABLE: json.dumps(faults),
-        "PYTHONPATH": os.pathsep.join([str(here / "inject"), str(here.parent.parent)]),
+        "PYTHONPATH": os.pathsep.join(filter(None, path)),
     }
 
 

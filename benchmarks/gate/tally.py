@@ -12,7 +12,7 @@ def share(events: Sequence[bool]) -> str:
 
 
 def report(title: str, verdicts: Sequence[str], **others: Sequence[bool]) -> None:
-    counts = {name: [v == name for v in verdicts] for name in ("regression", "cannot tell")}
+    counts = {name: [v == name for v in verdicts] for name in ("regression", "cannot tell", "pass")}
     print(title)
     for name, events in (counts | others).items():
         print(f"  {name.replace('_', ' '):32}{share(events)}", flush=True)

@@ -22,6 +22,7 @@ from benchmarks.gate.faults import planting
 from benchmarks.gate.tally import report
 from trainlab import Results, Rules, Study, compare, load
 from trainlab.gating import commands
+from trainlab.gating.seeds import Budget
 from trainlab.gating.sitting import Job
 
 STUDY = Path(__file__).with_name("small.toml")
@@ -34,7 +35,7 @@ SCENARIOS = {
     "stored": "Unchanged, against a stored baseline",
 }
 
-_JOB = Job(device="cpu", workers=1, progress=False)
+_JOB = Job(device="cpu", workers=1, progress=False, budget=Budget(max_seeds=0))
 _ALONE = ("quiet", "busy")  # the others run side by side, each comparison on a core of its own
 # It streams through memory, in bursts, on whichever core it is sent to.
 _NEIGHBOUR = """

@@ -1,6 +1,7 @@
 """The loops that people would write instead of the fused engine, each as fast as it fairly goes."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, Protocol
 
 import torch
@@ -11,6 +12,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision import transforms
 
+from trainlab.training.components.optimizers import Optimizer
 from trainlab.training.data.splits import Split, Splits
 from trainlab.training.engines.base import Pack
 from trainlab.training.engines.fused.updates import Updates
@@ -92,8 +94,23 @@ class TunedLoop(PlainLoop):
     """The plain loop with the fastest form of its optimizer that PyTorch has."""
 
     def _optimizer_options(self) -> dict[str, bool]:
-        unfused = ["rmsprop", "adagrad"] if self._device.type == "cuda" else ["rmsprop"]
-        return {"foreach" if self._recipe.optimizer.name in unfused else "fused": True}
+        return {
+            "fused" if has_fused_form(self._recipe.optimizer, self._device) else "foreach": True
+        }
+
+
+@cache
+def has_fused_form(optimizer: Optimizer, device: torch.device) -> bool:
+    """It is tried out, since each release of PyTorch has more of them on CUDA."""
+    weight = torch.zeros(1, device=device, requires_grad=True)
+    weight.grad = torch.ones_like(weight)
+    groups: Any = [{"params": [weight], "fused": True}]
+    try:
+        built = optimizer.build(groups, 0.1)
+        built.step()
+    except RuntimeError:
+        return False
+    return "fused" in built.defaults
 
 
 class LoaderLoop(PlainLoop):

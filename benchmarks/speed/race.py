@@ -4,12 +4,9 @@ import itertools
 import math
 import random
 import time
-from collections.abc import Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
@@ -19,13 +16,14 @@ from benchmarks.speed.baselines import Baseline, Ensemble, LoaderLoop, PlainLoop
 from trainlab.records import TrialRecord
 from trainlab.store import Store
 from trainlab.training.components.inits import weight_layers
-from trainlab.training.device import pinned
-from trainlab.training.engines.base import Pack
-from trainlab.training.environment import Machine, this_machine
+from trainlab.training.engines.base import Pack, Trial
+from trainlab.training.environment import Machine
+from trainlab.training.jobs import Done, Job
 from trainlab.training.plan import make_plan
 from trainlab.training.runner import Runner
+from trainlab.training.switches import pinned
 from trainlab.training.timing.footprint import clock, device_rates
-from trainlab.training.workers import Finished, Pool, work_here
+from trainlab.training.workers import ThisProcess
 
 STEPS_TIMED = 20  # the baselines would take hours in full, and their steps all cost the same
 _TRIAL = ["cell", "seed", "lr"]
@@ -61,30 +59,24 @@ def race(study: trainlab.Study, machine: Machine, out: Path) -> pd.DataFrame:
     return seconds
 
 
-class _Contenders:
+class _Contenders(ThisProcess):
     def __init__(self) -> None:
         self.by_trial: list[dict[str, object]] = []
         self.by_pack: list[dict[str, float]] = []
         self.seconds_aside = self.flops_per_second = 0.0
         self._draws = random.Random(0)
 
-    def machine(self, device: str) -> Machine:
-        return this_machine(device)
-
-    @contextmanager
-    def started(self, device: torch.device, useful: int) -> Iterator[Pool]:
-        yield Pool(self._submit, lambda: 1, lambda: 1)
-
-    def _submit(self, pack: Pack) -> Future[Finished]:
-        future = work_here(pack)
-        finished = future.result()
+    def perform(self, job: Job[Any]) -> Done[Any]:
+        done = super().perform(job)
         start = time.monotonic()
-        records = [outcome.record for outcome in finished.outcomes]
+        records = [outcome.record for outcome in done.result or []]
         if all(record.status != "error" for record in records):
+            pairs = zip(job.cells, records, strict=True)
+            pack = Pack(tuple(Trial(c, r.phase, r.seed, r.lr) for c, r in pairs), job.device)
             with pinned():
-                self._compare(pack, records, finished.seconds)
+                self._compare(pack, records, done.seconds)
         self.seconds_aside += time.monotonic() - start
-        return future
+        return done
 
     def _compare(self, pack: Pack, records: list[TrialRecord], seconds: float) -> None:
         recipe = pack.cell.recipe
@@ -134,8 +126,8 @@ def flops(pack: Pack) -> Cost:
     """The operations in the matrix products of one trial."""
     recipe, source = pack.cell.recipe, pack.cell.source
     splits = recipe.feed(source, pack.device).splits
-    with torch.device("meta"):
-        layers = weight_layers(recipe.network(source, seed=0)).values()
+    with torch.device("meta") as meta:
+        layers = weight_layers(recipe.network(source, 0, meta)).values()
     first, *others = (2 * layer.weight.numel() for layer in layers)
     forward = first + sum(others)
     training = 3 * forward - first  # the inputs need no gradient

@@ -1,6 +1,6 @@
 # pytest --trainlab-out=runs/base
 # pytest --trainlab-out=runs/new --trainlab-rates-from=runs/base
-# trainlab compare runs/base runs/new --only accuracy,divergence,memory
+# trainlab compare runs/base runs/new --only accuracy,loss,divergence,determinism,memory
 
 import pytest
 

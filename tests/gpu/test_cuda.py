@@ -5,17 +5,19 @@ from dataclasses import replace
 import pytest
 import torch
 from helpers import CPU, assert_same_tables, pack, plan, study
+from torch import nn
 
 import trainlab
 from trainlab.claims.sources.solvers import MEMORY
 from trainlab.training.components.activations import ACTIVATIONS
 from trainlab.training.components.norms import NORMS
 from trainlab.training.components.optimizers import OPTIMIZERS
-from trainlab.training.device import pinned
 from trainlab.training.engines import graphs
 from trainlab.training.engines.execute import execute, make_learner
 from trainlab.training.engines.loop import Loop
 from trainlab.training.models import MODELS
+from trainlab.training.switches import pinned
+from trainlab.training.timing.footprint import Footprint
 
 pytestmark = pytest.mark.filterwarnings("error::trainlab.training.engines.graphs.UncapturedWarning")
 
@@ -45,10 +47,11 @@ def on_cuda(engine="auto", **settings):
     return pack(cells, device=CUDA)
 
 
-def records(trials):
+def records(trials, graphed=None):
     found = [outcome.record for outcome in execute(trials)]
     assert [record.message for record in found if record.status == "error"] == []
-    return found
+    assert graphed is None or {record.graphed for record in found} == {graphed}
+    return [record.model_copy(update={"graphed": None}) for record in found]
 
 
 @pytest.mark.parametrize("settings", SETTINGS, ids=str)
@@ -56,10 +59,10 @@ def test_a_graph_is_used_and_changes_no_bits(settings, monkeypatch):
     trials = on_cuda(optimizer=list(OPTIMIZERS), lr=[0.01, 1e12], epochs=2, **settings)
     replay, replays = torch.cuda.CUDAGraph.replay, []
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
-    captured = records(trials)
+    captured = records(trials, graphed=True)
     assert len(replays) > graphs.CHECKED_STEPS
     monkeypatch.delitem(graphs.CAPTURES, "cuda")
-    assert repr(captured) == repr(records(trials))
+    assert repr(captured) == repr(records(trials, graphed=False))
 
 
 @pytest.mark.parametrize("settings", SETTINGS, ids=str)
@@ -120,6 +123,43 @@ def test_each_precision_changes_the_bits_and_not_much_else(tmp_path):
     assert list(results.timings.tf32) == [False, True, False]
 
 
+def test_vggs_pooling_trains_with_the_kernels_that_users_run(tmp_path):
+    def model(num_classes):
+        pooled = nn.Conv2d(1, 4, 3), nn.AdaptiveAvgPool2d(7), nn.Flatten()
+        return nn.Sequential(*pooled, nn.Linear(4 * 7 * 7, num_classes))
+
+    settings, options = {"model": model, "dataset": IMAGES}, {"workers": 0, **OPTIONS}
+    assert "deterministic = false" in trainlab.run(study(**settings), tmp_path, **options).errors[0]
+    usual = study(**settings, deterministic=False, precision="default")
+    results = trainlab.bench(usual, out=tmp_path, **options)
+    assert results.errors + results.timing_errors == []
+    assert list(results.timings[["deterministic", "tf32"]].iloc[0]) == [False, True]
+
+
+def test_a_model_with_kernels_for_cuda_alone_trains_and_a_failed_one_spoils_no_other(tmp_path):
+    class OnlyOnCuda(nn.Linear):
+        def __init__(self, in_features, num_classes, row):
+            super().__init__(in_features, num_classes)
+            self.row = row
+
+        def forward(self, x):
+            assert x.is_cuda
+            rows = torch.full((len(x),), self.row * self.training, device=x.device)
+            return super().forward(x.flatten(1)) + self.bias.expand(2, -1)[rows]
+
+    models = [{"name": OnlyOnCuda, "row": row} for row in (0, 10**6, 1)]
+    results = trainlab.run(study(model=models), tmp_path, workers=1, **OPTIONS)
+    assert list(results.cells.status) == ["ok", "error", "ok"]
+
+
+def test_cudnns_recurrent_layers_are_counted():
+    lstm, x = nn.LSTM(6, 8, num_layers=2).to(CUDA), torch.randn(5, 3, 6, device=CUDA)
+    with Footprint(CUDA) as footprint:
+        lstm(x)[0].sum().backward()
+    weights = sum(weight.numel() for weight in lstm.parameters() if weight.ndim == 2)
+    assert footprint.flops == 3 * 2 * 5 * 3 * weights
+
+
 def test_a_probe_retraces_the_stored_trials(tmp_path):
     """It raises unless each ends at the stored fingerprint."""
     three = study(model=["mlp", "cnn", "resmlp"], epochs=2, lr=0.001)
@@ -139,7 +179,7 @@ def test_running_out_of_memory_keeps_the_rest(tmp_path):
     torch.cuda.set_per_process_memory_fraction(2**30 / torch.cuda.mem_get_info()[1])
     try:
         two = study(dataset="generated", model="cnn", batch_size=[9000, 64, 128])
-        results = trainlab.run(two, tmp_path, workers=1, **OPTIONS)
+        results = trainlab.run(two, tmp_path, workers=0, **OPTIONS)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert list(results.cells.status) == ["error", "ok", "ok"]

@@ -26,14 +26,17 @@ def merge(*folders: str | Path, out: str | Path) -> Results:
             f"some shards were timed, but not {', '.join(untimed)}; use bench for all"
         )
 
+    _require_the_same_inputs(list(parts.values()))
+
     first = next(iter(parts.values()))
     manifest = Store(first.folder).manifest(first.run)
     del manifest.environment["shard"]
     store = Store(out)
     with store.recording(manifest):
         present = store.checksums()
-        for part, receipt in receipts.items():
-            for name, checksum in receipt.checksums.items():
+        for part in parts.values():
+            # More than its receipt lists, if it was probed or timed again after it had finished.
+            for name, checksum in Store(part.folder).checksums().items():
                 if present.get(name) != checksum:
                     store.copy(name, Store(part.folder))
         return load(out)
@@ -83,6 +86,20 @@ def _require_all(parts: Mapping[Shard, Results]) -> None:
         unnamed = count - len(parts) - len(missing)
         more = f", and {unnamed:,} more" if unnamed else ""
         raise TrainlabError(f"cannot merge: missing shard {', '.join(missing)}{more}")
+
+
+def _require_the_same_inputs(runs: list[Results]) -> None:
+    """A file that is read only late in training does not show in a run's id."""
+    seen: dict[tuple[str, str, str], tuple[str, Path]] = {}
+    for run in runs:
+        for row in run.inputs.query("kind in ('file', 'library')").itertuples():
+            checksum, folder = seen.setdefault(
+                (row.study, row.kind, row.name), (row.checksum, run.folder)
+            )
+            if checksum != row.checksum:
+                raise TrainlabError(
+                    f"{folder} and {run.folder} are not of one run: they differ in {row.name}"
+                )
 
 
 def _checked_receipt(shard: Shard, part: Results) -> Receipt:

@@ -16,9 +16,11 @@ from trainlab.errors import TrainlabError, unknown
 from trainlab.records import (
     KEYS,
     TRIAL_KEYS,
+    InputRecord,
     Preprocessing,
     ProbeRecord,
     Rates,
+    RepeatRecord,
     Sample,
     StudyRecord,
     TimingRecord,
@@ -28,13 +30,13 @@ from trainlab.records import (
 from trainlab.store import Store
 
 TABLES = (
-    *("cells", "trials", "history", "layers", "timings", "samples"),
+    *("cells", "trials", "history", "layers", "timings", "samples", "repeats", "inputs"),
     *("effects", "variance", "leaderboard", "tuning", "failures", "tradeoffs", "rivals"),
     *("curves", "flow", "histograms", "blocks", "filters"),
 )
 
-_NOT_SHOWN = ["stack_size", "classes", "usual_lr", "commonest_share"]
-_NESTED = ("history", "layers")
+_NOT_SHOWN = ["stack_size", "classes", "usual_lr", "commonest_share", "owner"]
+_NESTED = ("history", "layers", "inputs")
 # Without these, pandas would turn whole numbers into floats wherever one is missing.
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 
@@ -53,6 +55,7 @@ class Results:
         self._trial_parts = self._store.parts(TrialRecord)
         self._timing_parts = self._store.parts(TimingRecord)
         self._probe_parts = self._store.parts(ProbeRecord)
+        self._repeat_parts = self._store.parts(RepeatRecord)
 
     def __repr__(self) -> str:
         names = ", ".join(study.name for study in self.studies)
@@ -70,9 +73,23 @@ class Results:
     @cached_property
     def trials(self) -> pd.DataFrame:
         """A row for each training."""
+        return self._trials_of("seeds")
+
+    @cached_property
+    def spare_trials(self) -> pd.DataFrame:
+        """Those that a baseline holds ready, for a gate that needs more seeds."""
+        return self._trials_of("spare_seeds").query("phase == 'final'")
+
+    def _trials_of(self, seeds: str) -> pd.DataFrame:
         columns = [name for name in TrialRecord.model_fields if name not in _NESTED]
-        stored = self._store.read(TrialRecord, columns, self._trial_parts)
-        return self._own_trials(stored).drop(columns="row").astype({"diverged_step": "Int64"})
+        own = self._own_trials(self._store.read(TrialRecord, columns, self._trial_parts), seeds)
+        return own.drop(columns="row").astype({"diverged_step": "Int64", "graphed": "boolean"})
+
+    @cached_property
+    def repeats(self) -> pd.DataFrame:
+        """A row for each trial that the gate trained a second time."""
+        stored = self._store.read(RepeatRecord, list(RepeatRecord.model_fields), self._repeat_parts)
+        return _identifiers_last(self._settings.merge(stored.to_pandas(), on=KEYS))
 
     @cached_property
     def history(self) -> pd.DataFrame:
@@ -83,6 +100,12 @@ class Results:
     def layers(self) -> pd.DataFrame:
         """A row for each final trial and layer, before and after training."""
         return self._nested("layers")
+
+    @cached_property
+    def inputs(self) -> pd.DataFrame:
+        """A row for each file, library and variable that a combination's own code read."""
+        each_trial = self._nested("inputs")[[*self._settings, *InputRecord.model_fields]]
+        return _identifiers_last(each_trial.drop(columns="lr").drop_duplicates(ignore_index=True))
 
     @cached_property
     def timings(self) -> pd.DataFrame:
@@ -260,13 +283,13 @@ class Results:
         own = final[[*self._settings, "seed", "status"]].merge(probes, on=[*KEYS, "seed"])
         return _unnested(own, stored[column])
 
-    def _own_trials(self, stored: pa.Table) -> pd.DataFrame:
+    def _own_trials(self, stored: pa.Table, which: str = "seeds") -> pd.DataFrame:
         """This run's trials in the study's order, each with its `row` in `stored`."""
         trials = stored.to_pandas().reset_index(names="row")
         newest = trials.drop_duplicates(TRIAL_KEYS, keep="last")  # an error gives way to its retry
         settings = self._settings.drop(columns="lr").reset_index(names="order")
         own = settings.merge(newest, on=KEYS)
-        seeds = [(study.name, seed) for study in self.studies for seed in study.seeds]
+        seeds = [(study.name, seed) for study in self.studies for seed in getattr(study, which)]
         wanted = pd.MultiIndex.from_frame(own[["study", "seed"]]).isin(seeds)
         own = own[wanted | (own.phase == "tune")].sort_values(["order", "seed", "lr"])
         return _identifiers_last(own.drop(columns="order").reset_index(drop=True))

@@ -16,7 +16,7 @@ from trainlab.store import Store
 
 class Evidence:
     def __init__(self, store: Store, record: ReproductionRecord) -> None:
-        self._store, self._record = store, record
+        self._store, self.record = store, record
         self.results = Results(store.folder, record.run) if record.trains else None
 
     @cached_property
@@ -28,7 +28,7 @@ class Evidence:
     def _measured(self) -> dict[tuple[str, int], dict[str, Any]]:
         """This run's, by name and seed. An error gives way to its retry."""
         stored = self._store.read(MeasurementRecord, list(MeasurementRecord.model_fields))
-        own = self._record.measurements.items()
+        own = self.record.measurements.items()
         return {
             (row["name"], row["seed"]): row
             for row in stored.to_pylist()
@@ -43,7 +43,7 @@ class Evidence:
 
     def lack(self, experiment: Experiment) -> str | None:
         """Why nothing can be read from this experiment, if that is so."""
-        if reason := self._record.skipped.get(experiment.name):
+        if reason := self.record.skipped.get(experiment.name):
             return reason
         if isinstance(experiment, Measurement):
             rows = [self._measured.get((experiment.name, seed)) for seed in experiment.seeds]

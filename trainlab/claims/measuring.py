@@ -13,10 +13,10 @@ from trainlab.claims.measurements.setup import Setup
 from trainlab.progress import Progress
 from trainlab.records import Manifest, MeasurementRecord, digest
 from trainlab.store import Store
-from trainlab.training.device import pinned
 from trainlab.training.environment import Machine, code_digest
 from trainlab.training.seeding import seeded
-from trainlab.training.workers import LocalWorkers
+from trainlab.training.switches import pinned
+from trainlab.training.workers import ThisProcess, Workers, results
 
 _CODE = code_digest(Path(measurements.__file__).parent)
 
@@ -42,7 +42,7 @@ def measure(
     full: bool,
     machine: Machine,
     store: Store,
-    workers: LocalWorkers,
+    workers: Workers,
     progress: bool,
 ) -> None:
     """Those that use others come second, and alone, since some of them time things."""
@@ -62,9 +62,9 @@ def measure(
         )
 
     with Progress("measurements", len(due), "made", shown=progress) as bar:
-        for pool, later in ((workers, False), (LocalWorkers(1), True)):
+        for pool, later in ((workers, False), (ThisProcess(), True)):
             jobs = [job(each, seed) for each, seed in due if bool(each.uses or each.timed) == later]
-            for record in pool.results(jobs, machine.device):
+            for record in results(pool, jobs, machine.device):
                 store.add([record])
                 done[record.name, record.seed] = record
                 bar.advance()

@@ -12,9 +12,9 @@ from trainlab.analysis.report.document import Block, Heading, Paragraph, Table, 
 from trainlab.analysis.report.writing import write
 from trainlab.claims import figures, wording
 from trainlab.claims.claim import Outcome, unless_nothing_survived
-from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Training
 from trainlab.claims.reproduction import Reproduction
+from trainlab.records import KEYS
 
 _HOW = (
     "A quantity reproduces if its 95% interval over seeds lies wholly inside the range that its "
@@ -27,8 +27,9 @@ _INSIDE = {"reproduced": "inside", "not reproduced": "outside", "inconclusive": 
 
 def write_report(reproduction: Reproduction, folder: Path) -> Path:
     tables = {"verdicts": reproduction.verdicts, "checks": reproduction.checks}
-    if reproduction.results:
-        tables["cells"] = reproduction.results.cells
+    runs = (each.results for each in dict.fromkeys(reproduction.evidence_of.values()))
+    if cells := [run.cells for run in runs if run]:
+        tables["cells"] = pd.concat(cells).drop_duplicates(["study", *KEYS])
     return write(folder.expanduser(), list(_blocks(reproduction)), tables, {})
 
 
@@ -53,13 +54,14 @@ def _blocks(reproduction: Reproduction) -> Iterator[Block]:
     for title, outcomes in groupby(reproduction.outcomes, key=lambda o: o.claim.source.title):
         yield Heading(2, title)
         for outcome in outcomes:
-            yield from _claim(outcome, reproduction.evidence)
+            yield from _claim(outcome, reproduction)
     yield Heading(2, "Environment")
     yield origin.environments({"value": reproduction.environment})
 
 
-def _claim(outcome: Outcome, evidence: Evidence) -> Iterator[Block]:
+def _claim(outcome: Outcome, reproduction: Reproduction) -> Iterator[Block]:
     claim = outcome.claim
+    evidence = reproduction.evidence_of[claim.name]
     yield Heading(3, claim.name)
     note = f" ({outcome.note})" if outcome.note else ""
     yield Paragraph(f"{claim.statement} {bold(outcome.verdict.capitalize())}{note}.")
@@ -68,6 +70,7 @@ def _claim(outcome: Outcome, evidence: Evidence) -> Iterator[Block]:
         "Source": claim.source.citation,
         "Expected": claim.expected,
         "Studies" if len(studies) > 1 else "Study": ", ".join(studies),
+        "Measured": reproduction.origin(claim),
     }
     yield Paragraph(" ".join(f"{key}: {text}." for key, text in about.items() if text), minor=True)
     if not outcome.findings:

@@ -10,7 +10,8 @@ from trainlab.claims import wording
 from trainlab.claims.claim import Claim, Outcome, judged
 from trainlab.claims.evidence import Evidence
 from trainlab.claims.sources import CLAIMS
-from trainlab.errors import TrainlabError, unknown
+from trainlab.errors import TrainlabError, differences, unknown
+from trainlab.records import deciding
 from trainlab.store import Store
 
 _CHECK_COLUMNS = (
@@ -28,16 +29,17 @@ def named(names: Sequence[str]) -> list[Claim]:
 
 
 class Reproduction:
-    """What `trainlab reproduce` last did in a folder. Opening it needs no PyTorch."""
+    """Each claim's newest verdict in a folder. Opening it needs no PyTorch."""
 
     def __init__(self, folder: str | Path) -> None:
         store = Store(folder)
         if (record := store.reproduction()) is None:
             raise TrainlabError(f"`trainlab reproduce` has not run in {store.folder}")
         self.folder, self.full, self.environment = store.folder, record.full, record.environment
-        self._claims = [CLAIMS[name] for name in record.claims if name in CLAIMS]
-        self.evidence = Evidence(store, record)
-        self.results = self.evidence.results  # those of its studies, if it has any
+        every = [Evidence(store, each) for each in (*record.earlier, record)]
+        self.evidence_of = {name: each for each in every for name in each.record.claims}
+        self.evidence = every[-1]  # these two are of the last command
+        self.results = self.evidence.results
 
     @property
     def device(self) -> str:
@@ -49,7 +51,21 @@ class Reproduction:
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
-        return [judged(claim, self.evidence, self.full) for claim in self._claims]
+        return [
+            judged(claim, evidence, evidence.record.full)
+            for claim in CLAIMS.values()
+            if (evidence := self.evidence_of.get(claim.name))
+        ]
+
+    def origin(self, claim: Claim) -> str:
+        """How the run behind a claim's verdict differs from the last one, if it does."""
+        then, now = (
+            deciding(each.environment)
+            | {"data": None, "budget": "full" if each.full else "default"}
+            for each in (self.evidence_of[claim.name].record, self.evidence.record)
+        )
+        unlike = differences(then, now)
+        return f"from an earlier run, with another {unlike}" if unlike else ""
 
     @property
     def tally(self) -> str:
@@ -67,7 +83,7 @@ class Reproduction:
                 "statement": outcome.claim.statement,
                 "expected": outcome.claim.expected,
                 "measured": headline(outcome),
-                "note": outcome.note,
+                "note": "; ".join(filter(None, [outcome.note, self.origin(outcome.claim)])),
                 "source": outcome.claim.source.citation,
             }
             for outcome in self.outcomes

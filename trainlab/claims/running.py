@@ -18,7 +18,7 @@ from trainlab.training.data.download import data_root
 from trainlab.training.environment import incidental_environment
 from trainlab.training.plan import PlannedStudy, make_plan
 from trainlab.training.runner import Runner
-from trainlab.training.workers import LocalWorkers
+from trainlab.training.workers import local_workers
 
 
 def carry_out(
@@ -29,7 +29,7 @@ def carry_out(
     count: int | None,
     progress: bool,
 ) -> None:
-    workers = LocalWorkers(count)
+    workers = local_workers(count)
     machine = workers.machine(device)
     needed = with_prerequisites([experiment for claim in claims for experiment in claim.needs])
     with store.held():
@@ -51,6 +51,7 @@ def carry_out(
             trains=plan is not None,
             measurements=provenances(measured, full, machine, manifest),
             skipped=skipped,
+            earlier=_still_standing(store.reproduction(), claims),
         )
         store.set_reproduction(record)
         if plan:
@@ -62,6 +63,18 @@ def carry_out(
                         chosen, plan.device, store, progress, training.probes_every_seed
                     )
         measure(measured, record.measurements, full, machine, store, workers, progress)
+
+
+def _still_standing(
+    last: ReproductionRecord | None, claims: Sequence[Claim]
+) -> list[ReproductionRecord]:
+    """The earlier reproductions, each with only the claims that are not being judged again."""
+    again = {claim.name for claim in claims}
+    return [
+        record.model_copy(update={"claims": kept, "earlier": []})
+        for record in ([*last.earlier, last] if last else [])
+        if (kept := [name for name in record.claims if name not in again])
+    ]
 
 
 def _probed(training: Training, planned: PlannedStudy) -> PlannedStudy:

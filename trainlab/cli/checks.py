@@ -15,6 +15,7 @@ from trainlab.analysis.results import load
 from trainlab.analysis.summary import summary
 from trainlab.analysis.verification import SAMPLE
 from trainlab.cli.options import STUDY_HELP, Device, Engine, Folder, OwnStudies, Run, Workers
+from trainlab.gating.seeds import BASELINE_BUDGET, Budget
 
 app = typer.Typer()
 
@@ -39,6 +40,11 @@ SpeedMargin = Annotated[
 ]
 MemoryMargin = Annotated[float, typer.Option(metavar="PERCENT", help="Allowed growth in memory.")]
 AccuracyMargin = Annotated[float, typer.Option(metavar="POINTS", help="Allowed loss of accuracy.")]
+LossMargin = Annotated[
+    float, typer.Option(metavar="PERCENT", help="Allowed rise in the test loss.")
+]
+MaxSeeds = Annotated[int, typer.Option(metavar="N", help="Add seeds to a study up to so many.")]
+MaxMinutes = Annotated[float, typer.Option(metavar="N", help="The time that added seeds may take.")]
 FailOnBits = Annotated[
     bool, typer.Option("--fail-on-bits", help="Fail if any trial's bits change.")
 ]
@@ -62,6 +68,7 @@ def compare(
     speed_margin: SpeedMargin = Rules.speed_margin,
     memory_margin: MemoryMargin = Rules.memory_margin,
     accuracy_margin: AccuracyMargin = Rules.accuracy_margin,
+    loss_margin: LossMargin = Rules.loss_margin,
     fail_on_bits: FailOnBits = False,
     across_hardware: AcrossHardware = False,
     only: Only = _ALL_PARTS,
@@ -70,7 +77,7 @@ def compare(
     if out:
         formats.remove_files(out)
     margins = speed_margin, memory_margin, accuracy_margin
-    rules = Rules(*margins, fail_on_bits, across_hardware, _parts(only))
+    rules = Rules(*margins, fail_on_bits, across_hardware, _parts(only), loss_margin)
     comparison = api.compare(load(base, base_run), new, rules)
     if out:
         formats.write_files(comparison, out)
@@ -84,9 +91,19 @@ def baseline(
     device: Device = "auto",
     engine: Engine = "both",
     workers: Workers = None,
+    max_seeds: MaxSeeds = BASELINE_BUDGET.max_seeds,
+    max_minutes: MaxMinutes = BASELINE_BUDGET.max_minutes,
 ) -> None:
     """Train and time a study afresh, for `regress` to judge against."""
-    results = api.baseline(study, out=out, device=device, engine=engine, workers=workers)
+    results = api.baseline(
+        study,
+        out=out,
+        device=device,
+        engine=engine,
+        workers=workers,
+        max_seeds=max_seeds,
+        max_minutes=max_minutes,
+    )
     Console().print(summary(results))
     print(f"\nBaseline: {out}")
 
@@ -105,10 +122,13 @@ def regress(
     device: Device = "auto",
     engine: Engine = "both",
     workers: Workers = None,
+    max_seeds: MaxSeeds = Budget.max_seeds,
+    max_minutes: MaxMinutes = Budget.max_minutes,
     format: Shown = Format.text,
     speed_margin: SpeedMargin = Rules.speed_margin,
     memory_margin: MemoryMargin = Rules.memory_margin,
     accuracy_margin: AccuracyMargin = Rules.accuracy_margin,
+    loss_margin: LossMargin = Rules.loss_margin,
     fail_on_bits: FailOnBits = False,
     across_hardware: AcrossHardware = False,
     only: Only = _ALL_PARTS,
@@ -121,10 +141,12 @@ def regress(
         baseline=baseline,
         base=base,
         base_venv=base_venv,
-        rules=Rules(*margins, fail_on_bits, across_hardware, _parts(only)),
+        rules=Rules(*margins, fail_on_bits, across_hardware, _parts(only), loss_margin),
         device=device,
         engine=engine,
         workers=workers,
+        max_seeds=max_seeds,
+        max_minutes=max_minutes,
     )
     _conclude(comparison, format)
 

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from trainlab import api
-from trainlab.cli.options import Device, OptionalOut, Report, Workers, exit_on_errors
+from trainlab.cli.options import Device, OptionalOut, Report, Workers, exit_on_errors, report_folder
 from trainlab.errors import TrainlabError
 
 app = typer.Typer()
@@ -37,6 +37,7 @@ def reproduce(
         return
     if out is None:
         raise TrainlabError("name a results folder with --out, or see the claims with --list")
+    report = report_folder(report, out)
     found = api.reproduce(*claims or [], out=out, full=full, device=device, workers=workers)
     table = Table.grid(padding=(0, 2))
     for is_short in (True, True, False):
@@ -46,7 +47,7 @@ def reproduce(
         table.add_row(row.claim, Text(row.verdict, _STYLES.get(row.verdict, "dim")), details)
     Console().print(Text(f"Device {found.device}, PyTorch {found.environment['torch']}\n"), table)
     print(f"\n{found.tally}")
-    print(f"Tables: {out}  Report: {api.report(out, report or out / 'report')}")
+    print(f"Tables: {out}  Report: {api.report(out, report)}")
     exit_on_errors(found.errors)
 
 

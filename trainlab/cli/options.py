@@ -25,7 +25,8 @@ Engine = Annotated[
     str, typer.Option(metavar="auto|fused|reference|both", help="auto stacks whatever it can.")
 ]
 Workers = Annotated[
-    int | None, typer.Option(metavar="N", help="By default one a core, or one a GPU.")
+    int | None,
+    typer.Option(metavar="N", help="By default one a core, or one a GPU; 0 is for a debugger."),
 ]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Train on the workers of this Dask scheduler.")
@@ -60,6 +61,13 @@ def levels(where: list[str] | None) -> dict[str, list[str]]:
             raise TrainlabError(f"--where {choice}: write it as in --where init=normal")
         chosen[setting.strip()].append(level)
     return chosen
+
+
+def report_folder(given: Path | None, out: Path) -> Path:
+    from trainlab.analysis.report.writing import check_place
+
+    check_place(folder := given or out / "report")
+    return folder
 
 
 def exit_on_errors(errors: list[str]) -> None:

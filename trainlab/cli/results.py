@@ -1,7 +1,6 @@
 """The commands that read a results folder."""
 
 import sys
-from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -25,9 +24,11 @@ from trainlab.cli.options import (
     levels,
 )
 from trainlab.errors import TrainlabError
-from trainlab.files import atomic_write
+from trainlab.files import OwnFiles
 
 app = typer.Typer()
+
+_PREDICTIONS = ".trainlab-predictions"
 
 
 class Format(StrEnum):
@@ -123,7 +124,7 @@ def predict(
     decimal: Annotated[Mark | None, typer.Option(help="A CSV file's decimal mark.")] = None,
 ) -> None:
     """Label new examples with the trial that is best on validation."""
-    _refuse_to_overwrite(out)
+    own = OwnFiles(out.expanduser().parent, _PREDICTIONS)
     table = api.predict(
         folder,
         file,
@@ -133,18 +134,8 @@ def predict(
         encoding=encoding,
         decimal=decimal.value if decimal else None,
     )
-    with atomic_write(out) as submission:
-        submission.write(export.as_csv(table).encode())
+    own.write({out.name: export.as_csv(table).encode()})
     trial = ", ".join(
         f"{k} {f'{v:.4g}' if isinstance(v, float) else v}" for k, v in table.attrs.items()
     )
     print(f"Wrote {plural(len(table), 'label')} to {out}, from {trial}")
-
-
-def _refuse_to_overwrite(out: Path) -> None:
-    """One slip of the hand would otherwise replace the data with its labels."""
-    if out.exists() and not out.is_file():
-        raise TrainlabError(f"{out} is not a file; choose another --out")
-    with suppress(OSError), out.open("rb") as file:
-        if file.read(100).partition(b"\n")[0].strip() != b"ImageId,Label" and out.stat().st_size:
-            raise TrainlabError(f"{out} exists and holds no predictions; choose another --out")

@@ -25,6 +25,7 @@ from trainlab.cli.options import (
     Workers,
     exit_on_errors,
     levels,
+    report_folder,
 )
 from trainlab.errors import TrainlabError
 from trainlab.study import Study, built_in_studies
@@ -87,6 +88,7 @@ def bench(
     if dry_run:
         _estimate(studies or [], out, device, engine, workers, rates_from, scheduler or shard)
     out = _needed(out)
+    report = report_folder(report, out)
     results = api.bench(
         *studies or [],
         out=out,
@@ -99,7 +101,7 @@ def bench(
         rates_from=rates_from,
     )
     Console().print(summary(results))
-    print(f"\nTables: {out}  Report: {api.report(results, report or out / 'report')}")
+    print(f"\nTables: {out}  Report: {api.report(results, report)}")
     exit_on_errors(results.errors + results.timing_errors)
 
 
@@ -140,11 +142,12 @@ def probe(
     report: Report = None,
 ) -> None:
     """Train a few combinations, and watch their activations and gradients layer by layer."""
+    report = report_folder(report, out)
     results = api.probe(
         study, out, where=levels(where), device=device, engine=engine, workers=workers
     )
     Console().print(probe_summary(results))
-    print(f"\nTables: {out}  Report: {api.report(results, report or out / 'report')}")
+    print(f"\nTables: {out}  Report: {api.report(results, report)}")
     exit_on_errors(results.errors)
 
 

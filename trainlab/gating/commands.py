@@ -9,9 +9,11 @@ from trainlab.analysis.gate import formats
 from trainlab.analysis.gate.compare import compare
 from trainlab.analysis.gate.pairing import Pairing
 from trainlab.analysis.gate.speed import Speed
+from trainlab.analysis.gate.trials import Trials
 from trainlab.analysis.gate.verdict import Comparison, Rules
 from trainlab.analysis.results import Results, load
 from trainlab.errors import TrainlabError
+from trainlab.gating.seeds import Allowance, seeds_of
 from trainlab.gating.sides import Side
 from trainlab.gating.sitting import Job, Sitting
 from trainlab.store import Store
@@ -31,20 +33,31 @@ def baseline(side: Side, out: Path, job: Job) -> Results:
     store = Store(out)
     with store.held():
         earlier = _replaceable(store, "baseline")
-        draft = Store(store.folder / ".draft")
+        draft = Store(store.folder / ".trainlab-draft")
         shutil.rmtree(draft.folder, ignore_errors=True)
         sitting = Sitting("baseline", [(side, draft.folder)], job)
+        with sitting.opened():
+            _refuse_errors(load(draft.folder))
+            sitting.repeat(None)
+            allowance = Allowance(job.budget, sitting.seconds_for_its_seeds)
+            while added := allowance.next_round(seeds_of(load(draft.folder))):
+                allowance.spend(sitting.add_seeds(added, spare=True))
+            sitting.time()
         while sitting.passes < BASELINE_PASSES:
+            _refuse_errors(load(draft.folder))
             sitting.make_pass()
-            made = load(draft.folder)
-            if errors := made.errors + made.timing_errors:
-                raise TrainlabError(f"no baseline was stored, since a case raised:\n{errors[0]}")
+        _refuse_errors(load(draft.folder))
         names = [path.relative_to(draft.folder) for path in draft.files()]
         for name in names:
             store.copy(name.as_posix(), draft)
         _remove([path for path in earlier if path.relative_to(store.folder) not in names])
         shutil.rmtree(draft.folder)
     return load(out)
+
+
+def _refuse_errors(made: Results) -> None:
+    if errors := made.errors + made.timing_errors:
+        raise TrainlabError(f"no baseline was stored, since a case raised:\n{errors[0]}")
 
 
 def regress(base: Side | Results, new: Side, out: Path, job: Job, rules: Rules) -> Comparison:
@@ -54,26 +67,58 @@ def regress(base: Side | Results, new: Side, out: Path, job: Job, rules: Rules) 
     stored = base if isinstance(base, Results) else None
     if stored and stored.folder.resolve() in [folder.resolve() for _, folder in folders]:
         raise TrainlabError(f"{stored.folder} would be overwritten; choose another --out")
-    job = replace(job, trains=rules.judges_learning, times=rules.judges_timing)
-
-    def runs() -> tuple[Results, Results]:
-        return stored or load(folders[0][1]), load(folders[-1][1])
+    job = replace(job, trains=rules.judges_learning)
 
     with Store(out).held():
         _remove([path for _, folder in folders for path in _replaceable(Store(folder), "regress")])
-        sitting = Sitting("regress", folders, job, stored)
-        while sitting.passes < (FIRST_PASSES if "speed" in rules.only else 1):
-            sitting.make_pass()
-        confirmed: set[str] = set()
-        while "speed" in rules.only and sitting.passes < MOST_PASSES:
-            slower, undecided = Speed(Pairing(*runs()), rules).suspects()
-            if not (suspects := undecided | (slower - confirmed)):
-                break
-            sitting.make_pass(suspects)
-            confirmed |= suspects
-        comparison = compare(*runs(), rules)
+        sitting, limit = Sitting("regress", folders, job, stored), ""
+        with sitting.opened():
+            if "determinism" in rules.only:
+                _repeat_what_changed(sitting)
+            if rules.judges_learning:
+                limit = _add_seeds(sitting, job, rules)
+            if rules.judges_timing:
+                sitting.time()
+        if "speed" in rules.only:
+            _time_again(sitting, rules)
+        comparison = compare(*sitting.runs(), rules, limit)
         formats.write_files(comparison, out)
     return comparison
+
+
+def _repeat_what_changed(sitting: Sitting) -> None:
+    """A trial with the base's bits has been repeated already."""
+    changed = Trials(Pairing(*sitting.runs())).both.query("~same_bits")
+    if len(changed):
+        sitting.repeat(list(zip(changed.cell, changed.engine, changed.seed.tolist(), strict=True)))
+
+
+def _add_seeds(sitting: Sitting, job: Job, rules: Rules) -> str:
+    """To the studies that are undecided. It returns what stopped it, if that was the budget."""
+    allowance = Allowance(job.budget, sitting.seconds_for_its_seeds)
+    while True:
+        base, new = sitting.runs()
+        so_far = compare(base, new, rules.of_learning)
+        undecided = {name for part in so_far.parts.values() for name in part.undecided_studies}
+        if so_far.verdict == "regression" or not undecided:
+            return ""
+        wanting = {name: own for name, own in seeds_of(new).items() if name in undecided}
+        added = allowance.next_round(wanting, seeds_of(base) if sitting.baseline else None)
+        if not added:
+            return allowance.limit
+        allowance.spend(sitting.add_seeds(added))
+
+
+def _time_again(sitting: Sitting, rules: Rules) -> None:
+    while sitting.passes < FIRST_PASSES:
+        sitting.make_pass()
+    confirmed: set[str] = set()
+    while sitting.passes < MOST_PASSES:
+        slower, undecided = Speed(Pairing(*sitting.runs()), rules).suspects()
+        if not (suspects := undecided | (slower - confirmed)):
+            break
+        sitting.make_pass(suspects)
+        confirmed |= suspects
 
 
 def base_of(
@@ -94,7 +139,7 @@ def _replaceable(store: Store, purpose: str) -> list[Path]:
     if (files := store.files()) and purposes != {purpose}:
         raise TrainlabError(
             f"{store.folder} holds results that `{purpose}` did not make, or has lost its index; "
-            "choose another folder, or delete this one"
+            "choose another folder"
         )
     return files
 

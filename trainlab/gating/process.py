@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+import psutil
+
 from trainlab.errors import TrainlabError
 from trainlab.gating.sides import Side
 
@@ -48,7 +50,11 @@ class Process:
         """On a shared machine each core has its own slow spells, so both sides must use one."""
         if hasattr(os, "sched_setaffinity"):
             cores = sorted(os.sched_getaffinity(0))
-            os.sched_setaffinity(self._child.pid, {cores[turn % len(cores)]})
+            # On CUDA the backward pass has a thread of its own.
+            with suppress(psutil.NoSuchProcess):
+                for thread in psutil.Process(self._child.pid).threads():
+                    with suppress(ProcessLookupError):
+                        os.sched_setaffinity(thread.id, {cores[turn % len(cores)]})
 
 
 @contextmanager

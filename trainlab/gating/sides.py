@@ -24,6 +24,7 @@ class Checkout(NamedTuple):
 
     tree: Path
     folder: Path
+    changed: frozenset[Path]  # the working tree's files and submodules that differ from it
 
     def counterpart(self, path: str | Path) -> Path | None:
         path = Path(path).resolve()
@@ -79,7 +80,10 @@ class Side:
                 ("-c", "advice.detachedHead=false", "checkout", "--quiet", commit),
             ]:
                 _git(f"cannot check out {ref}", *command, inside=folder)
-            checkout = Checkout(tree.resolve(), Path(folder).resolve())
+            listing = "-C", str(tree), "diff", "--name-only", "--no-renames", "-z", commit, "--"
+            changed = filter(None, _git(f"cannot compare with {ref}", *listing).split("\0"))
+            tree = tree.resolve()
+            checkout = Checkout(tree, Path(folder).resolve(), frozenset(tree / n for n in changed))
             study = None if built_in_file(self.study) else checkout.counterpart(self.study)
             package = checkout.counterpart(self.package) or self.package
             if not (package / _SERVER).exists():
@@ -93,16 +97,22 @@ class Side:
                 checkout=checkout,
             )
 
-    def check_imports(self, own: list[str], installed: list[str]) -> None:
-        """A base that imported the new code would pass whatever that code does."""
+    def check_files(self, modules: list[str], installed: list[str], others: list[str]) -> None:
+        """A base that ran the new code, or read its settings, would pass whatever they do."""
         if not self.checkout:
             return
-        for file in own:
+        for file in modules:
             if Path(file).is_relative_to(self.checkout.tree):
                 raise TrainlabError(
                     f"the base imports {file} from the working tree, not from its commit. Commit "
                     "the module and the study file, and put the module's top folder on PYTHONPATH; "
                     "submodules are not checked out"
+                )
+        for path in {*map(Path, others)} - {Path(self.study).resolve()}:
+            if not self.checkout.changed.isdisjoint([path, *path.parents]):
+                raise TrainlabError(
+                    f"the base opens {path} in the working tree, where it differs from the commit. "
+                    "Name it by a path from the study file or from your module's __file__"
                 )
         for name, files in _installed_from(self.checkout.tree):
             if not files.isdisjoint(installed):

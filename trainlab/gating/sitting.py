@@ -5,23 +5,24 @@ import sys
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from trainlab.analysis.gate.samples import calm_below
 from trainlab.analysis.results import Results, load
+from trainlab.analysis.wording import plural
 from trainlab.errors import TrainlabError
 from trainlab.gating.process import Process, started
+from trainlab.gating.seeds import Budget, Seeds
 from trainlab.gating.sides import Side
 from trainlab.progress import Progress
 from trainlab.records import Rates
 
 ROUNDS = 8
 
-PROTOCOL = 1
+PROTOCOL = 2
 _AT_ONCE = 16  # combinations whose steps are in memory together
 _CALM_SAMPLES = 3
 _PATIENCE_SECONDS = 3
@@ -36,7 +37,7 @@ class Job:
     workers: int | None = None
     progress: bool = True
     trains: bool = True
-    times: bool = True
+    budget: Budget = field(default_factory=Budget)
 
 
 class Sitting:
@@ -48,7 +49,10 @@ class Sitting:
         baseline: Results | None = None,
     ) -> None:
         """A side trains at the rates of the one before it, or of the stored `baseline`."""
-        self.passes, self._purpose = 0, purpose
+        self.passes, self.baseline, self._purpose = 0, baseline, purpose
+        self.seconds_for_its_seeds = 0.0  # that the final trials of all sides took
+        self._processes: list[Process] = []
+        self._cells: list[list[str]] = []
         self._folders, self._job, self._id = folders, job, uuid.uuid4().hex[:12]
         self._rates: list[Rates] = [baseline.rates if baseline else {}]
         self._yardsticks: list[float] = []
@@ -56,60 +60,95 @@ class Sitting:
         if baseline and len(stored := baseline.samples.yardstick_ms):
             self._calm_in_baseline = calm_below(stored)
 
-    def make_pass(self, only: set[str] | None = None) -> None:
-        """Time the combinations that all sides have, or `only` these. The first pass trains."""
+    def runs(self) -> tuple[Results, Results]:
+        """The base and the new side, as far as they have come."""
+        return self.baseline or load(self._folders[0][1]), load(self._folders[-1][1])
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Start a pass. The first one trains, a side at a time."""
         self.passes += 1
         with ExitStack() as running:
-            processes = [running.enter_context(started(side)) for side, _ in self._folders]
-            plans = [self._open(process, number) for number, process in enumerate(processes)]
-            if self._job.times:
-                self._time_all(processes, plans, only)
-            for process in processes:  # a model may import as it runs
-                _check_imports(process)
+            self._processes = [running.enter_context(started(side)) for side, _ in self._folders]
+            self._cells = [self._open(process, n) for n, process in enumerate(self._processes)]
+            yield
+            for process in self._processes:
+                _check_what_it_opened(process)
 
-    def _time_all(
-        self, processes: list[Process], plans: list[Mapping[str, Any]], only: set[str] | None
-    ) -> None:
-        shared = set.intersection(*(set(plan["cells"]) for plan in plans))
-        cells = [cell for cell in plans[0]["cells"] if cell in (only or shared)]
+    def make_pass(self, only: set[str] | None = None) -> None:
+        with self.opened():
+            self.time(only)
+
+    def add_seeds(self, seeds: Seeds, spare: bool = False) -> float:
+        """Train them on every side, and return the seconds that this took."""
+        self._say(", ".join(f"Adding {plural(len(n), 'seed')} to {s}" for s, n in seeds.items()))
+        start = time.monotonic()
+        for process in self._processes:
+            process.ask("add_seeds", seeds=seeds, spare=spare)
+            process.ask("train", progress=self._job.progress)
+        return time.monotonic() - start
+
+    def repeat(self, among: list[tuple[str, str, int]] | None) -> None:
+        """Train a sample of the last side again. What differs is tried on the base as well."""
+        for process in reversed(self._processes):
+            if not (among := process.ask("repeat", among=among, progress=self._job.progress)):
+                return
+
+    def time(self, only: set[str] | None = None) -> None:
+        """The combinations that all sides have, or `only` these."""
+        shared = set.intersection(*map(set, self._cells))
+        cells = [cell for cell in self._cells[0] if cell in (only or shared)]
         rounds = 2 * ROUNDS if only and len(only) <= _AT_ONCE else ROUNDS
         title = f"timing{' suspects' if only else ''}, pass {self.passes}"
         with Progress(title, len(cells), "cases", shown=self._job.progress) as bar:
             for start in range(0, len(cells), _AT_ONCE):
                 block = cells[start : start + _AT_ONCE]
-                self._time(processes, block, rounds, pinned=plans[0]["device"] == "cpu")
+                self._time(block, rounds)
                 bar.advance(len(block))
 
-    def _open(self, process: Process, number: int) -> Mapping[str, Any]:
+    def _open(self, process: Process, number: int) -> list[str]:
         (side, folder), job = self._folders[number], self._job
         if process.ask("protocol") != PROTOCOL:
-            raise TrainlabError(f"the {side.name} side's trainlab is too far from this one")
-        plan: Mapping[str, Any] = process.ask(
+            raise TrainlabError(
+                f"the {side.name} side's trainlab is too far from this one to take turns with it. "
+                "Choose a nearer commit, or store a baseline with that one"
+            )
+        if any(each.checkout for each, _ in self._folders):  # on both, so that both pay for it
+            process.ask("watch")
+        cells: list[str] = process.ask(
             "open",
             study=side.study,
             out=str(folder.absolute()),
             device=job.device,
             engine=job.engine,
+            workers=job.workers,
             rates=self._rates[number],
             sitting=self._id,
             purpose=self._purpose,
         )
         if self.passes == 1:
-            _check_imports(process)
+            _check_what_it_opened(process)
             if job.trains:
-                if job.progress:
-                    print(f"Training the {side.name} side", file=sys.stderr, flush=True)
-                process.ask("train", workers=job.workers, progress=job.progress)
+                self._say(f"Training the {side.name} side")
+                start = time.monotonic()
+                process.ask("train", progress=job.progress)
+                finals = (load(folder).trials.phase == "final").mean()
+                self.seconds_for_its_seeds += (time.monotonic() - start) * (finals or 1)
+                _check_what_it_opened(process)
             self._rates.append(load(folder).rates)
-        return plan
+        return cells
 
-    def _time(self, processes: list[Process], cells: list[str], rounds: int, pinned: bool) -> None:
+    def _say(self, line: str) -> None:
+        if self._job.progress:
+            print(line, file=sys.stderr, flush=True)
+
+    def _time(self, cells: list[str], rounds: int) -> None:
+        processes = self._processes
         for turn, process in enumerate(processes):
-            if pinned:
-                process.pin(turn)  # apart while they prepare
+            process.pin(turn)  # apart while they prepare
             process.send("prepare", cells=cells, pass_number=self.passes)
         steps = list(dict.fromkeys(tuple(step) for each in processes for step in each.receive()))
-        for process in processes if pinned else []:
+        for process in processes:
             process.pin(self.passes)
 
         seen = defaultdict(list)
@@ -129,8 +168,7 @@ class Sitting:
             for turn in itertools.count(self.passes + 1):
                 if time.monotonic() > deadline or not (wanting := self._lacking_calm(seen)):
                     break
-                if pinned:
-                    processes[0].pin(turn)
+                processes[0].pin(turn)
                 visit(wanting, turn)
         for process in processes:
             process.ask("finish")
@@ -142,6 +180,6 @@ class Sitting:
         return [step for step, ys in seen.items() if sum(y <= calm for y in ys) < _CALM_SAMPLES]
 
 
-def _check_imports(process: Process) -> None:
+def _check_what_it_opened(process: Process) -> None:
     if process.side.checkout:
-        process.side.check_imports(**process.ask("imported"))
+        process.side.check_files(**process.ask("opened"))

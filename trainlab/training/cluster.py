@@ -1,26 +1,35 @@
 """Training on a Dask cluster. Packs go out with the user's modules, and records come back."""
 
+import itertools
 import logging
 import os
 import pickle
 import sys
+import tempfile
 import threading
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, wait
-from contextlib import ExitStack, contextmanager
-from functools import cache, partial
-from typing import TypeVar
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, lru_cache, partial
+from pathlib import Path
+from typing import Any, TypeVar
 
+import filelock
+import platformdirs
 import torch
 from distributed import Client, KilledWorker
 
 from trainlab.errors import TrainlabError, differences
 from trainlab.training import environment
-from trainlab.training.engines.base import Pack
+from trainlab.training.components.user_code import mirrored
+from trainlab.training.device import like_gpus
 from trainlab.training.environment import Machine, this_machine
-from trainlab.training.parcel import Files, Parcel
-from trainlab.training.workers import Finished, Pool, work_on
+from trainlab.training.jobs import Done, Job
+from trainlab.training.parcel import Packer, Parcel, at_home
+from trainlab.training.process import Order, Worker
+from trainlab.training.workers import Processes, Running, Workers
 
 T = TypeVar("T")
 
@@ -67,10 +76,14 @@ def _submit(executor: Executor, function: Callable[..., T], *arguments: object) 
     return executor.submit(lambda: pickle.loads(task)())  # a lambda travels whole, not by name
 
 
-class Cluster:
+class Cluster(Workers):
+    local = False
+
     def __init__(self, client: Client) -> None:
-        self._client = client
-        self._files: dict[str, Files] = {}
+        self._client, self._run = client, uuid.uuid4()
+        self._here = Processes(1)
+        self._packer = Packer(self._here)
+        self._executor: Executor | None = None
         self._waiting = False
 
     def machine(self, device: str) -> Machine:
@@ -98,20 +111,22 @@ class Cluster:
         self._machine = machine
         return machine
 
-    @contextmanager
-    def started(self, device: torch.device, useful: int) -> Iterator[Pool]:
-        executor = self._client.get_executor(pure=False)
+    def size(self, device: torch.device) -> int:
+        return self._size()
 
-        def submit(pack: Pack) -> Future[Finished]:
-            parcel = Parcel(pack, self._files)
-            return _submit(executor, _work_on_parcel, parcel, self._machine)
+    def _hand_out(self, queue: deque[Job[Any]], running: Running, patient: bool) -> None:
+        self._executor = self._executor or self._client.get_executor(pure=False)
+        # More jobs than workers also tell an adaptive cluster to grow.
+        while queue and len(running) < 2 * self._size():
+            job = queue.popleft()
+            sent = Order.of(job), self._packer.parcel(job), self._machine, self._run
+            running[_submit(self._executor, _work_on, *sent)] = job
 
-        try:
-            # More packs than workers also tell an adaptive cluster to grow.
-            yield Pool(submit, self._size, lambda: 2 * self._size())
-        finally:
-            if self._client.status == "running":
-                executor.shutdown(wait=False)
+    def stop(self) -> None:
+        self._here.stop()
+        if self._executor and self._client.status == "running":
+            self._executor.shutdown(wait=False)
+        self._executor = None
 
     def _size(self) -> int:
         workers = len(self._client.nthreads())
@@ -123,8 +138,9 @@ class Cluster:
 
 # What follows runs on a worker.
 
-# PyTorch's switches and random state belong to the process, which a worker's threads share.
+# A Dask worker hands each job to a process of its own, which a crash or a timeout can end.
 _one_at_a_time = threading.Lock()
+_held = ExitStack()
 _IMPORT = uuid.uuid4()
 
 
@@ -142,12 +158,39 @@ def _this_process() -> object:
 _own_machine = cache(this_machine)
 
 
-def _work_on_parcel(parcel: Parcel, planned_for: Machine) -> Finished:
+def _work_on(order: Order, parcel: Parcel, planned_for: Machine, run: uuid.UUID) -> Done[Any]:
     own = _own_machine(planned_for.device.type)
     if unlike := differences(planned_for.environment, own.environment):
         raise TrainlabError(
             f"the Dask workers differ in {unlike}, so a trial's bits would depend on which of "
             f"them trained it. {_RESUME}, on workers that are alike"
         )
-    with _one_at_a_time, parcel.opened() as pack:
-        return work_on(pack)
+    with _one_at_a_time:
+        worker, mirror = _worker_for(run, own.device.type, tuple(parcel.import_path))
+        parcel.unpack(mirror)
+        return at_home(worker.collect(worker.submit(order)), mirror)
+
+
+@lru_cache(maxsize=1)
+def _worker_for(run: uuid.UUID, device: str, import_path: tuple[Path, ...]) -> tuple[Worker, Path]:
+    """A fresh one for each run, since a Dask worker outlives many edits of the user's files."""
+    _held.close()
+    mirror = Path(_held.enter_context(tempfile.TemporaryDirectory(prefix="trainlab_")))
+    gpu = _own_gpu()[0] if device == "cuda" else None
+    worker = Worker(gpu, mirror, [mirrored(entry, mirror) for entry in import_path])
+    _held.callback(worker.stop)
+    return worker, mirror
+
+
+@cache
+def _own_gpu() -> tuple[int, filelock.BaseFileLock]:
+    """The one that the fewest other workers of this host hold. Plain Dask shows each all GPUs."""
+    folder = platformdirs.user_cache_path("trainlab", ensure_exists=True)
+    cards = {gpu: torch.cuda.get_device_properties(gpu).uuid for gpu in like_gpus()}
+    for seat in itertools.count():
+        for gpu, card in cards.items():
+            lock = filelock.FileLock(folder / f".gpu-{card}-{seat}.lock", thread_local=False)
+            with suppress(filelock.Timeout):
+                lock.acquire(timeout=0)
+                return gpu, lock
+    raise AssertionError

@@ -1,24 +1,17 @@
-"""Choosing the device, and holding still the switches that change bits and times."""
+"""Choosing the device, and what differs from one kind of device to another."""
 
 import os
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import re
 from pathlib import Path
-from typing import Any
 
 import torch
-import torch.utils.deterministic
 from torch import Tensor
 from torch.nn.functional import pad
 
 from trainlab.errors import TrainlabError, unknown
-from trainlab.records import Precision
 from trainlab.training.shell import output_of
 
-# PyTorch divides a tensor among threads by its size, so more would let a stack's size move bits.
-THREADS = 1
-
+_OLDEST_DRIVERS = {"12": 525, "13": 580}  # by CUDA's major version
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 
@@ -31,16 +24,41 @@ def choose_device(request: str) -> torch.device:
     if torch.cuda.is_available():
         # Older PyTorch refuses deterministic matrix products without it.
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        _refuse_an_old_card()
         return torch.device("cuda")
-    cause = "finds no usable GPU" if torch.version.cuda else "was built without CUDA"
+    cause = _why_no_gpu()
     if request == "cuda":
         raise TrainlabError(f"CUDA was asked for, but PyTorch {torch.__version__} {cause}")
     if _has_nvidia_card():
         raise TrainlabError(
-            f"this machine has an NVIDIA card, but PyTorch {torch.__version__} {cause}; check "
-            "the driver and CUDA_VISIBLE_DEVICES, or ask for the device 'cpu'"
+            f"this machine has an NVIDIA card, but PyTorch {torch.__version__} {cause}. To train "
+            "without it, ask for the device 'cpu'"
         )
     return torch.device("cpu")
+
+
+def _why_no_gpu() -> str:
+    if not (cuda := torch.version.cuda):
+        return "was built without CUDA"
+    needed, driver = _OLDEST_DRIVERS.get(cuda.partition(".")[0], 0), nvidia_driver()
+    if driver and int(driver.partition(".")[0]) < needed:
+        return (
+            f"is built for CUDA {cuda}, which needs driver {needed} or later, and this one is "
+            f"{driver}. Upgrade it, or install a PyTorch that is built for an older CUDA"
+        )
+    return "finds no usable GPU; check the driver and CUDA_VISIBLE_DEVICES"
+
+
+def _refuse_an_old_card() -> None:
+    """PyTorch only warns, and then every kernel fails."""
+    built = re.findall(r"sm_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    oldest = min(((int(major), int(minor)) for major, minor in built), default=None)
+    if oldest and (own := torch.cuda.get_device_capability()) < oldest:
+        raise TrainlabError(
+            f"the {torch.cuda.get_device_name()} has compute capability {own[0]}.{own[1]}, and "
+            f"PyTorch {torch.__version__} needs {oldest[0]}.{oldest[1]}; install a PyTorch that is "
+            "built for an older CUDA, or ask for the device 'cpu'"
+        )
 
 
 def _has_nvidia_card() -> bool:
@@ -57,9 +75,23 @@ def nvidia_driver() -> str | None:
     return versions.split()[0] if versions else None
 
 
+def like_gpus() -> list[int]:
+    """The current GPU and the others of its model. Another model would give other bits."""
+    current = torch.cuda.current_device()
+    name = torch.cuda.get_device_name
+    alike = (gpu for gpu in range(torch.cuda.device_count()) if name(gpu) == name(current))
+    return sorted(alike, key=lambda gpu: gpu != current)
+
+
 def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
+
+
+def release_memory(device: torch.device) -> None:
+    """PyTorch keeps what it has freed on a GPU from other processes."""
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
 
 
 def row_sums(rows: Tensor) -> Tensor:
@@ -74,68 +106,3 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
         phrase in str(error) for phrase in phrases
     )
-
-
-def flushes_denormals() -> bool:
-    """PyTorch has no getter for this, but Python's own floats obey the same processor flag."""
-    return sys.float_info.min / 2 == 0
-
-
-@contextmanager
-def pinned(precision: Precision = "full") -> Iterator[None]:
-    """One thread, deterministic kernels, TF32 only if asked; afterwards, the caller's switches."""
-    with ExitStack() as undo:
-        undo.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(THREADS)
-
-        # Vanishing gradients are denormal, and would time the processor's slow path.
-        undo.callback(torch.set_flush_denormal, flushes_denormals())
-        torch.set_flush_denormal(True)
-
-        undo.callback(
-            torch.use_deterministic_algorithms,
-            torch.are_deterministic_algorithms_enabled(),
-            warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
-        )
-        torch.use_deterministic_algorithms(True)
-
-        _turn_off_reduced_precision(undo)
-        if precision == "tf32":
-            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
-        for owner, switch, value in [
-            (torch.backends.cudnn, "enabled", True),
-            (torch.backends.cudnn, "benchmark", False),
-            (torch.backends.mkldnn, "enabled", True),
-            (torch.utils.deterministic, "fill_uninitialized_memory", False),
-        ]:
-            undo.callback(setattr, owner, switch, getattr(owner, switch))
-            setattr(owner, switch, value)
-
-        undo.enter_context(torch.inference_mode(False))
-        undo.enter_context(torch.enable_grad())
-        yield
-
-
-def _turn_off_reduced_precision(undo: ExitStack) -> None:
-    """PyTorch has older and newer switches for this, and a caller may have used either."""
-    backends: Any = torch.backends
-    newer = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
-    newer += [backends.mkldnn.matmul, backends.mkldnn.conv]
-    for owner in newer:
-        undo.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
-    # The older getters raise once the newer switches disagree, and are then at their defaults.
-    matmul, cudnn = "highest", True
-    with suppress(RuntimeError):
-        matmul = torch.get_float32_matmul_precision()
-    with suppress(RuntimeError):
-        cudnn = backends.cudnn.allow_tf32
-    undo.callback(torch.set_float32_matmul_precision, matmul)
-    undo.callback(setattr, backends.cudnn, "allow_tf32", cudnn)
-
-    torch.set_float32_matmul_precision("highest")
-    backends.cudnn.allow_tf32 = False
-    for owner in newer:
-        owner.fp32_precision = "ieee"
-    for device_type in ("cpu", "cuda"):
-        if torch.is_autocast_enabled(device_type):
-            undo.enter_context(torch.autocast(device_type, enabled=False))

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import torch
 
 from trainlab.records import digest
-from trainlab.training.device import THREADS, choose_device, nvidia_driver
+from trainlab.training.device import choose_device, nvidia_driver
 from trainlab.training.shell import output_of
+from trainlab.training.switches import THREADS
 from trainlab.version import VERSION
 
 # Each of these makes a maths library choose other kernels.

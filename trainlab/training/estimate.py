@@ -7,13 +7,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from trainlab.errors import TrainlabError
+from trainlab.errors import FAULTS, TrainlabError, last_line
 from trainlab.store import Store
 from trainlab.training import tuning
 from trainlab.training.components import user_code
-from trainlab.training.components.catalog import UserLevel
 from trainlab.training.data.feed import EVALUATION_BATCH
-from trainlab.training.device import pinned
 from trainlab.training.engines.base import Pack, Trial
 from trainlab.training.engines.execute import make_learner
 from trainlab.training.engines.loop import Loop
@@ -94,8 +92,10 @@ def _work(packs: list[Pack], widened: bool = True) -> float:
 
 def _seconds(pack: Pack) -> float:
     recipe, source, device = pack.cell.recipe, pack.cell.source, pack.device
+    if ending := pack.cell.ending:
+        raise TrainlabError(f"a step of {recipe.model.label} gave {last_line(ending)}")
     try:
-        with pinned(recipe.precision), seeded("estimate", device=device), solver_failures():
+        with recipe.switches(), seeded("estimate", device=device), solver_failures():
             feed = recipe.feed(source, device)
             learner = make_learner(pack)
             building = clock(lambda: make_learner(pack), device)
@@ -108,10 +108,8 @@ def _seconds(pack: Pack) -> float:
             evaluating = clock(lambda: learner.evaluate(batch), device)
     except SolverError:
         return 0  # it diverges at once
-    except Exception as error:
-        levels = ", ".join(
-            level.label for level in recipe.levels.values() if isinstance(level, UserLevel)
-        )
+    except FAULTS as error:
+        levels = ", ".join(level.label for level in recipe.user_levels)
         raise TrainlabError(
             f"a step of {levels or recipe.model.label} raised: {user_code.described(error)}"
         ) from error

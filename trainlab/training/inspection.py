@@ -28,9 +28,9 @@ from trainlab.records import (
 from trainlab.store import Store
 from trainlab.study import Study
 from trainlab.training import probes
+from trainlab.training.components import user_code
 from trainlab.training.components.inits import weight_layers
 from trainlab.training.data.feed import Batch, Feed
-from trainlab.training.device import pinned
 from trainlab.training.engines.base import Learner, Pack, Trial
 from trainlab.training.engines.execute import fingerprint, make_learner
 from trainlab.training.engines.loop import Loop
@@ -70,7 +70,7 @@ def matching(study: Study, where: Mapping[str, object]) -> list[Recipe]:
 def run_to_join(wanted: Manifest, store: Store) -> Manifest:
     """A probe of a few combinations must not take the place of a whole study's run."""
     own = wanted.model_copy(update={"environment": wanted.environment | {"measured_for": "probe"}})
-    newest = store.manifest(store.runs()[-1]) if store.exists() else own
+    newest = store.newest() if store.exists() else own
     if newest.covers(wanted):
         return newest
     if newest.environment.get("measured_for") == "probe":
@@ -102,7 +102,7 @@ def inspect(
     stored = {tuple(row.values()) for row in store.read(TrialRecord, columns).to_pylist()}
     with Progress("probe", len(trials), "trials", shown=progress) as bar:
         for pack in packed(trials, device, keeps_weights=lambda _: False):
-            with pinned(pack.cell.recipe.precision):
+            with pack.cell.recipe.switches(), user_code.blamed(pack.cell.recipe.model.label):
                 records = _watch(pack)
             if any(tuple(getattr(r, name) for name in columns) not in stored for r in records):
                 raise TrainlabError(

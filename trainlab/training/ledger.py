@@ -6,12 +6,13 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from trainlab.records import TRIAL_KEYS, TrialRecord
+from trainlab.records import TRIAL_KEYS, InputRecord, TrialRecord
 from trainlab.store import Store
 from trainlab.training import tuning
 from trainlab.training.engines.base import Cell
 
 _COLUMNS = (*TRIAL_KEYS, "status", "val_loss", "val_accuracy")
+_STORED_COLUMNS = (*_COLUMNS, "message", "inputs")
 
 
 class Ledger:
@@ -19,9 +20,26 @@ class Ledger:
 
     def __init__(self, store: Store | None) -> None:
         self._rows: dict[Hashable, dict[Hashable, Mapping[str, Any]]] = defaultdict(dict)
-        for row in store.read(TrialRecord, _COLUMNS).to_pylist() if store else []:
-            if row["status"] != "error":  # an earlier run's error gets another try
+        self._inputs: dict[Hashable, set[tuple[tuple[str, str], ...]]] = defaultdict(set)
+        self._errors: dict[Hashable, dict[Hashable, str]] = defaultdict(dict)
+        for row in store.read(TrialRecord, _STORED_COLUMNS).to_pylist() if store else []:
+            key, trial = (row["cell"], row["provenance"]), (row["seed"], row["lr"])
+            self._inputs[key].update(tuple(each.items()) for each in row.pop("inputs") or ())
+            if row["status"] == "error":  # an earlier run's error gets another try
+                self._errors[key][trial] = row["message"]
+            else:
+                self._errors[key].pop(trial, None)
                 self._enter(row)
+
+    def inputs(self, cell: Cell) -> list[InputRecord] | None:
+        """What its stored trials read, or None if it has none."""
+        if cell.key not in self._inputs:
+            return None
+        return [InputRecord.model_validate(dict(each)) for each in self._inputs[cell.key]]
+
+    def errors(self, cell: Cell) -> list[str]:
+        """The messages of its stored trials whose last try failed."""
+        return list(self._errors[cell.key].values())
 
     def add(self, record: TrialRecord) -> None:
         self._enter({column: getattr(record, column) for column in _COLUMNS})

@@ -1,66 +1,89 @@
-"""Carrying a pack to another machine, with the user's own modules that it needs."""
+"""Carrying the user's files to another machine, where they keep their places in a mirror."""
 
+import os
 import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from trainlab.training.components import user_code
-from trainlab.training.components.catalog import UserLevel
-from trainlab.training.engines.base import Cell, Pack
+from trainlab.files import is_installed
+from trainlab.training import inputs
+from trainlab.training.components.user_code import mirrored
+from trainlab.training.engines.base import Cell
+from trainlab.training.inputs import Input
+from trainlab.training.jobs import Done, Job
+from trainlab.training.rehearsal import rehearsal_job
+from trainlab.training.seeding import CPU
+from trainlab.training.workers import Workers
 
-Files = dict[str, bytes]  # by their path from the folder that they are imported from
+_LARGEST = 10_000_000  # bytes
 
 
+@dataclass(frozen=True)
 class Parcel:
-    def __init__(self, pack: Pack, known: dict[str, Files]) -> None:
-        """`known` keeps each level's files, as they were when the run first read them."""
-        self._files: Files = {}
-        cells = {trial.cell: self._packed(trial.cell, known) for trial in pack.trials}
-        trials = tuple(trial._replace(cell=cells[trial.cell]) for trial in pack.trials)
-        self._pack = replace(pack, trials=trials)
+    files: dict[Path, bytes | None]  # one that is too large must lie at the same path there
+    import_path: list[Path]
 
-    def _packed(self, cell: Cell, known: dict[str, Files]) -> Cell:
-        moved: dict[str, Any] = {}
-        for setting, level in cell.recipe.levels.items():
-            if isinstance(level, UserLevel) and not level.in_memory:
-                if level.code not in known:
-                    known[level.code] = _read(level)
-                self._files |= known[level.code]
-                moved[setting] = level.model_copy(update={"folder": None})
-        return replace(cell, recipe=replace(cell.recipe, **moved)) if moved else cell
-
-    @contextmanager
-    def opened(self) -> Iterator[Pack]:
-        """The modules are forgotten afterwards, since a worker outlives many edits of them."""
-        packages = {path.partition("/")[0].partition(".")[0] for path in self._files}
-
-        def unload() -> dict[str, ModuleType]:
-            names = [name for name in list(sys.modules) if name.partition(".")[0] in packages]
-            return {name: sys.modules.pop(name) for name in names}
-
-        with tempfile.TemporaryDirectory(prefix="trainlab_") as folder:
-            for name, content in self._files.items():
-                path = Path(folder, name)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(content)
-            earlier = unload()
-            sys.path.insert(0, folder)
-            try:
-                yield self._pack
-            finally:
-                sys.path.remove(folder)
-                unload()
-                sys.modules.update(earlier)
+    def unpack(self, mirror: Path) -> None:
+        for path, content in self.files.items():
+            if not os.path.lexists(copy := mirrored(path, mirror)):
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                if content is None:
+                    copy.symlink_to(path)
+                else:
+                    copy.write_bytes(content)
 
 
-def _read(level: UserLevel) -> Files:
-    files = {}
-    for module, path in user_code.load(level.target, level.folder).local_files.items():
-        depth = module.count(".") + 1 + (path.stem == "__init__")
-        files["/".join(path.parts[-depth:])] = path.read_bytes()
-    return files
+class Packer:
+    """A rehearsal on this machine shows which files a combination needs."""
+
+    def __init__(self, here: Workers) -> None:
+        self._here = here
+        self._files: dict[object, dict[Path, bytes | None]] = {}
+
+    def parcel(self, job: Job[Any]) -> Parcel:
+        path = [entry for entry in map(_absolute, sys.path) if not is_installed(entry)]
+        files: dict[Path, bytes | None] = {}
+        for cell in dict.fromkeys(job.cells):
+            code = tuple(level.identity for level in cell.recipe.user_levels)
+            if cell.recipe.code_sources and code not in self._files:
+                self._files[code] = self._needed(cell, [*path, cell.recipe.folder])
+            files |= self._files.get(code, {})
+        return Parcel(files, path)
+
+    def _needed(self, cell: Cell, roots: list[Path]) -> dict[Path, bytes | None]:
+        read: set[Path] = set()
+        for trains in (True, False):  # a crash tells nothing, and building alone may not crash
+            ((_, done),) = self._here.finished(deque([rehearsal_job(cell, CPU, trains)]))
+            read = set(filter(Path.is_file, inputs.files(done.inputs)))
+            if not done.ending:
+                break
+        modules = {path for path in read if path.suffix == ".py"}
+        packages = [path.parent for path in modules if path.name == "__init__.py"]
+        roots = [*roots, *(path.parent for path in modules)]
+        # A package travels whole, since training may import more of it than a few updates do.
+        whole = (path for package in packages for path in package.rglob("*.py"))
+        return {
+            path: path.read_bytes() if path.stat().st_size <= _LARGEST else None
+            for path in {*whole, *_inside(read, roots)}
+        }
+
+
+def at_home(done: Done[Any], mirror: Path) -> Done[Any]:
+    """With each mirrored file under the path that it has on the user's machine."""
+
+    def home(key: Input) -> Input:
+        return key[0], key[1].removeprefix(str(mirror))
+
+    seen = {home(key): checksum for key, checksum in done.inputs.items()}
+    return replace(done, inputs=seen, opened=frozenset(map(home, done.opened)))
+
+
+def _absolute(entry: str) -> Path:
+    return Path(entry).absolute()
+
+
+def _inside(files: Iterable[Path], roots: list[Path]) -> list[Path]:
+    return [path for path in files if any(map(path.is_relative_to, roots))]

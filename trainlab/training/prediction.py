@@ -12,14 +12,12 @@ from torch import Tensor
 
 from trainlab.errors import TrainlabError
 from trainlab.records import Columns, Preprocessing, Weights
-from trainlab.training.components import user_code
 from trainlab.training.data import columns, images
 from trainlab.training.data.examples import inputs
 from trainlab.training.data.feed import EVALUATION_BATCH
 from trainlab.training.data.own import read_npz
 from trainlab.training.data.sheet import Dialect, Sheet
-from trainlab.training.device import pinned
-from trainlab.training.engines.base import kept_state
+from trainlab.training.engines.kept import restored
 from trainlab.training.engines.reference import logits
 from trainlab.training.models.odenet import SolverError, solver_failures
 from trainlab.training.recipe import Recipe
@@ -100,8 +98,8 @@ class Predictor:
 
     def _classes(self, x: NDArray[Any]) -> NDArray[np.int64]:
         recipe, found = self.recipe, []
-        with pinned(recipe.precision), seeded("predict", device=self.device), torch.no_grad():
-            network = self._network()
+        with recipe.switches(), seeded("predict", device=self.device), torch.no_grad():
+            network = restored(self.preprocessing, recipe, self.seed, self.weights, self.device)
             for batch in torch.tensor(np.ascontiguousarray(x)).split(EVALUATION_BATCH):
                 scaled = recipe.scaling.scaled(batch.to(self.device), self, recipe.torch_dtype)
                 try:
@@ -115,22 +113,3 @@ class Predictor:
                 f"the model's output for example {finite.int().argmin() + 1} overflows"
             )
         return scores.argmax(1).numpy()
-
-    def _network(self) -> torch.nn.Module:
-        recipe, about = self.recipe, self.preprocessing
-        for target, code in recipe.network_code.items():
-            if code != about.code.get(target):
-                raise TrainlabError(
-                    f"the code of {target} has changed since these weights were kept; run the "
-                    "study again, or restore the code"
-                )
-        with user_code.blamed(recipe.model.label):
-            # With the trial's seed, for whatever the constructor draws and does not store.
-            network = recipe.built(about.shape, len(about.classes), self.seed).to(
-                recipe.torch_dtype
-            )
-        shapes = {name: tuple(value.shape) for name, value in kept_state(network).items()}
-        if shapes != {name: array.shape for name, array in self.weights.items()}:
-            raise TrainlabError(f"{recipe.model.label} has changed since these weights were kept")
-        network.load_state_dict({k: torch.tensor(v) for k, v in self.weights.items()}, strict=False)
-        return network.to(self.device).eval()

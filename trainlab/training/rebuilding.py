@@ -1,6 +1,7 @@
 """Stored combinations as recipes again, without running any code that their folder names."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,12 @@ class Rebuilder:
     def __init__(self, own: Sequence[Study], device: str) -> None:
         """`own` are the user's studies, which alone can supply custom code and tensors."""
         studies = with_included(own, device)
-        self._own = {recipe.key: recipe for study in studies for recipe in recipes(study)}
+        self._own = {
+            recipe.key: recipe
+            for study in studies
+            for plain in recipes(study)
+            for recipe in (plain, replace(plain, owner=study.name))
+        }
 
     def check(self, cell: CellRecord, settings: Sequence[str] = tuple(CATALOGS)) -> None:
         names = (_name(cell.settings[setting]) for setting in settings)
@@ -41,6 +47,7 @@ class Rebuilder:
             return self._own[cell.cell]
         folder = Path(study.folder) if study.folder else None
         (recipe,) = recipes(Study(**_written(study, cell, list(cell.settings))).beside(folder))
+        recipe = replace(recipe, owner=cell.owner, deterministic=cell.deterministic)
         if recipe.key != cell.cell:
             raise TrainlabError(
                 f"this trainlab cannot rebuild a stored combination: {cell.settings}"
@@ -54,7 +61,7 @@ class Rebuilder:
             return self._own[cell.cell]
         needed = [*_OF_THE_NETWORK, "scaling", "dtype", "precision"]
         (recipe,) = recipes(Study(dataset="generated", **_written(study, cell, needed)))
-        return recipe
+        return replace(recipe, deterministic=cell.deterministic)
 
 
 def _name(label: object) -> str:

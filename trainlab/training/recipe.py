@@ -1,8 +1,10 @@
 """One combination of settings, with every name and default resolved."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -26,12 +28,14 @@ from trainlab.training.data.feed import Feed, batch_sizes
 from trainlab.training.data.splits import Source, Splits, load_splits
 from trainlab.training.data.transforms import AUGMENTS, SCALINGS, Augment, Scaling, Standard
 from trainlab.training.models import MODELS, Blueprint, Model
-from trainlab.training.seeding import seeded
+from trainlab.training.seeding import CPU, seeded
+from trainlab.training.switches import pinned
 
 _ALL = DATASETS, MODELS, INITS, ACTIVATIONS, NORMS, OPTIMIZERS, SCHEDULES, SCALINGS, AUGMENTS
 CATALOGS: dict[str, Catalog[Any]] = {catalog.setting: catalog for catalog in _ALL}
 # Left out of a key, so that it pairs with runs that had no such setting.
 _UNSAID = ("precision", "full"), ("steps", None), ("validation", VALIDATION_SHARE)
+_NO_SETTINGS = ("deterministic", "timeout", "folder", "owner")
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +60,11 @@ class Recipe:
     augment: Augment
     dtype: Literal["float32", "float64"]
     precision: Precision
+    # These are not among its `settings`.
+    deterministic: bool
+    timeout: float | None
+    folder: Path  # where its study's paths start
+    owner: str | None = None  # its study, where another has the same settings for other things
 
     @cached_property
     def levels(self) -> dict[str, Level]:
@@ -64,12 +73,31 @@ class Recipe:
     @cached_property
     def settings(self) -> Settings:
         """The combination as it appears in the tables."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in _NO_SETTINGS}
         return values | {setting: level.label for setting, level in self.levels.items()}
 
     @cached_property
     def key(self) -> str:
-        return digest(dict(item for item in self.settings.items() if item not in _UNSAID))
+        key = digest(dict(item for item in self.settings.items() if item not in _UNSAID))
+        return digest([key, self.owner]) if self.owner else key
+
+    @cached_property
+    def user_levels(self) -> list[UserLevel]:
+        return [level for level in self.levels.values() if isinstance(level, UserLevel)]
+
+    @cached_property
+    def own_levels(self) -> list[UserLevel]:
+        """Those whose code must be observed. PyTorch's has a version, and data have a checksum."""
+        return [
+            each for each in self.user_levels if each.source and each is not self.levels["dataset"]
+        ]
+
+    @cached_property
+    def code_sources(self) -> frozenset[str]:
+        return frozenset(level.source for level in self.user_levels if level.source)
+
+    def switches(self) -> AbstractContextManager[None]:
+        return pinned(self.precision, self.deterministic)
 
     @property
     def torch_dtype(self) -> torch.dtype:
@@ -91,16 +119,21 @@ class Recipe:
         splits = load_splits(source, device)
         return Feed(splits, self.scaling, self.augment, self.batch_size, self.torch_dtype)
 
-    def network(self, source: Source, seed: int) -> nn.Module:
+    def network(self, source: Source, seed: int, device: torch.device = CPU) -> nn.Module:
         """The model before training. Drawn in float64 on the CPU, so it is the same anywhere."""
-        network = self.built(source.shape, source.classes, seed)
+        network = self.built(source.shape, source.classes, seed, device)
         self.init.apply(network, seed)
-        return network.to(self.torch_dtype)
+        return network.to(self.torch_dtype).to(device)
 
-    def built(self, shape: tuple[int, ...], classes: int, seed: int) -> nn.Module:
-        """The model as its constructor leaves it, before the init."""
-        with seeded(seed, "build"):
-            return self.model.build(Blueprint(shape, classes, self.activation, self.norm)).double()
+    def built(
+        self, shape: tuple[int, ...], classes: int, seed: int, device: torch.device = CPU
+    ) -> nn.Module:
+        """The model as its constructor leaves it, before the init and its move to `device`."""
+        blueprint = Blueprint(shape, classes, self.activation, self.norm, device)
+        # Only the user's model runs as it is built, and the planner's machine may have no GPU.
+        runs_on = device if isinstance(self.model, UserLevel) else CPU
+        with seeded(seed, "build", device=runs_on):
+            return self.model.build(blueprint).double()
 
     @property
     def network_code(self) -> dict[str, str]:
@@ -130,12 +163,26 @@ def recipes(study: Study) -> Iterator[Recipe]:
     }
     unless_given = {"lr": None, "tune_on": None if study.lr else study.tune_on or "loss"}
     budget = {"epochs" if study.steps else "steps": None}
+    folder = (study.folder or Path.cwd()).absolute()
+    whole = {"deterministic": study.deterministic, "timeout": study.timeout, "folder": folder}
     wanted: Iterable[Sequence[Any]] = itertools.product(*axes.values())
     if study.combinations:
         wanted = covering(list(axes.values()), study.combinations)
     for values in wanted:
         chosen = dict(zip(axes, values, strict=True))
-        yield Recipe(**{**unless_given, **_defaults(chosen), **chosen, **budget})
+        yield Recipe(**{**unless_given, **_defaults(chosen), **chosen, **budget, **whole})
+
+
+def told_apart(found: Sequence[tuple[Study, list[Recipe]]]) -> list[tuple[Study, list[Recipe]]]:
+    """Two studies may each have their own train.csv. Their combinations need different keys."""
+    meanings = defaultdict(set)
+    for recipe in (recipe for _, own in found for recipe in own):
+        levels = tuple(level.identity for level in recipe.levels.values())
+        meanings[recipe.key].add((levels, recipe.deterministic))
+    return [
+        (study, [replace(r, owner=study.name) if len(meanings[r.key]) > 1 else r for r in own])
+        for study, own in found
+    ]
 
 
 def _resolve(setting: str, specs: tuple[LevelSpec, ...], folder: Path | None) -> list[Level]:

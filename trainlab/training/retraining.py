@@ -1,19 +1,22 @@
 """Training stored trials again, from a manifest, without running any code that it names."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from typing import Any
+
+import torch
 
 from trainlab.progress import Progress
 from trainlab.records import StudyRecord, TrialRecord
 from trainlab.study import Study
+from trainlab.training.dispatch import Dispatcher
 from trainlab.training.engines.base import Cell, Trial
 from trainlab.training.environment import Machine
 from trainlab.training.plan import Planner
 from trainlab.training.rebuilding import Rebuilder
 from trainlab.training.runner import packed
-from trainlab.training.workers import Finished, Workers
+from trainlab.training.switches import pinned
+from trainlab.training.workers import Workers
 
 
 class Retraining:
@@ -40,26 +43,26 @@ class Retraining:
             Trial(self._cell(row["cell"], row["provenance"]), row["phase"], row["seed"], row["lr"])
             for row in wanted
         ]
-        queue = list(packed(trials, self._planner.device, keeps_weights=lambda _: False))
-        records: list[TrialRecord] = []
-        running: set[Future[Finished]] = set()
-        with (
-            Progress("verify", len(trials), "trials", shown=progress) as bar,
-            workers.started(self._planner.device, useful=len(queue)) as pool,
-        ):
-            while queue or running:
-                while queue and len(running) < pool.room():
-                    running.add(pool.submit(queue.pop()))
-                done, running = wait(running, return_when=FIRST_COMPLETED)
-                for outcomes, _ in (future.result() for future in done):
-                    records += [outcome.record for outcome in outcomes]
-                    bar.advance(len(outcomes))
-        return records
+        return retrained(trials, self._planner.device, workers, "verify", progress)
 
     def _cell(self, key: str, provenance: str) -> Cell:
         if (key, provenance) not in self._cells:
             study, record = self._records[key, provenance]
             recipe = self._rebuilder.recipe(study, record)
-            cell = self._planner.cell(recipe, record.engine)
+            with pinned():
+                cell = self._planner.cell(recipe, record.engine)
             self._cells[key, provenance] = replace(cell, provenance=provenance)
         return self._cells[key, provenance]
+
+
+def retrained(
+    trials: Sequence[Trial], device: torch.device, workers: Workers, title: str, progress: bool
+) -> list[TrialRecord]:
+    """Nothing is stored."""
+    dispatcher, records = Dispatcher(), []
+    dispatcher.add(packed(trials, device, keeps_weights=lambda _: False))
+    with Progress(title, len(trials), "trials", shown=progress) as bar, workers:
+        for _, outcomes, _ in dispatcher.outcomes(workers):
+            records += [outcome.record for outcome in outcomes]
+            bar.advance(len(outcomes))
+    return records

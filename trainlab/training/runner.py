@@ -2,9 +2,8 @@
 
 import math
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
 from statistics import fmean
 
@@ -15,13 +14,14 @@ from trainlab.records import stack_signature
 from trainlab.store import Store
 from trainlab.study import Study
 from trainlab.training import tuning
+from trainlab.training.dispatch import Dispatcher
 from trainlab.training.engines import fused
 from trainlab.training.engines.base import Cell, Pack, Trial
 from trainlab.training.engines.execute import Outcome
 from trainlab.training.ledger import Ledger
 from trainlab.training.plan import PlannedStudy
 from trainlab.training.seeding import generator
-from trainlab.training.workers import Finished, Workers
+from trainlab.training.workers import Workers
 
 
 @dataclass(eq=False)
@@ -30,7 +30,7 @@ class _Family:
 
     study: Study
     cells: list[Cell]
-    packs_out: int = 0
+    trials_out: int = 0
     trials_ahead: int = 0  # as far as can be told before the search ends
     trials_done: int = 0
     seconds_spent: float = 0
@@ -46,35 +46,32 @@ class Runner:
         self._device, self._store = device, store
         self._ledger = Ledger(store)
         self._families = [family for planned in studies for family in _families(planned)]
-        self._queue: deque[tuple[_Family, Pack]] = deque()
+        self._family_of = {cell: family for family in self._families for cell in family.cells}
+        self._dispatcher = Dispatcher()
 
     def run(self, workers: Workers, progress: bool = False) -> None:
-        for family in self._families:
-            self._start_round(family)
-        if not self._queue:
+        rounds = [packs for family in self._families if (packs := self._next_round(family))]
+        if not rounds:
             return
         # One pack of each family goes first, so that the estimate soon knows what each costs.
-        samples = dict(self._queue)
-        self._queue = deque(sorted(self._queue, key=lambda item: samples[item[0]] is not item[1]))
+        self._dispatcher.add(pack for packs in reversed(rounds) for pack in packs[:-1])
+        self._dispatcher.add(packs[-1] for packs in reversed(rounds))
 
-        running: dict[Future[Finished], _Family] = {}
-        with (
-            Progress(self._title, self._trials_ahead(), "trials", shown=progress) as bar,
-            workers.started(self._device, useful=self._trials_ahead()) as pool,
-        ):
+        with Progress(self._title, self._trials_ahead(), "trials", shown=progress) as bar, workers:
             reported = -math.inf
-            while self._queue or running:
-                while self._queue and len(running) < pool.room():
-                    family, pack = self._queue.popleft()
-                    running[pool.submit(pack)] = family
-                for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
-                    self._finish(running.pop(future), *future.result())
-                # This sums over all families, so doing it for each pack would be quadratic.
-                if time.monotonic() - reported > 1 or not (self._queue or running):
+
+            def report(at_most_every: float = 1) -> None:
+                """This sums over all families, so doing it for each pack would be quadratic."""
+                nonlocal reported
+                if time.monotonic() - reported >= at_most_every:
                     done = sum(family.trials_done for family in self._families)
-                    seconds = _seconds_ahead(self._families, pool.size())
+                    seconds = _seconds_ahead(self._families, workers.size(self._device))
                     bar.update(done, done + self._trials_ahead(), seconds)
                     reported = time.monotonic()
+
+            for pack, outcomes, seconds in self._dispatcher.outcomes(workers, report):
+                self._finish(self._family_of[pack.cell], outcomes, seconds)
+            report(at_most_every=0)
 
     def _trials_ahead(self) -> int:
         return sum(family.trials_ahead for family in self._families)
@@ -88,11 +85,12 @@ class Runner:
             else:
                 wanted.append(outcome)
         self._keep(family, wanted)
-        family.packs_out -= 1
+        family.trials_out -= len(outcomes)
         family.trials_ahead -= len(wanted)
         family.seconds_spent += seconds
-        if not family.packs_out:
-            self._start_round(family)
+        if not family.trials_out:
+            # To the front: finishing a family first leaves whole results behind an interruption.
+            self._dispatcher.add(self._next_round(family))
 
     def _keep(self, family: _Family, outcomes: Sequence[Outcome]) -> None:
         for record, weights, preprocessing in outcomes:
@@ -129,7 +127,7 @@ class Runner:
         family.guesses |= {(trial.cell.recipe.key, trial.lr): None for trial in trials}
         return trials
 
-    def _start_round(self, family: _Family) -> None:
+    def _next_round(self, family: _Family) -> list[Pack]:
         searches = self._searches(family)
         tuning_trials = [
             Trial(cell, "tune", tuning.TUNING_SEED, lr)
@@ -151,9 +149,8 @@ class Runner:
         else:
             packs = list(self._packs(final_trials, family.study))
             family.guesses.clear()
-        family.packs_out = len(packs)
-        # To the front: finishing a family first leaves whole results behind an interruption.
-        self._queue.extendleft((family, pack) for pack in reversed(packs))
+        family.trials_out = sum(len(pack.trials) for pack in packs)
+        return packs
 
     def _missing_seeds(self, cell: Cell, study: Study) -> Iterator[int]:
         statuses = self._ledger.finals(cell)
@@ -207,7 +204,11 @@ def packed(
 
 
 def _family_key(cell: Cell) -> Hashable:
-    return stack_signature(cell.recipe.settings) if cell.engine == "fused" else cell
+    if cell.engine != "fused":
+        return cell
+    recipe = cell.recipe
+    shared = cell.source, recipe.activation.identity, recipe.deterministic
+    return stack_signature(recipe.settings), shared
 
 
 def _families(planned: PlannedStudy) -> list[_Family]:

@@ -3,29 +3,39 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from trainlab.analysis.gate.learning import Learning
 from trainlab.analysis.gate.pairing import Pairing
+from trainlab.analysis.gate.quality import Quality
 from trainlab.analysis.gate.speed import Speed
+from trainlab.analysis.gate.stability import Stability
+from trainlab.analysis.gate.trials import Trials
 from trainlab.analysis.gate.verdict import PARTS, Comparison, Part, Rules
 from trainlab.analysis.results import Results
+from trainlab.analysis.wording import plural
 from trainlab.errors import differences
 from trainlab.records import deciding
 
 
-def compare(base: Results, new: Results, rules: Rules) -> Comparison:
+def compare(base: Results, new: Results, rules: Rules, limit: str = "") -> Comparison:
+    """`limit` says why no more seeds were trained."""
     pairing = Pairing(base, new)
     judges: dict[str, Callable[[], Part]] = {}
     if rules.judges_timing:
         timed = Speed(pairing, rules)
         judges |= {"speed": timed.part, "memory": timed.memory}
     if rules.judges_learning:
-        learned = Learning(pairing, rules)
-        judges |= {"accuracy": learned.accuracy, "divergence": learned.divergence}
-        judges |= {"bits": learned.bits}
+        trials = Trials(pairing)
+        quality, stability = Quality(trials, rules), Stability(pairing, trials, rules)
+        judges |= {"accuracy": quality.accuracy, "loss": quality.loss}
+        judges |= {"divergence": stability.divergence, "determinism": stability.determinism}
+        judges |= {"bits": stability.bits}
     parts = {name: judge() for name, judge in judges.items() if name in rules.only}
     for name, part in parts.items():
         if not part.measured and set(rules.only) != set(PARTS):  # it was asked for by name
             parts[name] = replace(part, summary="not compared", doubts=[part.summary])
+        if part.undecided_studies and not any(each.regressions for each in parts.values()):
+            seeds = max(len(s.seeds) for s in new.studies if s.name in part.undecided_studies)
+            remedy = limit or "add more on both sides, as `regress` does by itself"
+            parts[name] = replace(part, doubts=[*part.doubts, f"{plural(seeds, 'seed')}: {remedy}"])
     environments = (deciding(run.environment) for run in (base, new))
     return Comparison(
         _described(base),

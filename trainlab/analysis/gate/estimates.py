@@ -87,7 +87,10 @@ def over_values(members: csr_array, values: Floats, floor: Floor, noisy: Floats)
     count = np.where(count > 0, count, np.nan)
     mean = members @ np.nansum(values, axis=1) / count
     squares = members @ np.nansum(values**2, axis=1) - count * mean**2
-    spread = np.maximum(squares / (count - 1).clip(min=1), floor.own**2 * (members @ noisy) / count)
+    # The floor counts as `weight` further values, so it gives way as real ones come in.
+    assumed = floor.weight * floor.own**2 * (members @ noisy) / count
+    pooled = (assumed + squares.clip(min=0)) / (floor.weight + count - 1)
+    spread = np.maximum(squares / (count - 1).clip(min=1), pooled)
     return Estimates(mean, spread / count, count - 1 + floor.weight)
 
 

@@ -12,9 +12,10 @@ from rich.table import Table
 from rich.text import Text
 
 from trainlab.analysis.gate.verdict import Comparison, Part
-from trainlab.files import atomic_write
+from trainlab.files import atomic_write, check_signature
 
 _MOST_SHOWN = 8
+_XML = '<?xml version="1.0" encoding="utf-8"?>\n'
 _STYLES = {"pass": "green", "regression": "bold red", "cannot tell": "yellow"}
 
 
@@ -90,7 +91,7 @@ def as_junit(comparison: Comparison) -> str:
     ElementTree.indent(suites)
     xml = ElementTree.tostring(suites, "unicode")
     # XML cannot hold control characters, which an error message may have.
-    return '<?xml version="1.0" encoding="utf-8"?>\n' + re.sub(r"[^\t\n -\ufffd]", " ", xml) + "\n"
+    return _XML + re.sub(r"[^\t\n -\ufffd]", " ", xml) + "\n"
 
 
 def as_json(comparison: Comparison) -> str:
@@ -99,21 +100,25 @@ def as_json(comparison: Comparison) -> str:
     return json.dumps({**verdict, **asdict(comparison), "parts": parts}, indent=1) + "\n"
 
 
-FILES: dict[str, Callable[[Comparison], str]] = {
-    "comparison.md": as_markdown,
-    "comparison.xml": as_junit,
-    "comparison.json": as_json,
+# Each with its writer, and how every such file starts.
+_FILES: dict[str, tuple[Callable[[Comparison], str], bytes]] = {
+    "comparison.md": (as_markdown, b"### trainlab gate: "),
+    "comparison.xml": (as_junit, f'{_XML}<testsuites>\n  <testsuite name="trainlab gate"'.encode()),
+    "comparison.json": (as_json, b'{\n "verdict": "'),
 }
 
 
 def write_files(comparison: Comparison, folder: Path) -> None:
-    for name, writer in FILES.items():
+    remove_files(folder)
+    for name, (writer, _) in _FILES.items():
         with atomic_write(folder.expanduser() / name) as file:
             file.write(writer(comparison).encode())
 
 
 def remove_files(folder: Path) -> None:
     """First of all, or a command that fails would leave the last verdict standing."""
-    for name in FILES:
+    for name, (_, start) in _FILES.items():
+        check_signature(folder.expanduser() / name, start)
+    for name in _FILES:
         if (path := folder.expanduser() / name).is_file():
             path.unlink()

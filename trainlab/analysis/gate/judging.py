@@ -1,5 +1,6 @@
 """From estimates to a few findings, each under the simplest name that explains it."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -8,12 +9,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from trainlab.analysis.gate.estimates import Estimates, Flags, Floats, exact
-from trainlab.analysis.gate.groups import Groups, spelled
+from trainlab.analysis.gate.groups import Groups, Kind, spelled
 from trainlab.analysis.gate.verdict import Change
 from trainlab.analysis.wording import plural
 
 FALSE_ALARM_RISK = 0.004  # of one part, over all its groups
-_MISS_RISK = 0.05  # needs no sharing out: to pass, every group must clear its limit
 _NEARLY = 0.9
 
 Estimator = Callable[[csr_array], Estimates]
@@ -22,6 +22,9 @@ Estimator = Callable[[csr_array], Estimates]
 class Unit(NamedTuple):
     shown: Callable[[float], float]  # from harm to the number that people read
     suffix: str
+
+
+PERCENT = Unit(lambda log_ratio: 100 * math.expm1(min(log_ratio, 700)), "%")
 
 
 class Finding(NamedTuple):
@@ -44,22 +47,42 @@ class Judge:
     def improvements(self, margin: Floats | float) -> list[Finding]:
         return list(self._significant(margin, lambda estimates: -estimates))
 
-    def doubts(self, allowed: Floats, limit: Floats, explained: list[Finding]) -> list[Finding]:
-        """Among the other cases, changes that look over `allowed`, or may reach `limit`."""
+    def doubts(
+        self, allowed: Floats, limit: Floats, explained: list[Finding], risk: float
+    ) -> list[Finding]:
+        """Among the other cases, changes that look over `allowed`, or may reach `limit`.
+
+        The `risk` of missing one needs no sharing out: to pass, every group must clear its limit.
+        """
         left = self.judged & ~np.any([finding.cases for finding in explained], axis=0)
         found: list[Finding] = []
         while True:
             estimates = self._among(left)
-            doubtful = (estimates.most() > allowed) | (estimates.most(_MISS_RISK) >= limit)
+            doubtful = (estimates.most() > allowed) | (estimates.most(risk) >= limit)
             if not doubtful.any():
                 return found
-            group = self._simplest(doubtful, estimates.most(_MISS_RISK), left)
+            group = self._simplest(doubtful, estimates.most(risk), left)
             found.append(self._finding(group, estimates, left))
             left = left & ~found[-1].cases
 
     def overall(self) -> str:
         text = self._finding(0, self._among(self.judged), self.judged).change.text
         return text.replace("everything:", "overall")
+
+    def not_ruled_out(self, risk: float) -> tuple[float, str]:
+        """The largest harm to all cases or to a level, and in words also that to a single case."""
+        most = np.nan_to_num(self._among(self.judged).most(risk), nan=-np.inf).clip(min=0)
+        broad = self.groups.kinds <= Kind.LEVEL
+        worst, in_one = int(np.where(broad, most, -1).argmax()), float(most[~broad].max(initial=0))
+        shown, suffix = self.unit
+        if not (most[worst] or in_one):
+            return 0, "any harm is ruled out"
+        places = [f"{_number(shown(most[worst]), '+')}{suffix}"]
+        if worst:
+            places[0] += f" in {spelled(self.groups.levels[worst])}"
+        if in_one > most[worst]:
+            places.append(f"{_number(shown(in_one), '+')}{suffix} in a single case")
+        return abs(float(shown(most[worst]))), f"not ruled out: {', and '.join(places)}"
 
     def _significant(
         self, margin: Floats | float, turned: Callable[[Estimates], Estimates]

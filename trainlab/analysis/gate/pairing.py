@@ -61,6 +61,9 @@ class Pairing:
     def _trials(self, side: str) -> pd.DataFrame:
         keys = self.trained[["cell", f"provenance_{side}", "chance"]].reset_index(names="case")
         final = self.runs[side].trials.query("phase == 'final'")
+        if side == "base" and len(spare := self.runs[side].spare_trials):
+            needed = spare.merge(self.runs["new"].trials[["study", "cell", "seed"]])
+            final = pd.concat([final, needed[needed.status != "error"]])
         trials = final.merge(keys.rename(columns={f"provenance_{side}": "provenance"}))
         return trials.assign(score=scores(trials, trials.chance)).drop_duplicates(["case", "seed"])
 
@@ -94,7 +97,9 @@ def _cases(run: Results) -> pd.DataFrame:
             rows.append(
                 {
                     "study": study.name,
-                    **cell.model_dump(include={"cell", "provenance", "engine"}),
+                    **cell.model_dump(
+                        include={"cell", "provenance", "engine", "classes", "deterministic"}
+                    ),
                     "levels": levels,
                     "own_levels": {axis: levels[axis] for axis in study.axes or ["model"]},
                     "chance": cell.chance,

@@ -10,15 +10,14 @@ import pandas as pd
 from trainlab.analysis.gate import estimates
 from trainlab.analysis.gate.estimates import Floats
 from trainlab.analysis.gate.groups import Groups, Kind
-from trainlab.analysis.gate.judging import Finding, Judge, Unit
+from trainlab.analysis.gate.judging import PERCENT, Finding, Judge
 from trainlab.analysis.gate.pairing import SIDES, Pairing, counted
 from trainlab.analysis.gate.samples import Slowdowns, apart, interleaved
 from trainlab.analysis.gate.verdict import Part, Rules
 from trainlab.analysis.wording import plural
 from trainlab.errors import differences, last_line
 
-PERCENT = Unit(lambda log_ratio: 100 * math.expm1(log_ratio), "%")
-
+_MISS_RISK = 0.05
 _HARDWARE = ("device", "device_name", "cpu", "threads")
 _SINGLE_CASE_FACTOR = 3
 _BUSY_DRIFT = math.log(1.1)
@@ -58,11 +57,18 @@ class Speed:
         how = "interleaved" if self._interleaved else "timed apart"
         faster = [found.change for found in judge.improvements(self._margins())]
         notes = [f"faster: {change.text}" for change in faster]
+        if faster and not self._interleaved and not self._unlike(*_HARDWARE):
+            notes.append(
+                "renew the baseline, or a later commit could lose this gain and still pass"
+            )
         if self._identical:
             how = "with the very same measurements on both sides"
-        summary = f"{judge.overall()}; {how}"
+        bound, words = judge.not_ruled_out(_MISS_RISK)
+        summary = f"{judge.overall()}; {how}; {words}"
         slower = [found.change for found in regressions]
-        return Part("speed", summary, slower, reasons, notes, improvements=faster)
+        return Part(
+            "speed", summary, slower, reasons, notes, improvements=faster, not_ruled_out=bound
+        )
 
     def suspects(self) -> tuple[set[str], set[str]]:
         """The combinations that are slower, and those that more timing could decide."""
@@ -128,6 +134,13 @@ class Speed:
             return Part("speed", "not compared", doubts=[reason])
         if pd.concat(self._samples.values()).sitting.isna().nunique() > 1:
             reason = "one run was timed by bench and one by the gate; use one command for both"
+            return Part("speed", "not compared", doubts=[reason])
+        both = pd.concat(self._samples.values())
+        ways = both.groupby("case").graphed.nunique()
+        if len(unlike := self._steps.loc[ways.index[ways > 1]]):
+            reason = counted(
+                unlike, "timed with a CUDA graph in some passes, and without in others"
+            )
             return Part("speed", "not compared", doubts=[reason])
         return None
 
@@ -196,5 +209,6 @@ class Speed:
         judge = Judge(self._groups, self._slowdowns.estimator, PERCENT, self._slowdowns.measured)
         regressions = judge.regressions(self._margins())
         waived = np.where(self._groups.kinds == Kind.PAIR, np.inf, 0)
-        doubts = judge.doubts(self._margins() + waived, self._margins(2) + waived, regressions)
+        allowed, limit = self._margins() + waived, self._margins(2) + waived
+        doubts = judge.doubts(allowed, limit, regressions, _MISS_RISK)
         return judge, regressions, doubts

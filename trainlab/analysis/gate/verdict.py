@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from trainlab.errors import TrainlabError, unknown
 
 Verdict = Literal["pass", "regression", "cannot tell", "not measured"]
 
-_TIMING, _LEARNING = ("speed", "memory"), ("accuracy", "divergence", "bits")
+_TIMING, _LEARNING = ("speed", "memory"), ("accuracy", "loss", "divergence", "determinism", "bits")
 PARTS = _TIMING + _LEARNING
 _EXIT_CODES = {"pass": 0, "regression": 1, "cannot tell": 3}
 
@@ -22,9 +22,10 @@ class Rules:
     fail_on_bits: bool = False
     across_hardware: bool = False
     only: tuple[str, ...] = PARTS
+    loss_margin: float = 10  # percent
 
     def __post_init__(self) -> None:
-        for name in ("speed_margin", "memory_margin", "accuracy_margin"):
+        for name in ("speed_margin", "memory_margin", "accuracy_margin", "loss_margin"):
             if not 0 < (margin := getattr(self, name)) < math.inf:
                 raise TrainlabError(f"the {name.replace('_', ' ')} is {margin}; it must be over 0")
         for part in self.only or [""]:
@@ -40,6 +41,10 @@ class Rules:
     @property
     def judges_learning(self) -> bool:
         return not set(self.only).isdisjoint(_LEARNING)
+
+    @property
+    def of_learning(self) -> "Rules":
+        return replace(self, only=tuple(part for part in self.only if part in _LEARNING))
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,10 @@ class Part:
     notes: list[str] = field(default_factory=list)
     measured: bool = True
     improvements: list[Change] = field(default_factory=list)  # the notes tell of them too
+    not_ruled_out: float | None = (
+        None  # the largest harm to all cases or a level, as a positive size
+    )
+    undecided_studies: list[str] = field(default_factory=list)  # which more seeds could decide
 
     @property
     def verdict(self) -> Verdict:

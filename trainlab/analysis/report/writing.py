@@ -27,11 +27,15 @@ from trainlab.analysis.report.page import as_html
 from trainlab.analysis.report.runs import comparison
 from trainlab.analysis.report.sections import study_blocks
 from trainlab.analysis.results import Results
-from trainlab.files import atomic_write
+from trainlab.files import OwnFiles
 
 _TABLES = ("cells", "effects", "variance", "leaderboard", "tuning", "failures", "rivals")
 _CONTENTS = ".trainlab-report"
-_SUBFOLDERS = ("figures", "tables", "reproduce")
+
+
+def check_place(folder: Path) -> None:
+    """Before the training that a report is to follow."""
+    OwnFiles(folder.expanduser(), _CONTENTS).check("index.html", "report.md")
 
 
 def write_report(runs: Sequence[Results], folder: Path, target: float | None = None) -> Path:
@@ -83,19 +87,6 @@ def write(
     files["report.md"] = as_markdown(blocks).encode()
     files["index.html"] = as_html(blocks, images).encode()
 
-    _remove_stale(folder, keeping=set(files))
-    for name, content in {_CONTENTS: "\n".join([*files, ""]).encode(), **files}.items():
-        with atomic_write(folder / name) as file:
-            file.write(content)
+    # An earlier report's figures would pass for this one's.
+    OwnFiles(folder, _CONTENTS).write(files, dropping_others=True)
     return folder / "index.html"
-
-
-def _remove_stale(folder: Path, keeping: set[str]) -> None:
-    """An earlier report's figures would pass for this one's. The user's own files stay."""
-    if not (contents := folder / _CONTENTS).is_file():
-        return
-    earlier = set(contents.read_text(errors="replace").split()) - keeping
-    for subfolder in _SUBFOLDERS:
-        for path in (folder / subfolder).glob("*"):
-            if f"{subfolder}/{path.name}" in earlier:
-                path.unlink()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from trainlab.analysis.export import as_csv
 from trainlab.analysis.results import load
 from trainlab.claims.measurements.setup import Setup, readings
-from trainlab.files import atomic_write
+from trainlab.files import OwnFiles
 from trainlab.predicting import predict
 from trainlab.records import Reading
 from trainlab.training.data.columns import pixel_names
@@ -20,6 +20,7 @@ from trainlab.training.data.download import data_root
 from trainlab.training.data.sheet import Dialect
 
 _LABELLED = 42_000  # of MNIST's 70,000; the others make test.csv
+_WRITTEN = ".trainlab-files"
 
 
 def _digits() -> tuple[pd.DataFrame, NDArray[Any]]:
@@ -30,13 +31,13 @@ def _digits() -> tuple[pd.DataFrame, NDArray[Any]]:
 
 
 def write_files(folder: Path) -> None:
-    if all((folder / name).is_file() for name in ("train.csv", "test.csv")):
+    own, names = OwnFiles(folder, _WRITTEN), ("train.csv", "test.csv")
+    if all(map(own.wrote, names)):
         return
     pixels, labels = _digits()
     train = pd.concat([pd.Series(labels, name="label"), pixels], axis=1)[:_LABELLED]
-    for name, table in {"train.csv": train, "test.csv": pixels[_LABELLED:]}.items():
-        with atomic_write(folder / name) as file:
-            table.to_csv(file, index=False)
+    tables = zip(names, (train, pixels[_LABELLED:]), strict=True)
+    own.write({name: table.to_csv(index=False).encode() for name, table in tables})
 
 
 def submission(setup: Setup, study: str, folder: str) -> Iterator[Reading]:
@@ -45,8 +46,8 @@ def submission(setup: Setup, study: str, folder: str) -> Iterator[Reading]:
         return
     files, device = setup.folder / folder, setup.device.type
     table = predict(results, files / "test.csv", [], {"study": study}, device, Dialect())
-    with atomic_write(files / "submission.csv") as file:
-        file.write(as_csv(table).encode())
+    content = as_csv(table).encode()
+    OwnFiles(files, _WRITTEN).write({"submission.csv": content})
     written = pd.read_csv(files / "submission.csv")
     truth = _digits()[1][_LABELLED:]
     yield from readings("submission", accuracy=(truth[written.ImageId - 1] == written.Label).mean())

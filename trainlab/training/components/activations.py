@@ -8,7 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from trainlab.errors import TrainlabError
+from trainlab.errors import FAULTS, TrainlabError
 from trainlab.training.components.catalog import OWN, Catalog, Level, UserLevel
 from trainlab.training.seeding import seeded
 
@@ -57,7 +57,7 @@ class UserActivation(UserLevel, Activation):
     @cached_property
     def stackable(self) -> bool:
         """If it is seen to be a fixed function of each value alone."""
-        with suppress(Exception), seeded("elementwise"):  # the reference engine will show the fault
+        with suppress(*FAULTS), seeded("elementwise"):  # the reference engine will show the fault
             module, x = self.build(), 4 * torch.randn(6, 10)
             if [*module.parameters(), *module.buffers()]:
                 return False

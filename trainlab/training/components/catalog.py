@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -34,6 +34,11 @@ class Level(BaseModel):
         return self.model_dump(mode="json", by_alias=True)
 
     @property
+    def identity(self) -> tuple[object, ...]:
+        """What it is. A label tells that only for a level that is built in and names no file."""
+        return self.label, *map(id, self._held.values())
+
+    @property
     def in_memory(self) -> bool:
         """Whether no file holds it, as in a notebook, so that it travels with its trials."""
         return bool(self._held)
@@ -49,7 +54,8 @@ class UserLevel(Level):
     target: str
     folder: Path | None
     arguments: dict[str, Any]
-    code: str  # its digest when the run was planned
+    code: str  # a digest of the file that it stands in, or of the code that no file holds
+    by_name: bool  # and not as an object, which the caller would go on holding after an edit
 
     @cached_property
     def label(self) -> str:
@@ -59,9 +65,19 @@ class UserLevel(Level):
     def options(self) -> dict[str, Any]:
         return self.arguments
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.label, self.code, self.source
+
+    @property
+    def source(self) -> str | None:
+        """The module that a process takes it from; None for PyTorch's own."""
+        module = "__main__" if self.in_memory else user_code.module_of(self.target)
+        return None if module.partition(".")[0] == "torch" else f"{module} in {self._folder}"
+
     def attribute(self) -> Any:
         """The class or the function."""
-        return self._held.get(CODE) or _load_as_planned(self.target, self.folder, self.code)
+        return self._held.get(CODE) or user_code.load(self.target, self.folder)
 
     def __call__(self, *positional: Any, **keywords: Any) -> Any:
         return self.attribute()(*positional, **keywords, **self.arguments)
@@ -73,18 +89,6 @@ class UserLevel(Level):
         except ValueError:  # it is written in C
             return {}
         return {name: each for name, each in parameters.items() if name not in self.arguments}
-
-
-@cache
-def _load_as_planned(target: str, folder: Path | None, code: str) -> Any:
-    """A worker imports later than the plan was made, and must not file new code under old."""
-    found = user_code.load(target, folder)
-    if found.digest != code:
-        raise TrainlabError(
-            f"the code of {target} was edited after the run had started, or this worker has "
-            "another version of a package that it imports"
-        )
-    return found.attribute
 
 
 def _check_options(spec: LevelSpec, attribute: Any) -> None:
@@ -147,19 +151,20 @@ class Catalog(Generic[L]):
 
     def resolve(self, spec: LevelSpec, folder: Path | None = None) -> L:
         level = self._users(spec, folder) if ":" in spec.name else self._built_in(spec)
-        level._folder = folder or Path.cwd()
+        level._folder = (folder or Path.cwd()).absolute()
         return level
 
     def _users(self, spec: LevelSpec, folder: Path | None) -> L:
         if not self._user_level:
             raise TrainlabError(f"{self.setting} takes only its built-in levels, not {spec.name}")
-        if live := live_code.find(spec.name, spec.held.get(CODE)):
-            attribute, code = live, live_code.digest(live)
-        else:
-            attribute, code, _ = user_code.load(spec.name, folder)
+        live = live_code.find(spec.name, spec.held.get(CODE))
+        if by_name := not (live or spec.held):
+            user_code.forget_if_stale(spec.name, {})
+        attribute = live or user_code.load(spec.name, folder)
+        code = live_code.digest(live) if live else user_code.module_digest(spec.name)
         _check_options(spec, attribute)
         level: L = self._user_level(
-            target=spec.name, folder=folder, arguments=spec.options, code=code
+            target=spec.name, folder=folder, arguments=spec.options, code=code, by_name=by_name
         )
         level._held = {CODE: live} if live else {}
         return level

@@ -72,7 +72,7 @@ def _unwrapped(value: Any) -> Any:
 
 def _made_of(value: Any) -> list[Any]:
     if isinstance(value, ModuleType):
-        return [value.__name__, user_code.module_digest(value.__name__)]
+        return [value.__name__]  # a worker imports it, and is observed as it does
     if inspect.isclass(value) or inspect.isfunction(value):
         return _definition(value)
     if isinstance(value, CodeType):
@@ -111,9 +111,7 @@ def _definition(code: Any) -> list[Any]:
         return [code.__bases__, own]
     cells = [cell.cell_contents for cell in code.__closure__ or ()]
     read = [code.__globals__.get(name) for name in _names(code.__code__, "LOAD_GLOBAL")]
-    modules, parts = ([*_names(code.__code__, f"IMPORT_{kind}")] for kind in ("NAME", "FROM"))
-    imported = user_code.module_digest(*modules, *(f"{m}.{p}" for m in modules for p in parts))
-    return [code.__code__, code.__defaults__, code.__kwdefaults__, cells, read, imported]
+    return [code.__code__, code.__defaults__, code.__kwdefaults__, cells, read]
 
 
 def _is_inherited(owner: type, name: str) -> bool:

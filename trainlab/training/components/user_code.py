@@ -1,79 +1,131 @@
-"""Importing "module:attribute", together with a digest of the very code that was imported."""
+"""Importing "module:attribute" as its files now stand, and showing where it raised."""
 
-import ast
-import hashlib
 import importlib.machinery
-import importlib.metadata
-import importlib.util
 import pkgutil
 import sys
+import time
 import traceback
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import dropwhile
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
+from unittest.mock import patch
 from weakref import WeakKeyDictionary
 
 import psutil
 import torch
 
-from trainlab.errors import TrainlabError
-from trainlab.files import is_installed
+from trainlab.errors import FAULTS, TrainlabError
 from trainlab.records import digest
+from trainlab.training import inputs
+from trainlab.training.inputs import Input, Inputs
+from trainlab.training.observation import is_users
+from trainlab.training.seeding import seeded
+from trainlab.training.switches import pinned
 
-_PART_OF_EVERY_PROVENANCE = ("torch", "trainlab")
 _OURS = Path(__file__).parents[2], Path(torch.__file__).parent
 _STDLIB = Path(traceback.__file__).parent
 
-_imported_from = WeakKeyDictionary[ModuleType, str]()  # the digest of each file at its import
+mirror: Path | None = None  # on a cluster, the folder under which the user's files were copied
+
+_imported_at = WeakKeyDictionary[ModuleType, float]()  # where trainlab did the import
+_found_from = WeakKeyDictionary[ModuleType, tuple[Path | None]]()  # the last study's folder
+_known_inputs: dict[str, dict[Input, str]] = defaultdict(dict)  # by a target's module
 
 
-class UserCode(NamedTuple):
-    attribute: Any
-    digest: str  # of its module, and of the modules that that one imports in turn
-    local_files: dict[str, Path]  # those of these modules that are not installed, by name
-
-
-def load(target: str, folder: Path | None) -> UserCode:
+def load(target: str, folder: Path | None) -> Any:
     """Find `target` beside the study file, or else on the import path."""
-    name = target.partition(":")[0]
+    name = module_of(target)
+    if (module := sys.modules.get(name)) and _found_from.get(module) == (folder,):
+        return _attribute(target)
     if folder:
         _search_first(folder, name.partition(".")[0])
+        if mirror:
+            _search_first(mirrored(folder, mirror), name.partition(".")[0])
+    before, now = set(sys.modules), time.time()
     try:
-        files: dict[str, Path] = {}
-        libraries: set[str] = set()
-        _collect(name, name.partition(".")[0], files, libraries)
-        sums = {n: hashlib.sha256(path.read_bytes()).hexdigest() for n, path in files.items()}
-        if any(_may_be_stale(module, files[module], sums[module]) for module in files):
-            for module in files:
-                sys.modules.pop(module, None)
+        # A module may set switches and draw random numbers as it is imported.
+        with from_source(), pinned(), seeded("import"):
+            attribute = _attribute(target)
+    finally:
+        for path, module in users_modules().items():
+            if module.__name__ not in before:
+                _imported_at[module] = now
+                _known_inputs[name].setdefault(("file", str(path)), "")
+    _found_from[sys.modules[name]] = (folder,)
+    return attribute
+
+
+def _attribute(target: str) -> Any:
+    try:
         attribute = pkgutil.resolve_name(target)
-    except Exception as error:
+    except FAULTS as error:
         raise TrainlabError(f"cannot import {target}: {described(error)}") from error
     if not callable(attribute):
         raise TrainlabError(f"{target} is neither a class nor a function")
-    _imported_from.update({sys.modules[n]: sums[n] for n in files if n in sys.modules})
-    local_files = {module: path for module, path in files.items() if not is_installed(path)}
-    return UserCode(attribute, digest([sums, _versions(libraries)]), local_files)
+    return attribute
 
 
-def module_digest(*modules: str) -> str:
-    """Of modules that code in memory uses: their files and those they import, or a version."""
-    files: dict[str, Path] = {}
-    libraries: set[str] = set()
-    loaded = set(sys.modules)  # looking for a submodule imports its parent
-    for module in modules:
-        _collect(module, "", files, libraries)
-    sums = {name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in files.items()}
-    if stale := [n for n in files if n in loaded and _may_be_stale(n, files[n], sums[n])]:
-        raise TrainlabError(
-            f"{files[stale[0]]} may have changed since Python imported it, and workers would run "
-            "the new code; restart Python"
-        )
-    _imported_from.update({sys.modules[n]: sums[n] for n in files if n in sys.modules})
-    return digest([sums, _versions(libraries)])
+def module_of(target: str) -> str:
+    return target.partition(":")[0]
+
+
+def mirrored(path: Path, root: Path) -> Path:
+    return root / path.relative_to(path.anchor)
+
+
+def module_digest(target: str) -> str:
+    """Of the one file that names it. What else it needs shows only as it runs."""
+    name = module_of(target)
+    file = None if name.partition(".")[0] == "torch" else _file_of(sys.modules.get(name))
+    return digest([{name: inputs.file_checksum(file)} if file else {}, {}])
+
+
+def from_source() -> AbstractContextManager[object]:
+    """Python's cached bytecode misses an edit that keeps a file's size and second."""
+    usual = importlib.machinery.SourceFileLoader.path_stats
+
+    def path_stats(loader: Any, path: str) -> Any:
+        if is_users(path):
+            raise OSError  # which makes the loader compile the source, and cache nothing
+        return usual(loader, path)
+
+    return patch.object(importlib.machinery.SourceFileLoader, "path_stats", path_stats)
+
+
+def users_modules() -> dict[Path, ModuleType]:
+    """Those that this process has loaded, by their file."""
+    loaded = ((_file_of(module), module) for module in sys.modules.copy().values())
+    return {file: module for file, module in loaded if file and is_users(str(file))}
+
+
+def forget_if_stale(target: str, seen: Inputs) -> bool:
+    """Python keeps what it first imported, and what that read. If anything that `target` is known
+    to need may have changed since, its modules are unloaded. `seen` adds to what is known."""
+    name = module_of(target)
+    known = _known_inputs[name]
+    stale = any(key[0] == "variable" and known.get(key, now) != now for key, now in seen.items())
+    known |= seen
+    files = inputs.files(known) | {*filter(None, [_file_of(sys.modules.get(name))])}
+    modules = [module for file, module in users_modules().items() if file in files]
+    started = psutil.Process().create_time()
+    since = min((_imported_at.get(module, started) for module in modules), default=time.time())
+    if not (stale or any(file.exists() and file.stat().st_ctime > since for file in files)):
+        return False
+    # Whole packages, since one keeps its submodules as attributes.
+    packages = {module.__name__.partition(".")[0] for module in modules} - {"__main__"}
+    for loaded in list(sys.modules):
+        if loaded.partition(".")[0] in packages:
+            del sys.modules[loaded]
+    return bool(packages)
+
+
+def _file_of(module: object) -> Path | None:
+    file = getattr(module, "__dict__", {}).get("__file__")  # a lazy module must not be woken
+    return Path(file) if isinstance(file, str) and Path(file).is_absolute() else None
 
 
 def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
@@ -100,7 +152,7 @@ def blamed(target: str) -> Iterator[None]:
         yield
     except TrainlabError:
         raise
-    except Exception as error:
+    except FAULTS as error:
         raise TrainlabError(f"{target} raised: {described(error)}") from error
 
 
@@ -110,58 +162,12 @@ def _search_first(folder: Path, package: str) -> None:
     beside = importlib.machinery.PathFinder.find_spec(package, [str(folder)])
     if beside is None:
         return
-    loaded = getattr(sys.modules.get(package), "__file__", None)
-    if loaded and beside.origin and Path(loaded).resolve() != Path(beside.origin).resolve():
+    loaded = _file_of(sys.modules.get(package))
+    if (
+        loaded
+        and beside.origin
+        and not mirror
+        and loaded.resolve() != Path(beside.origin).resolve()
+    ):
         raise TrainlabError(f"{loaded} is already imported, and hides {beside.origin}; rename one")
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
-
-
-def _may_be_stale(name: str, path: Path, checksum: str) -> bool:
-    """Python keeps running the code that it first imported, whatever the file holds by now."""
-    module = sys.modules.get(name)
-    if module is None:
-        return False
-    if module in _imported_from:
-        return _imported_from[module] != checksum
-    return bool(path.stat().st_mtime > psutil.Process().create_time())
-
-
-def _collect(name: str, own_package: str, files: dict[str, Path], libraries: set[str]) -> None:
-    package = name.partition(".")[0]
-    foreign = package != own_package
-    if name in files or package in _PART_OF_EVERY_PROVENANCE:
-        return
-    if (foreign and package in sys.stdlib_module_names) or not (path := _source_path(name)):
-        return
-    if foreign and is_installed(path):
-        libraries.add(package)
-        return
-    files[name] = path
-    if path.suffix == ".py":
-        parent = name if path.stem == "__init__" else name.rpartition(".")[0]
-        for imported in [parent, *_imported_names(path.read_bytes(), parent)]:
-            _collect(imported, own_package, files, libraries)
-
-
-def _source_path(name: str) -> Path | None:
-    try:
-        spec = importlib.util.find_spec(name)
-    except (ImportError, ValueError):  # `from module import function` names no module
-        return None
-    return Path(spec.origin) if spec and spec.has_location and spec.origin else None
-
-
-def _imported_names(source: bytes, parent: str) -> Iterator[str]:
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            origin = importlib.util.resolve_name("." * node.level + (node.module or ""), parent)
-            yield origin
-            yield from (f"{origin}.{alias.name}" for alias in node.names)
-
-
-def _versions(packages: set[str]) -> dict[str, str]:
-    providers = importlib.metadata.packages_distributions() if packages else {}
-    names = {name for package in packages for name in providers.get(package, [])}
-    return {name: importlib.metadata.version(name) for name in names}

@@ -58,8 +58,8 @@ def ensure(archive: Archive, folder: Path) -> None:
             found = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False))
         if found.hexdigest() != md5:
             raise TrainlabError(
-                f"{folder / name} is truncated or damaged. Delete it, and it is fetched again; "
-                f"or put the file from {archive.urls[0]} there, unpacked."
+                f"{folder / name} is truncated, damaged or another file. Move it away, and the "
+                f"published one is fetched; or put that there, unpacked, from {archive.urls[0]}"
             )
 
 
@@ -81,8 +81,8 @@ def _fetch(archive: Archive, folder: Path, missing: Sequence[str]) -> None:
                 unpacked[name].replace(folder / name)
         except Exception as error:
             raise TrainlabError(
-                f"cannot unpack {folder / missing[0]} from {packed} ({error}). Delete the archive, "
-                f"or replace it with {archive.urls[0]}"
+                f"cannot unpack {folder / missing[0]} from {packed} ({error}). Move the archive "
+                f"away, and {archive.urls[0]} is fetched"
             ) from error
 
 

@@ -69,6 +69,10 @@ class FileData(SplitHere):
     reads_files: ClassVar[bool] = True
     path: Path
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.label, self._folder
+
     def located(self, path: Path) -> Path:
         return self._folder / path.expanduser()
 

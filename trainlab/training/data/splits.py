@@ -15,6 +15,7 @@ from trainlab.records import Legend
 from trainlab.training.data.datasets import BuiltIn, Contents, Dataset
 from trainlab.training.data.download import data_root
 from trainlab.training.data.examples import stratified_order
+from trainlab.training.observation import loading_data
 from trainlab.training.seeding import generator
 
 
@@ -104,7 +105,8 @@ def _checksum(dataset: Dataset, loaded: Contents) -> str:
 @lru_cache(maxsize=2)
 def load_splits(source: Source, device: torch.device) -> Splits:
     dataset = source.dataset
-    loaded = dataset.load(data_root())  # on a cluster, each machine has its own
+    with loading_data():
+        loaded = dataset.load(data_root())  # on a cluster, each machine has its own
     if _checksum(dataset, loaded) != source.checksum:
         where = f" in {data_root()}" if isinstance(dataset, BuiltIn) else ""
         raise TrainlabError(f"{dataset.label}{where} is not the data that the run started with")

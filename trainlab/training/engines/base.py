@@ -1,7 +1,7 @@
 """What an engine is asked to train, and what the loop needs from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from trainlab.records import Engine, LayerRecord, Moment, Phase
 from trainlab.training.data.feed import Batch
 from trainlab.training.data.splits import Source
+from trainlab.training.inputs import Inputs
 from trainlab.training.recipe import Recipe
 
 
@@ -26,6 +27,8 @@ class Cell:
     provenance: str
     given_lr: float | None = None  # another run's choice, which takes the place of tuning
     tuned_under: str | None = None  # the provenance of the search whose choice it shares
+    inputs: Inputs = field(default_factory=dict)  # what the user's code in it is known to read
+    ending: str = ""  # how its rehearsal ended the process that it ran in, if it did
 
     @cached_property
     def key(self) -> tuple[str, str]:

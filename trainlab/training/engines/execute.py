@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import torch
 
+from trainlab.errors import FAULTS
 from trainlab.records import LayerRecord, Moment, Preprocessing, Status, TrialRecord, Weights
 from trainlab.training.data.feed import Cursor, Feed
-from trainlab.training.device import is_out_of_memory, pinned
+from trainlab.training.device import is_out_of_memory
 from trainlab.training.engines.base import Learner, Pack, Trial
 from trainlab.training.engines.fused import FusedLearner
+from trainlab.training.engines.kept import with_response
 from trainlab.training.engines.loop import Course, Loop
 from trainlab.training.engines.reference import ReferenceLearner
 from trainlab.training.recipe import Recipe
@@ -32,17 +34,27 @@ def make_learner(pack: Pack) -> Learner:
 def execute(pack: Pack) -> list[Outcome]:
     """One outcome for each trial, whatever any of them raises."""
     try:
-        with pinned(pack.cell.recipe.precision):
+        with pack.cell.recipe.switches():
             return _train(pack)
-    except Exception as error:
+    except FAULTS as error:
         if len(pack.trials) == 1 or is_out_of_memory(error):  # on CUDA, alone needs as much
             message = error_message(error, pack.cell.recipe, pack.cell.engine == "fused")
-            return [Outcome(_record(trial, "error", message=message)) for trial in pack.trials]
+            return [failed(trial, message) for trial in pack.trials]
     # One trial's error must not fail its neighbours, and alone they get the same bits.
     return [outcome for trial in pack.trials for outcome in execute(replace(pack, trials=(trial,)))]
 
 
-def error_message(error: Exception, recipe: Recipe, stacked: bool = False) -> str:
+def failed(trial: Trial, message: str) -> Outcome:
+    return Outcome(_record(trial, "error", message=message))
+
+
+def error_message(error: BaseException, recipe: Recipe, stacked: bool = False) -> str:
+    if "does not have a deterministic implementation" in str(error):
+        operator = str(error).partition(" does not have")[0].rpartition("\n")[2]
+        error.add_note(
+            f"{operator} has no deterministic form. To train with it, set deterministic = false in "
+            "the study; its trials then differ in their last bits from run to run"
+        )
     if not is_out_of_memory(error):
         return "".join(traceback.format_exception(error))
     remedies = f"Lower batch_size (now {recipe.batch_size}), the model's size or --workers"
@@ -71,7 +83,8 @@ def _train(pack: Pack) -> list[Outcome]:
     feed = cell.recipe.feed(cell.source, pack.device)
     learner = make_learner(pack)
     initial, draws = _layers(pack, feed, learner, "initial"), _draws(pack, feed, learner)
-    courses = Loop(pack, learner, feed).run()
+    loop = Loop(pack, learner, feed)
+    courses = loop.run()
     survivors = any(not course.diverged_step for course in courses)
     trained = _layers(pack, feed, learner, "trained") if survivors else []
     state = {name: value.cpu().numpy() for name, value in learner.state().items()}
@@ -79,15 +92,18 @@ def _train(pack: Pack) -> list[Outcome]:
 
     outcomes = []
     for index, (trial, course) in enumerate(zip(pack.trials, courses, strict=True)):
+        details = {"draws": draws[index], "graphed": loop.graphed}
         if course.diverged_step:
-            outcomes.append(
-                Outcome(_diverged(trial, course, layers=initial[index], draws=draws[index]))
-            )
+            outcomes.append(Outcome(_diverged(trial, course, layers=initial[index], **details)))
+            continue
+        weights = {name: values[index] for name, values in state.items()}
+        layers = initial[index] + trained[index]
+        record = _finished(trial, course, weights, layers=layers, **details)
+        if about:
+            checked = with_response(about, trial.cell.recipe, trial.seed, weights, pack.device)
+            outcomes.append(Outcome(record, weights, checked))
         else:
-            weights = {name: values[index] for name, values in state.items()}
-            layers = initial[index] + trained[index]
-            record = _finished(trial, course, weights, layers=layers, draws=draws[index])
-            outcomes.append(Outcome(record, weights, about) if about else Outcome(record))
+            outcomes.append(Outcome(record))
     return outcomes
 
 

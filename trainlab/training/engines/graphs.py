@@ -13,6 +13,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from trainlab.training.device import is_out_of_memory
+
 Step = Callable[[], None]
 
 CHECKED_STEPS = 3  # one could not show a frozen counter
@@ -78,7 +80,9 @@ def replayable(step: Step, state: Sequence[Tensor], repeats: int) -> Step | None
         replay = capture(step)
     except RuntimeError as error:
         # A broken capture can leave PyTorch's allocator in a state that the next would trip over.
-        del CAPTURES[device]
+        # One that ran out of memory has ended in order, and the next step may be smaller.
+        if not is_out_of_memory(error):
+            del CAPTURES[device]
         _warn(f"a step could not be captured as a CUDA graph ({error})")
         return None
     finally:

@@ -104,6 +104,10 @@ class Loop:
         else:
             self._step(size)
 
+    @property
+    def graphed(self) -> bool:
+        return self._replay is not None
+
     def carried_state(self) -> list[Tensor] | None:
         """Every tensor that an update changes, or None if the host holds some of the state."""
         if (state := self._learner.replayable_state()) is None:

@@ -33,7 +33,7 @@ class ReferenceLearner:
     def __init__(self, pack: Pack) -> None:
         (trial,) = pack.trials
         self._pack, self.recipe = pack, trial.cell.recipe
-        self.network = self.recipe.network(trial.cell.source, trial.seed).to(pack.device)
+        self.network = self.recipe.network(trial.cell.source, trial.seed, pack.device)
         # A user's optimizer may draw as it is built.
         with seeded(trial.seed, "optimizer", device=pack.device):
             self.stepper = Stepper(self.recipe.optimizer, self.network, trial.lr)

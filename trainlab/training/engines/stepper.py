@@ -9,6 +9,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from trainlab.errors import FAULTS
 from trainlab.training.components.catalog import UserLevel
 from trainlab.training.components.optimizers import Optimizer
 from trainlab.training.seeding import seeded
@@ -106,7 +107,7 @@ def _needs(level: Optimizer, network: nn.Module, lr: float) -> Needs:
     """A signature does not tell, since nearly all have `closure=None`. So both ways are tried."""
     rehearsals = {}
     for closure in (False, True):
-        with suppress(Exception):  # a fault is raised again in training
+        with suppress(*FAULTS):  # a fault is raised again in training
             rehearsals[closure] = _Rehearsal(level, network, lr, closure)
     if not rehearsals:  # it has a fault, which a missing closure must not hide
         parameters = inspect.signature(level.for_network(network, lr).step).parameters

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, TypedDict
 
+import torch
 from pydantic import Field
 from torch import nn
 
@@ -12,6 +13,7 @@ from trainlab.study import Whole
 from trainlab.training.components.activations import Activation
 from trainlab.training.components.catalog import OWN, Catalog, Level
 from trainlab.training.components.norms import Norm
+from trainlab.training.seeding import CPU
 
 Depth = Annotated[Whole, Field(le=10_000)]  # merely counting more layers would take minutes
 
@@ -22,6 +24,7 @@ class Blueprint:
     classes: int
     activation: Activation
     norm: Norm
+    device: torch.device = CPU  # that it will run on; it is built on the CPU all the same
 
     @property
     def dimensions(self) -> int:

@@ -29,8 +29,11 @@ class UserModel(UserLevel, Model):
         if not isinstance(network, nn.Module):
             raise TrainlabError(f"{self.target} gives a {type(network).__name__}, not an nn.Module")
         modes = {module: module.training for module in network.modules()}
-        with torch.no_grad():  # this pass also gives lazy layers their size
-            logits = network.eval()(torch.zeros(2, *blueprint.shape))
+        # This pass also gives lazy layers their size. Its kernels may exist only on the device.
+        with torch.no_grad():
+            zeros = torch.zeros(2, *blueprint.shape, device=blueprint.device)
+            logits = network.to(blueprint.device).eval()(zeros)
+        network.to(torch.get_default_device())
         for module, training in modes.items():
             module.training = training
         if not isinstance(logits, Tensor) or logits.shape != (2, blueprint.classes):

@@ -8,22 +8,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
+from trainlab.errors import FAULTS, last_line
 from trainlab.records import Moment, Status, TimingRecord, Weights
 from trainlab.store import Store
 from trainlab.study import Study
+from trainlab.training import inputs
 from trainlab.training.engines.base import Cell
 from trainlab.training.engines.execute import error_message
+from trainlab.training.jobs import CRASHED, TIMED_OUT
 from trainlab.training.ledger import Ledger
 from trainlab.training.models.odenet import SolverError
 from trainlab.training.plan import Plan, PlannedStudy
 from trainlab.training.runner import Runner
 from trainlab.training.timing.routine import Rounds, measure, under, unlisted
-from trainlab.training.workers import LocalWorkers
+from trainlab.training.workers import Processes
 
 TIMING_SEED = 0
 _SECONDS_BETWEEN_WRITES = 3
@@ -73,10 +77,16 @@ def cases(plan: Plan) -> list[Case]:
     return random.Random(0).sample(named, len(named))
 
 
-def failure(error: Exception, case: Case) -> tuple[Status, str]:
+class Untimeable(Exception):
+    pass
+
+
+def failure(error: BaseException, case: Case) -> tuple[Status, str]:
     """The status and message of a timing that raised."""
     if isinstance(error, FloatingPointError | SolverError):
         return "diverged", str(error)
+    if isinstance(error, Untimeable):
+        return "error", str(error)
     return "error", error_message(error, case.cell.recipe)
 
 
@@ -101,22 +111,38 @@ class Timer:
     def _time(self, rounds: Rounds, case: Case) -> None:
         seed, weights = self._trained(case) if case.weights == "trained" else (TIMING_SEED, None)
         try:
+            self.check(case)
             figures = measure(rounds, case.cell, seed, weights, self._device)
-        except Exception as error:
+        except FAULTS as error:
             status, message = failure(error, case)
             self.add(case, seed, status, message=message)
             if status == "diverged":
                 pytest.skip(f"diverged: {message}")
+            if isinstance(error, SystemExit):
+                raise Untimeable(message) from None
             raise
         if figures:
             self.add(case, seed, "ok", **figures)
+
+    def check(self, case: Case) -> None:
+        """Timing happens in this process, so it must not meet code that ended a worker's."""
+        for message in [case.cell.ending, *self._ledger.errors(case.cell)]:
+            if last_line(message).startswith((CRASHED, TIMED_OUT)):
+                raise Untimeable(f"it was not timed, since training gave {last_line(message)}")
+        for (kind, name), planned in case.cell.inputs.items():
+            if kind == "file" and inputs.checksum(kind, name) != planned:
+                raise Untimeable(inputs.changed_during_the_run(name))
+
+    @cached_property
+    def _ledger(self) -> Ledger:
+        return Ledger(self._store)
 
     def _trained(self, case: Case) -> tuple[int, Weights]:
         """The first seed that survives training, trained here and now if the folder lacks it."""
         for seed in case.study.seeds:
             if not self._store.has_weights(*case.cell.key, seed):
                 alone = PlannedStudy(case.study.model_copy(update={"seeds": (seed,)}), [case.cell])
-                Runner([alone], self._device, self._store).run(LocalWorkers(1))
+                Runner([alone], self._device, self._store).run(Processes(1))
             if self._store.has_weights(*case.cell.key, seed):
                 return seed, self._store.weights(*case.cell.key, seed)
         if set(case.study.seeds) - Ledger(self._store).finals(case.cell).keys():

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import flop_registry
 
 from trainlab.records import Precision
-from trainlab.training.device import pinned, synchronize
+from trainlab.training.device import synchronize
 from trainlab.training.seeding import generator
+from trainlab.training.switches import pinned
+from trainlab.training.timing.arithmetic import flops
 
 
 class Footprint(TorchDispatchMode):
@@ -23,7 +24,7 @@ class Footprint(TorchDispatchMode):
 
     def __init__(self, device: torch.device, resident: Iterable[Tensor] = ()) -> None:
         super().__init__()
-        self.peak_bytes = self.flops = self.bytes_written = 0
+        self.peak_bytes = self.flops = self.bytes_written = self.operations = 0
         self._device = device
         self._live_bytes = 0
         self._live: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
@@ -33,8 +34,8 @@ class Footprint(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
-        if formula := flop_registry.get(func.overloadpacket):
-            self.flops += formula(*args, **kwargs, out_val=result)
+        self.operations += 1
+        self.flops += flops(func, args, kwargs, result)
         if not func.is_view:
             # Operations on lists of tensors work in place, and return nothing.
             for tensor in tree_leaves(args[:1] if result is None else result):

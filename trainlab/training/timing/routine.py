@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from trainlab.records import Sample, Weights
 from trainlab.training.components.catalog import UserLevel
 from trainlab.training.data.feed import batch_sizes
-from trainlab.training.device import flushes_denormals, pinned, synchronize
+from trainlab.training.device import synchronize
 from trainlab.training.engines.base import Cell, Pack, Trial
 from trainlab.training.engines.execute import make_learner
 from trainlab.training.engines.fused.packing import models_in_stack
@@ -22,6 +22,7 @@ from trainlab.training.engines.loop import Loop
 from trainlab.training.engines.reference import ReferenceLearner
 from trainlab.training.models.odenet import solver_failures
 from trainlab.training.seeding import seeded
+from trainlab.training.switches import flushes_denormals
 from trainlab.training.timing.footprint import Footprint, clock
 from trainlab.training.timing.yardstick import yardstick_ms
 
@@ -30,6 +31,8 @@ WARMUP_ROUNDS = 3
 INFERENCE_ROUNDS = 7
 STACKED_MODELS = 16
 OVERHEAD_BOUND_BELOW = 0.1  # of device load
+# Python and a launch take less than this for one operator, so a slower step has uncounted work.
+_MOST_OVERHEAD_SECONDS = 200e-6
 
 
 class Repeatable:
@@ -37,6 +40,7 @@ class Repeatable:
 
     device: torch.device
     models = 1  # how many it updates
+    graphed = False
     _saved: list[tuple[Tensor, Tensor]]
 
     @torch.no_grad()
@@ -116,6 +120,7 @@ class StackStep(Repeatable):
         self.models = models_in_stack(pack)
         self._loop = Loop(pack, make_learner(pack), feed)
         self._loop.start_epoch(1)
+        self.graphed = self._loop.graphed
         self._saved = [(live, live.clone()) for live in self._loop.carried_state() or []]
 
     def __call__(self) -> None:
@@ -159,7 +164,7 @@ def measure(
     A step that diverges raises `FloatingPointError` or `SolverError`: it has no time to give.
     """
     recipe = cell.recipe
-    with pinned(recipe.precision), seeded(seed, "timing", device=device), solver_failures():
+    with recipe.switches(), seeded(seed, "timing", device=device), solver_failures():
         step = Step(cell, seed, weights, device)
         before = yardstick_ms(beside=clock(step, device))
         if not (times := rounds(step)):
@@ -170,6 +175,7 @@ def measure(
         footprint = step.footprint()
         forward, backward = step.learner.solver_evaluations() or (None, None)
         load = footprint.least_seconds(recipe.torch_dtype, recipe.precision) / median
+        could_be_overhead = median < footprint.operations * _MOST_OVERHEAD_SECONDS
         return {
             **_figures(cell, [1000 * seconds for seconds in times]),
             "inference_ms": 1000 * step.inference_seconds(),
@@ -177,7 +183,7 @@ def measure(
             "step_nfe_forward": forward,
             "step_nfe_backward": backward,
             "device_load": load,
-            "overhead_bound": load < OVERHEAD_BOUND_BELOW,
+            "overhead_bound": load < OVERHEAD_BOUND_BELOW and could_be_overhead,
             "samples": [sample],
         }
 

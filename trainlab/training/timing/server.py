@@ -5,6 +5,7 @@ be a later trainlab, so a change to these methods must raise `PROTOCOL`.
 """
 
 import gc
+import importlib.util
 import json
 import os
 import sys
@@ -17,23 +18,28 @@ from typing import Any
 
 import torch._dynamo  # noqa: F401  The first optimizer would import it, when it is slower to.
 
-from trainlab.errors import TrainlabError
+from trainlab.errors import FAULTS, TrainlabError
 from trainlab.files import is_installed
 from trainlab.records import Engine, Rates, Sample, Status
 from trainlab.store import Store
 from trainlab.study import Study
-from trainlab.training.device import pinned
+from trainlab.training import inputs
+from trainlab.training.device import release_memory
 from trainlab.training.environment import this_machine
+from trainlab.training.ledger import Ledger
 from trainlab.training.models.odenet import solver_failures
+from trainlab.training.observation import watch_files
 from trainlab.training.plan import make_plan
+from trainlab.training.process import follow_parent
+from trainlab.training.repeats import repeat_a_sample
 from trainlab.training.runner import Runner
 from trainlab.training.timing.cases import TIMING_SEED, Case, Timer, cases, failure
 from trainlab.training.timing.footprint import clock
 from trainlab.training.timing.routine import Repeatable, StackStep, Step, sampled_figures
 from trainlab.training.timing.yardstick import yardstick_ms
-from trainlab.training.workers import LocalWorkers, follow_parent
+from trainlab.training.workers import local_workers
 
-PROTOCOL = 1
+PROTOCOL = 2
 
 _WARMS_ITSELF_SECONDS = 0.03  # beside so long a step, cold caches do not count
 
@@ -45,9 +51,17 @@ class Server:
         self._seconds: dict[Repeatable, float] = {}
         self._samples: dict[str, list[Sample]] = defaultdict(list)
         self._peaks: dict[str, int] = {}
+        self._opened: set[Path] = set()
 
     def protocol(self) -> int:
         return PROTOCOL
+
+    def watch(self) -> None:
+        def note(path: Path, writes: bool) -> None:
+            if not writes:
+                self._opened.add(path)
+
+        watch_files(note)
 
     def open(
         self,
@@ -55,35 +69,72 @@ class Server:
         out: str,
         device: str,
         engine: str,
+        workers: int | None,
         rates: Rates,
         sitting: str,
         purpose: str,
-    ) -> dict[str, Any]:
-        self._plan = make_plan([Study.read(study)], this_machine(device), engine, rates)
-        self._plan.manifest.environment["measured_for"] = purpose
+    ) -> list[str]:
+        """Plan the study, or in a later pass take up the folder's run. It returns what to time."""
         self._store, self._sitting = Store(out), sitting
+        self._workers = self._holding.enter_context(local_workers(workers))
+        planning = [Study.read(study)], this_machine(device), engine, rates
+        if self._store.exists():
+            self._plan = make_plan(*planning).as_stored(self._store.newest())
+        else:
+            self._plan = make_plan(*planning, workers=self._workers)
+            self._plan.manifest.environment["measured_for"] = purpose
         self._holding.enter_context(self._store.recording(self._plan.manifest))
         self._timer = Timer(self._plan, self._store)
         # Trained weights differ between the sides, and with them an ODE solver's work.
         self._cases = {c.cell.recipe.key: c for c in cases(self._plan) if c.weights == "initial"}
-        return {"device": self._plan.device.type, "cells": list(self._cases)}
+        self._make_way()
+        return list(self._cases)
 
-    def imported(self) -> dict[str, list[str]]:
-        """The files of every module so far: those of the environment, and the others."""
-        found = (getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.values())
-        files = {Path(f).resolve() for f in found if isinstance(f, str) and f.startswith(os.sep)}
-        installed = set(filter(is_installed, files))
-        return {"own": sorted(map(str, files - installed)), "installed": list(map(str, installed))}
+    def opened(self) -> dict[str, list[str]]:
+        """The files that this process and its workers have read so far."""
+        ledger, cells = Ledger(self._store), [c for s in self._plan.studies for c in s.cells]
+        read = {key for cell in cells for key in cell.inputs}
+        read |= {inputs.located(r, c.recipe.folder) for c in cells for r in ledger.inputs(c) or []}
+        libraries = (importlib.util.find_spec(name) for kind, name in read if kind == "library")
+        loaded = [getattr(each, "__dict__", {}).get("__file__") for each in sys.modules.values()]
+        loaded += [spec.origin for spec in libraries if spec]
+        modules = {Path(f).resolve() for f in loaded if isinstance(f, str) and f.startswith(os.sep)}
+        others = {path.resolve() for path in self._opened | inputs.files(read)}
+        modules |= {path for path in others if path.suffix == ".py" and path.exists()}
+        installed = set(filter(is_installed, modules))
+        found = {"modules": modules - installed, "installed": installed, "others": others}
+        return {kind: sorted(map(str, files)) for kind, files in found.items()}
 
-    def train(self, workers: int | None, progress: bool) -> None:
+    def add_seeds(self, seeds: dict[str, list[int]], spare: bool) -> None:
+        self._plan = self._plan.with_more_seeds(seeds, spare)
+        self._store.add_run(self._plan.manifest)
+
+    def train(self, progress: bool) -> None:
         for planned in self._plan.studies:
-            Runner([planned], self._plan.device, self._store).run(LocalWorkers(workers), progress)
+            Runner([planned], self._plan.device, self._store).run(self._workers, progress)
+        self._make_way()
+
+    def repeat(self, among: list[list[Any]] | None, progress: bool) -> list[tuple[str, str, int]]:
+        """Train a sample of these trials again, and return those that came out otherwise."""
+        wanted = None if among is None else {(cell, engine, seed) for cell, engine, seed in among}
+        differing = repeat_a_sample(self._plan, self._store, self._workers, wanted, progress)
+        self._make_way()
+        return [(trial.cell.recipe.key, trial.cell.engine, trial.seed) for trial in differing]
+
+    def _make_way(self) -> None:
+        """The other side may need all of the GPU's memory."""
+        if self._plan.device.type == "cuda":
+            self._workers.stop()
+            gc.collect()
+            release_memory(self._plan.device)
 
     def prepare(self, cells: list[str], pass_number: int) -> list[tuple[str, Engine]]:
         """Build and warm up these combinations' steps, and say which can be timed."""
+        self._workers.stop()
         self._pass_number, device = pass_number, self._plan.device
         for key in cells:
             with self._timing(key) as case:
+                self._timer.check(case)
                 plain = Step(case.cell, TIMING_SEED, None, device)
                 if pass_number == 1:
                     self._peaks[key] = plain.footprint().peak_bytes
@@ -105,7 +156,9 @@ class Server:
                 seconds = self._clock(step)
                 yardstick = max(before, yardstick_ms(beside=seconds))
                 step_ms = 1000 * seconds / step.models
-                sample = Sample(engine=engine, step_ms=step_ms, yardstick_ms=yardstick)
+                sample = Sample(
+                    engine=engine, step_ms=step_ms, yardstick_ms=yardstick, graphed=step.graphed
+                )
                 self._samples[cell].append(sample)
                 return yardstick
         return None
@@ -121,6 +174,7 @@ class Server:
         for held in (self._steps, self._seconds, self._samples):
             held.clear()
         gc.collect()  # now, and not inside the next steps
+        release_memory(self._plan.device)
 
     def _clock(self, step: Repeatable) -> float:
         step.restore()
@@ -132,9 +186,9 @@ class Server:
         """A case that raises is recorded and dropped, and the others go on."""
         case = self._cases[key]
         try:
-            with pinned(case.cell.recipe.precision), solver_failures():
+            with case.cell.recipe.switches(), solver_failures():
                 yield case
-        except Exception as error:
+        except FAULTS as error:
             self._steps.pop(key, None)
             status, message = failure(error, case)
             self._add(case, status, message=message)

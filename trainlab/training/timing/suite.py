@@ -1,25 +1,28 @@
 """The cases of a user's pytest session, as one run of a results folder."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from trainlab.errors import TrainlabError
-from trainlab.records import Rates, Settings, TrialRecord
+from trainlab.records import Rates, Settings
 from trainlab.store import Store
 from trainlab.study import Study, built_in_file, default_studies
+from trainlab.training.engines.base import Cell
 from trainlab.training.environment import this_machine
+from trainlab.training.ledger import Ledger
 from trainlab.training.plan import PlannedStudy, make_plan
 from trainlab.training.recipe import Recipe
+from trainlab.training.repeats import repeat_a_sample
 from trainlab.training.runner import Runner
 from trainlab.training.timing.cases import Case, cases, timing
 from trainlab.training.timing.session import PASSES
-from trainlab.training.workers import LocalWorkers
+from trainlab.training.workers import local_workers
 
 
 class Marked(NamedTuple):
@@ -41,11 +44,8 @@ class BoundCase:
 
 class Suite:
     def __init__(self, device: str, workers: int | None, rates: Rates | None) -> None:
-        self.machine, self._workers, self._rates = (
-            this_machine(device),
-            LocalWorkers(workers),
-            rates,
-        )
+        self.machine, self._rates = this_machine(device), rates
+        self._workers = local_workers(workers)
         self._timed: dict[object, Marked] = {}
 
     def cases(
@@ -72,46 +72,70 @@ class Suite:
             alone = case.study.model_copy(update={"include": (), "include_on_cuda": ()})
             if not any(alone.name == s.name and alone.written == s.written for s in studies):
                 studies.append(alone)
-            recipes.setdefault(alone.name, {})[case.cell.recipe.key] = case.cell.recipe
+            recipes.setdefault(alone.name, {})[case.cell.recipe.key] = replace(
+                case.cell.recipe, owner=None
+            )
 
         def narrowed(study: Study) -> list[Recipe]:
             return list(recipes[study.name].values())
 
-        self._plan = make_plan(studies, self.machine, rates=self._rates, narrowed=narrowed)
         self._store, self._trains_ahead = Store(out), timed
-        with self._store.recording(self._plan.manifest), timing(self._plan, self._store) as timer:
-            self._timer = timer
+        with ExitStack() as session:
+            with self._workers:
+                self._plan = make_plan(
+                    studies,
+                    self.machine,
+                    rates=self._rates,
+                    narrowed=narrowed,
+                    workers=self._workers,
+                    store=self._store,
+                    afresh=any(each.trains for each in selected),  # a gate reuses no trial
+                )
+                self._cells = {
+                    (planned.study.name, _settings(cell)): cell
+                    for planned in self._plan.studies
+                    for cell in planned.cells
+                }
+                session.enter_context(self._store.recording(self._plan.manifest))
+                self._timer = timer = session.enter_context(timing(self._plan, self._store))
+                if timed:
+                    self._train([self._planned(each.case) for each in selected if each.trains])
+                else:
+                    session.enter_context(self._workers)  # each test trains its own case
             if timed:
-                self._train([each.case for each in selected if each.trains], self._workers)
+                repeat_a_sample(self._plan, self._store, self._workers)
             yield
             for number in range(2, PASSES + 1):
                 for case, _, passes in self._timed.values():
                     if number <= passes:
                         timer.time_again(replace(case, pass_number=number))
 
-    def _train(self, wanted: Sequence[Case], workers: LocalWorkers) -> None:
+    def _planned(self, collected: Case) -> Case:
+        """Collecting runs no rehearsal, so its combinations lack their provenance."""
+        cell = self._cells[collected.study.name, _settings(collected.cell)]
+        return replace(collected, cell=cell)
+
+    def _train(self, wanted: Sequence[Case]) -> None:
         keys = {case.cell.recipe.key for case in wanted}
         for planned in self._plan.studies:
             if cells := [cell for cell in planned.cells if cell.recipe.key in keys]:
-                Runner([PlannedStudy(planned.study, cells)], self._plan.device, self._store).run(
-                    workers
-                )
-        columns = ["cell", "provenance", "phase", "seed", "lr", "status", "message"]
-        rows = self._store.read(TrialRecord, columns).to_pylist() if wanted else []
-        newest = {tuple(row[name] for name in columns[:5]): row for row in rows}
-        self._errors: dict[Any, str] = {
-            key[:2]: row["message"] for key, row in newest.items() if row["status"] == "error"
-        }
+                part = PlannedStudy(planned.study, cells)
+                Runner([part], self._plan.device, self._store).run(self._workers)
+        self._ledger = Ledger(self._store)
 
     def bound(self, marked: Marked) -> BoundCase:
         def run(benchmark: BenchmarkFixture) -> None:
-            case = marked.case
+            case = self._planned(marked.case)
             if marked.trains and not self._trains_ahead:  # under xdist, each worker its own
-                self._train([case], LocalWorkers(1))
-            if marked.trains and (error := self._errors.get(case.cell.key)):
-                pytest.fail(f"training raised:\n{error}", pytrace=False)
+                self._train([case])
+            if marked.trains and (errors := self._ledger.errors(case.cell)):
+                pytest.fail(f"training raised:\n{errors[0]}", pytrace=False)
             self._timer.time(benchmark, case)
             if self._trains_ahead:
-                self._timed[case.key] = marked
+                self._timed[case.key] = marked._replace(case=case)
 
         return BoundCase(marked.case.cell.recipe.settings, run)
+
+
+def _settings(cell: Cell) -> tuple[object, ...]:
+    return tuple(cell.recipe.settings.values())

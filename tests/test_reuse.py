@@ -1,0 +1,268 @@
+"""A stored trial is kept only if training again would give it. The reference is a fresh folder."""
+
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import study
+
+import trainlab
+from trainlab import TrainlabError
+from trainlab.records import TrialRecord
+from trainlab.store import Store
+
+STUDY = """
+dataset = "mnist1d"
+model = "subject:network"
+batch_size = 256
+lr = 0.01
+epochs = 1
+seeds = [0]
+keep_weights = true
+"""
+# Each setting reaches it another way. `late` acts only after the rehearsal's three updates.
+SUBJECT = """
+import json, os, pathlib, sqlite3, sys, torch
+HERE = pathlib.Path(__file__).parent
+sys.path.insert(0, str(HERE / "src"))
+from parts import sizes
+AT_IMPORT = json.loads((HERE / "import.json").read_text())
+
+def export():
+    import never_imported
+
+class Gain(torch.nn.Module):
+    calls = 0
+    def forward(self, x):
+        self.calls += self.training
+        with (HERE / "calls.log").open("a") as log:
+            log.write(".")
+        return x * (self.late() if self.calls > 5 else 1)
+
+    def late(self):
+        import lately
+        gain = float((HERE / "late.txt").read_text()) * float(os.getenv("SUBJECT_GAIN", "1"))
+        return gain * lately.GAIN * AT_IMPORT["gain"]
+
+def network(in_features, num_classes):
+    (slope,) = sqlite3.connect(HERE / "unseen.db").execute("select * from slope").fetchone()
+    hidden = torch.nn.Linear(in_features, sizes.WIDTH), torch.nn.LeakyReLU(slope), Gain()
+    return torch.nn.Sequential(torch.nn.Flatten(), *hidden, torch.nn.Linear(sizes.WIDTH, 10))
+"""
+FILES = {
+    "study.toml": STUDY,
+    "subject.py": SUBJECT,
+    "src/parts/sizes.py": "WIDTH = 16",
+    "never_imported.py": "raise SystemError",
+    "lately.py": "GAIN = 1",
+    "import.json": '{"gain": 1}',
+    "late.txt": "1",
+}
+
+
+def set_slope(folder, slope):
+    with sqlite3.connect(folder / "unseen.db") as database:  # opened by C, so no hook sees it
+        database.executescript(f"drop table if exists slope; create table slope as select {slope}")
+
+
+def unload():
+    for name in ("subject", "parts", "parts.sizes", "lately", "drawn"):
+        sys.modules.pop(name, None)
+
+
+@pytest.fixture(autouse=True)
+def own_modules(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    yield
+    unload()
+
+
+def train(folder, out="out", workers=1):
+    results = trainlab.run(folder / "study.toml", folder / out, device="cpu", workers=workers)
+    assert results.errors == []
+    return results
+
+
+def stored(folder):
+    return len(Store(folder / "out").read(TrialRecord, ["seed"]))
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("original")
+    for name, text in FILES.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    set_slope(folder, 0.1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "path", [*sys.path])
+        results = train(folder)
+    unload()
+    return results
+
+
+@pytest.fixture
+def project(original, tmp_path):
+    """A copy, with the results. The original's files stay as they were, and must not count."""
+    return shutil.copytree(original.folder.parent, tmp_path / "copy")
+
+
+def test_what_was_read_is_recorded_and_nothing_else(original):
+    read = original.inputs.query("kind != 'library'")
+    unread = {"study.toml", "never_imported.py"}
+    assert set(read["name"]) == FILES.keys() - unread | {"SUBJECT_GAIN"}
+    assert "numpy" in set(original.inputs["name"])
+
+
+def test_an_unchanged_copy_trains_nothing(project, original):
+    (project / "never_imported.py").write_text("edited")
+    assert train(project).trials.equals(original.trials)
+    assert stored(project) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("src/parts/sizes.py", "WIDTH = 17"),
+        ("import.json", '{"gain": 2}'),
+        ("late.txt", "2"),
+        ("lately.py", "GAIN = 2"),
+        ("SUBJECT_GAIN", "2"),
+        ("unseen.db", "0.5"),
+    ],
+)
+def test_a_change_to_anything_that_it_reads_trains_afresh(
+    project, original, monkeypatch, name, text
+):
+    if name == "unseen.db":
+        set_slope(project, text)
+    elif name in FILES:
+        (project / name).write_text(text)
+    else:
+        monkeypatch.setenv(name, text)
+    again, fresh = train(project), train(project, "fresh", workers=0)
+    assert again.trials.fingerprint[0] == fresh.trials.fingerprint[0]
+    assert again.trials.fingerprint[0] != original.trials.fingerprint[0]
+    assert again.cells.parameters[0] == fresh.cells.parameters[0]
+    assert trainlab.load(project / "out", original.run).trials.equals(original.trials)
+
+
+def test_this_process_times_the_edited_code_too(project):
+    train(project)
+    (project / "src/parts/sizes.py").write_text("WIDTH = 64")  # of the same size
+    results = trainlab.bench(project / "study.toml", out=project / "out", device="cpu", workers=1)
+    assert results.cells.parameters[0] == 41 * 64 + 65 * 10
+    assert sys.modules["parts.sizes"].WIDTH == 64
+    assert results.timing_errors == []
+
+
+def test_a_global_that_the_caller_has_set_is_not_ignored(project):
+    train(project)
+    sys.modules["parts.sizes"].WIDTH = 64
+    with pytest.raises(TrainlabError, match="trains otherwise in this process"):
+        train(project)
+
+
+def test_trials_of_the_callers_own_process_are_never_reused(project):
+    train(project, "here", workers=0)
+    assert len(train(project, "here", workers=0).runs) == 2
+
+
+def test_a_file_that_changes_during_the_run_is_an_error_and_not_a_mixture(project):
+    edit = "    subprocess.run(['sh', '-c', 'echo 0 | tr -d \"\\\\n\" >> late.txt'], cwd=HERE)\n"
+    source = SUBJECT.replace("    hidden =", f"    import subprocess\n{edit}    hidden =")
+    (project / "subject.py").write_text(source)
+    (project / "late.txt").write_text("1.")
+    (project / "study.toml").write_text(STUDY.replace("[0]", "[0, 1]").replace("true", "false"))
+    results = trainlab.run(project / "study.toml", project / "out", device="cpu", workers=1)
+    assert list(results.trials.status) == ["ok", "error"]
+    assert "late.txt changed after the run had started" in results.errors[0]
+
+
+def test_predict_refuses_a_network_that_a_setting_has_changed(project):
+    x = np.zeros((1, 40))
+    assert len(trainlab.predict(project / "out", x, project / "study.toml")) == 1
+    set_slope(project, 0.9)
+    with pytest.raises(TrainlabError, match="or something that it reads, has changed"):
+        trainlab.predict(project / "out", x, project / "study.toml")
+
+
+def test_shards_that_read_different_files_are_not_merged(project):
+    (project / "study.toml").write_text(STUDY.replace("0.01", "[0.01, 0.02]"))
+    for number in (1, 2):
+        (project / "late.txt").write_text(str(number))
+        options = {"device": "cpu", "workers": 1, "shard": f"{number}/2"}
+        trainlab.run(project / "study.toml", project / str(number), **options)
+    with pytest.raises(TrainlabError, match=r"differ in late\.txt"):
+        trainlab.merge(project / "1", project / "2", out=project / "merged")
+
+
+def test_what_a_module_does_when_imported_reaches_no_other_trial(tmp_path):
+    (tmp_path / "drawn.py").write_text(
+        "import torch\ntorch.set_default_dtype(torch.float64)\nSCALE = torch.rand(()).item()\n"
+        f"import os\nif os.getpid() != {os.getpid()}:\n    torch.optim.SGD.step = lambda _: None\n"
+        "class Scaled(torch.optim.Adam):\n    def __init__(self, weights, lr):\n"
+        "        super().__init__(weights, lr * SCALE)\n"
+    )
+    options = {"device": "cpu", "engine": "reference", "progress": False}
+    both = study(optimizer=["sgd", "drawn:Scaled"], seeds=[0, 1]).beside(tmp_path)
+    before = torch.get_rng_state()
+    here = trainlab.run(both, tmp_path / "here", workers=0, **options).trials
+    there = trainlab.run(both, tmp_path / "there", workers=1, **options).trials
+    assert list(there.fingerprint) == list(here.fingerprint)
+    assert torch.get_default_dtype() == torch.float32
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_two_studies_keep_their_own_data_under_one_name(tmp_path):
+    draws, files = np.random.default_rng(0), []
+    for name, width in {"a": 2, "b": 5}.items():
+        (folder := tmp_path / name).mkdir()
+        table = pd.DataFrame(draws.normal(size=(100, width))).add_prefix("f")
+        table.assign(label=draws.integers(2, size=100)).to_csv(folder / "train.csv", index=False)
+        files.append(folder / f"{name}.toml")
+        files[-1].write_text(
+            'dataset = { name = "csv", path = "train.csv" }\nmodel = { name = "mlp", depth = 1 }\n'
+            "epochs = 1\nseeds = [0]\nkeep_weights = true\n"
+        )
+    options = {"device": "cpu", "workers": 0, "progress": False}
+    both = trainlab.bench(*files, out=tmp_path / "both", **options)
+    alone = [trainlab.run(file, file.parent / "out", **options) for file in files]
+    assert list(both.cells.parameters) == [6, 12]
+    assert list(both.trials.fingerprint) == [f for run in alone for f in run.trials.fingerprint]
+    assert [both.weights(cell, 0)["output.weight"].shape[1] for cell in both.cells.cell] == [2, 5]
+    assert len(both.rates) == 2
+    assert trainlab.verify(both, sample=None, **options).same
+    assert trainlab.compare(both, both).parts["cases"].summary == "2 cases on both sides"
+
+
+def test_two_functions_of_one_name_are_two_models(tmp_path):
+    def model(width):
+        layers = torch.nn
+        return lambda: layers.Sequential(
+            layers.Flatten(), layers.Linear(40, width), layers.Linear(width, 10)
+        )
+
+    studies = [study(name=f"w{width}", model=model(width)) for width in (1, 2)]
+    both = trainlab.bench(*studies, out=tmp_path, device="cpu", workers=0, progress=False)
+    assert list(both.cells.parameters) == [61, 112]
+    assert trainlab.verify(both, *studies, workers=0, progress=False).same
+
+
+def test_a_library_is_known_by_its_files_under_one_version(tmp_path):
+    script = "from trainlab.training.inputs import checksum; print(checksum('library', 'mine'))"
+    (record := tmp_path / "mine-1.0.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: mine\nVersion: 1.0\n")
+    (record / "top_level.txt").write_text("mine")
+    found = []
+    for code, script_hash in ["aa", "ab", "ba"]:
+        (record / "RECORD").write_text(f"mine/x.py,{code},1\n../../bin/mine,{script_hash},1\n")
+        path = {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+        found.append(subprocess.check_output([sys.executable, "-c", script], env=os.environ | path))
+    assert found[0] == found[1] != found[2]

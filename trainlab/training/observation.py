@@ -1,0 +1,141 @@
+"""Seeing what code loads and reads as it runs.
+
+An audit hook cannot be removed, so only trainlab's own processes get one, and never the caller's.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from trainlab.files import is_installed
+from trainlab.records import InputKind
+from trainlab.training.inputs import CHANGING, Input, Inputs, checksum, providers
+
+_TRAINLAB = Path(__file__).parent.parent
+_NOT_FILES = ("<", "/proc/", "/sys/", "/dev/")
+_COMPILERS_CACHES = ("torchinductor_", ".triton")  # they follow from the code
+_MOVED_CACHES = [*filter(None, map(os.getenv, ["TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"]))]
+_IN_EVERY_PROVENANCE = {"torch", "trainlab"}
+_LOOKUPS = ("get", "getenv", "__contains__")
+
+_loading_data = ContextVar("loading_data", default=False)
+
+
+@contextmanager
+def loading_data() -> Iterator[None]:
+    """Data are known by their own checksum, so here only code counts."""
+    token = _loading_data.set(True)
+    try:
+        yield
+    finally:
+        _loading_data.reset(token)
+
+
+def watch_files(on_open: Callable[[Path, bool], None]) -> None:
+    """From now on, call this with each of the user's files, and whether it is being written."""
+    busy = threading.local()
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open":
+            name, writes = arguments[0], bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
+        elif event in ("import", "os.rename"):  # an import names its file if that is compiled
+            name, writes = arguments[1], event == "os.rename"
+        else:
+            return
+        if isinstance(name, str | bytes | os.PathLike) and not getattr(busy, "now", False):
+            busy.now = True
+            try:
+                if is_users(path := os.path.abspath(os.fsdecode(name))):  # noqa: PTH100
+                    on_open(Path(path), writes)
+            finally:
+                busy.now = False
+
+    sys.addaudithook(hook)
+
+
+@cache
+def is_users(name: str) -> bool:
+    """Whether a file is neither the system's, the environment's nor trainlab's."""
+    path = Path(name)
+    return not (
+        name.startswith((*_NOT_FILES, *_MOVED_CACHES))
+        or "\0" in name
+        or path.suffix == ".pyc"
+        or any(part.startswith(_COMPILERS_CACHES) for part in path.parts)
+        or path.is_relative_to(_TRAINLAB)
+        or is_installed(path)
+    )
+
+
+class Observer:
+    """Python loads a module once, and code keeps what it has read. So all that a process has read
+    so far counts for each of its trials."""
+
+    def __init__(self) -> None:
+        self._preloaded = _packages() - {"numpy"} | _IN_EVERY_PROVENANCE
+        self._seen: dict[Input, str] = {}
+        self._written: set[Input] = set()
+        self._lately: set[Input] = set()
+        self._started = False
+
+    def start(self) -> None:
+        if not self._started:
+            self._started = True
+            watch_files(self._opened)
+            _watch_variables(lambda name: self._note("variable", name))
+
+    def report(self) -> tuple[Inputs, frozenset[Input]]:
+        """All that has been read, and what of it was opened since the last report.
+
+        A file that the code also writes is its output, such as a log.
+        """
+        with loading_data():
+            libraries = (_packages() - self._preloaded).intersection(providers())
+            for package in libraries - {name for kind, name in self._seen if kind == "library"}:
+                self._seen["library", package] = checksum("library", package)
+        inputs = {key: seen for key, seen in self._seen.items() if key not in self._written}
+        lately, self._lately = self._lately - self._written, set()
+        return inputs, frozenset(lately)
+
+    def _opened(self, path: Path, writes: bool) -> None:
+        if writes:
+            self._written.add(("file", str(path)))
+        elif path.suffix in (".py", ".so") or not _loading_data.get():
+            self._note("file", str(path))
+
+    def _note(self, kind: InputKind, name: str) -> None:
+        if (kind, name) not in self._written:
+            now = checksum(kind, name)
+            if self._seen.setdefault((kind, name), now) != now and kind == "file":
+                self._seen[kind, name] = CHANGING
+            self._lately.add((kind, name))
+
+
+def _packages() -> set[str]:
+    """The installed ones that are loaded."""
+    top = ((name, module) for name, module in sys.modules.copy().items() if "." not in name)
+    origins = ((name, getattr(module, "__dict__", {}).get("__file__")) for name, module in top)
+    return {name for name, file in origins if not (isinstance(file, str) and is_users(file))}
+
+
+def _watch_variables(on_read: Callable[[str], None]) -> None:
+    """Those that the user's own code asks for. Python has no audit event for this."""
+
+    class Watched(os._Environ[str]):
+        def __getitem__(self, name: str) -> str:
+            caller = sys._getframe(1)
+            while caller.f_back and caller.f_code.co_name in _LOOKUPS:
+                if is_users(caller.f_code.co_filename):
+                    break
+                caller = caller.f_back
+            if is_users(caller.f_code.co_filename):
+                on_read(name)
+            return super().__getitem__(name)
+
+    os.environ.__class__ = Watched

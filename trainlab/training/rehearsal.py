@@ -1,0 +1,133 @@
+"""Running the user's code for a few updates in a fresh process, before anything is trusted.
+
+A rehearsal shows what the code reads. Its checksum also covers what no observer sees, such as a
+file that a compiled library opens.
+"""
+
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from trainlab.errors import FAULTS, TrainlabError
+from trainlab.records import digest
+from trainlab.training import inputs
+from trainlab.training.components import user_code
+from trainlab.training.device import release_memory
+from trainlab.training.engines.base import Cell, Learner, Pack, Trial
+from trainlab.training.engines.execute import fingerprint
+from trainlab.training.engines.loop import Loop
+from trainlab.training.engines.reference import ReferenceLearner
+from trainlab.training.inputs import Input, Inputs
+from trainlab.training.jobs import Job
+from trainlab.training.models.odenet import solver_failures
+from trainlab.training.seeding import seeded
+from trainlab.training.sizing import Sizer
+from trainlab.training.workers import Workers
+
+_UPDATES = 3  # an optimizer's momentum and averages do not show in the first
+_SEED = 0
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    parameters: int = 0
+    checksum: str | None = None  # None if the code raised, as its trials then will
+    refusal: str = ""
+    ending: str = ""  # if it took its process with it
+    inputs: Inputs = field(default_factory=dict)
+    opened: frozenset[Input] = frozenset()  # those that this very combination is seen to read
+
+
+def rehearsal_job(cell: Cell, device: torch.device, trains: bool = True) -> Job[Rehearsal]:
+    return Job(partial(_rehearse, cell, device, trains), device, [cell])
+
+
+def rehearse(
+    cells: Iterable[Cell], device: torch.device, workers: Workers
+) -> dict[Cell, Rehearsal]:
+    queue = deque(rehearsal_job(cell, device) for cell in cells)
+    found: dict[Cell, Rehearsal] = {}
+    with workers:
+        for job, done in workers.finished(queue):
+            (cell,) = job.cells
+            ending = found[cell].ending if cell in found else done.ending
+            if done.ending and cell not in found:  # its size may still be had
+                queue.append(rehearsal_job(cell, device, trains=False))
+            found[cell] = replace(
+                done.result or Rehearsal(), ending=ending, inputs=done.inputs, opened=done.opened
+            )
+    return found
+
+
+def forget_stale_modules(rehearsals: Mapping[Cell, Rehearsal]) -> bool:
+    """Those that this process imported before an edit. It says whether there were any."""
+    seen: dict[str, dict[Input, str]] = {}
+    for cell, rehearsal in rehearsals.items():
+        if all(level.by_name for level in cell.recipe.user_levels):
+            for level in cell.recipe.user_levels:
+                seen.setdefault(level.target, {}).update(rehearsal.inputs)
+    return any([user_code.forget_if_stale(*each) for each in seen.items()])  # noqa: C419
+
+
+def check_this_process(
+    rehearsals: Mapping[Cell, Rehearsal], device: torch.device, just_imported: Collection[Path]
+) -> None:
+    """Workers train, and this process times. The caller's modules may not be what is on disk."""
+    samples = {
+        tuple(level.identity for level in cell.recipe.user_levels): (cell, rehearsal)
+        for cell, rehearsal in rehearsals.items()
+        if rehearsal.checksum
+        and any(
+            f.suffix == ".py" and f not in just_imported for f in inputs.files(rehearsal.inputs)
+        )
+    }
+    for cell, rehearsal in samples.values():
+        here = _rehearse(cell, device).checksum
+        if here != rehearsal.checksum and here == _rehearse(cell, device).checksum:
+            names = " and ".join(level.target for level in cell.recipe.user_levels)
+            raise TrainlabError(
+                f"{names} trains otherwise in this process than in a fresh one, where trials run. "
+                "If you edited a module or a file that it reads, restart Python. If you set one of "
+                "its globals or patched PyTorch, do that in the module, or pass an option. If it "
+                "draws random numbers when imported, seed them"
+            )
+    release_memory(device)
+
+
+def _rehearse(cell: Cell, device: torch.device, trains: bool = True) -> Rehearsal:
+    recipe = cell.recipe
+    with recipe.switches():
+        try:
+            parameters = Sizer(device).parameters(recipe, cell.source)
+            recipe.feed(cell.source, device)
+        except TrainlabError as error:
+            return Rehearsal(refusal=str(error))
+        except FAULTS:
+            return Rehearsal()
+        try:
+            return Rehearsal(parameters, _first_updates(cell, device) if trains else None)
+        except FAULTS:
+            return Rehearsal(parameters)
+
+
+def _first_updates(cell: Cell, device: torch.device) -> str:
+    recipe = cell.recipe
+    pack = Pack((Trial(cell, "final", _SEED, recipe.lr or recipe.optimizer.usual_lr()),), device)
+    feed, learner = recipe.feed(cell.source, device), ReferenceLearner(pack)
+    initial = _state(learner)
+    with seeded(_SEED, "dropout", device=device), solver_failures():
+        loop = Loop(pack, learner, feed)
+        loop.start_epoch(1)
+        for size in feed.batch_sizes[:_UPDATES]:
+            loop.update(size)
+        loss = learner.evaluate(next(feed.training(_SEED, epoch=1))).loss.item()
+    # Kernels that are not deterministic would give another checksum every time.
+    return digest([initial, _state(learner), loss] if recipe.deterministic else initial)
+
+
+def _state(learner: Learner) -> str:
+    return fingerprint({name: value.cpu().numpy() for name, value in learner.state().items()})
