@@ -107,10 +107,11 @@ def probed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def gated(tmp_path_factory):
-    """It has code of its own, and a trial that was trained twice."""
-    results = run(tmp_path_factory.mktemp("gated"), init=lambda weight: weight.normal_())
-    keys = results.trials[["cell", "provenance", "seed"]].to_dict("records")[0]
-    Store(results.folder).add([RepeatRecord(**keys, same=True)])
+    """It has code of its own, and trials that were trained twice."""
+    inits = [{"name": lambda weight, std: weight.normal_(std=std), "std": std} for std in (1, 2)]
+    results = run(tmp_path_factory.mktemp("gated"), init=inits)
+    trials = results.trials[["cell", "provenance", "seed"]].to_dict("records")
+    Store(results.folder).add([RepeatRecord(**keys, same=True) for keys in trials])
     return trainlab.load(results.folder)
 
 

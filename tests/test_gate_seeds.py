@@ -80,6 +80,7 @@ def test_a_stored_baseline_has_seeds_to_spare(edit, monkeypatch):
 
 def test_a_commit_that_makes_training_nondeterministic_fails_and_the_next_does_not(edit):
     unseeded = "share = numpy.random.default_rng().uniform(0.001, 0.002)"
+    edit("share = 0.001", commit=True)
     edit(unseeded)
     found = gated(base="HEAD", workers=1, rules=Rules(only=("determinism", "memory")))
     assert [p.verdict for p in found.parts.values()] == ["pass", "pass", "regression"]

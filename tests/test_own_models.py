@@ -1,6 +1,7 @@
 """The user's own models and activations, also those that no module holds."""
 
 import importlib
+import os
 import random
 import sys
 
@@ -210,7 +211,7 @@ def test_a_module_that_a_notebooks_code_imports_is_observed(tmp_path, monkeypatc
     def init(weight):
         from gain_of_test import GAIN
 
-        weight.fill_(GAIN)
+        weight.fill_(GAIN * float(os.getenv("GAIN_OF_TEST", "1")))
 
     monkeypatch.syspath_prepend(tmp_path)
     fingerprints = set()
@@ -219,6 +220,7 @@ def test_a_module_that_a_notebooks_code_imports_is_observed(tmp_path, monkeypatc
         importlib.invalidate_caches()
         results = run(tmp_path / "out", workers=1, init=init)
         assert any(name.endswith("gain_of_test.py") for name in results.inputs["name"])
+        assert "GAIN_OF_TEST" in set(results.inputs["name"])
         fingerprints |= set(results.trials.fingerprint)
         sys.modules.pop("gain_of_test", None)
     assert len(fingerprints) == 2

@@ -181,7 +181,7 @@ def test_a_file_that_changes_during_the_run_is_an_error_and_not_a_mixture(projec
     (project / "late.txt").write_text("1.")
     (project / "study.toml").write_text(STUDY.replace("[0]", "[0, 1]").replace("true", "false"))
     results = trainlab.run(project / "study.toml", project / "out", device="cpu", workers=1)
-    assert list(results.trials.status) == ["ok", "error"]
+    assert sorted(results.trials.status) == ["error", "ok"]
     assert "late.txt changed after the run had started" in results.errors[0]
 
 

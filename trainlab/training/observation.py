@@ -18,7 +18,7 @@ from trainlab.records import InputKind
 from trainlab.training.inputs import CHANGING, Input, Inputs, checksum, providers
 
 _TRAINLAB = Path(__file__).parent.parent
-_NOT_FILES = ("<", "/proc/", "/sys/", "/dev/")
+_NOT_FILES = ("<frozen", "/proc/", "/sys/", "/dev/")
 _COMPILERS_CACHES = ("torchinductor_", ".triton")  # they follow from the code
 _MOVED_CACHES = [*filter(None, map(os.getenv, ["TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"]))]
 _IN_EVERY_PROVENANCE = {"torch", "trainlab"}
@@ -68,6 +68,7 @@ def is_users(name: str) -> bool:
         or "\0" in name
         or path.suffix == ".pyc"
         or any(part.startswith(_COMPILERS_CACHES) for part in path.parts)
+        or path.parent.suffix in (".egg-info", ".dist-info")
         or path.is_relative_to(_TRAINLAB)
         or is_installed(path)
     )
@@ -106,6 +107,8 @@ class Observer:
     def _opened(self, path: Path, writes: bool) -> None:
         if writes:
             self._written.add(("file", str(path)))
+        elif sys._getframe(2).f_code.co_filename == "<frozen zipimport>" and not path.is_file():
+            pass  # Python tries each entry of its import path as an archive
         elif path.suffix in (".py", ".so") or not _loading_data.get():
             self._note("file", str(path))
 

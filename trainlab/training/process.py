@@ -1,7 +1,10 @@
 """One worker process, which is started again whenever a job ends it or needs a fresh one."""
 
 import faulthandler
+import gc
 import importlib
+import io
+import marshal
 import multiprocessing
 import os
 import pickle
@@ -15,7 +18,9 @@ from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from types import CodeType
 from typing import IO, Any, Self
 from unittest.mock import patch
 
@@ -44,7 +49,15 @@ class Order:
 
     @classmethod
     def of(cls, job: Job[Any]) -> Self:
-        return cls(cloudpickle.dumps(job), job.code, job.timeout)
+        _Pickler(pickled := io.BytesIO()).dump(job)
+        return cls(pickled.getvalue(), job.code, job.timeout)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle would drop the file that a traceback names
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
 
 
 class Worker:
@@ -52,7 +65,7 @@ class Worker:
         self, gpu: int | None = None, mirror: Path | None = None, path: Sequence[Path] = ()
     ) -> None:
         """`mirror` holds a copy of the user's files, and `path` is searched first for modules."""
-        self._settings = gpu, mirror, path
+        self._settings = gpu, mirror, tuple(path)
         self._held = ExitStack()
         self._executor: loky.ProcessPoolExecutor | None = None
         self.code: frozenset[str] = frozenset()
@@ -70,7 +83,9 @@ class Worker:
         try:
             # Python lets no daemon have children, lest they outlive it. These follow their parent.
             with patch.dict(vars(multiprocessing.current_process())["_config"], daemon=False):
-                return self._executor.submit(_perform, order)
+                return self._executor.submit(
+                    _perform, order, os.getpid(), self._log, *self._settings
+                )
         except BrokenExecutor:  # it was killed while idle
             self.stop()
             return self.submit(order)
@@ -95,10 +110,8 @@ class Worker:
         self._log = Path(folder, "last-words")
         self._log.touch()
         # loky starts a fresh interpreter, which is safe with CUDA, and needs no `__main__` guard.
-        arguments = os.getpid(), self._log, *self._settings
-        executor = loky.ProcessPoolExecutor(
-            1, initializer=_settle_in, initargs=arguments, env=_NO_RESTARTS
-        )
+        # Collecting garbage would take a fifth of the time of its imports.
+        executor = loky.ProcessPoolExecutor(1, initializer=gc.disable, env=_NO_RESTARTS)
         self._held.callback(executor.shutdown, kill_workers=True)
         return executor
 
@@ -107,7 +120,8 @@ def _ending(last_words: str, complaint: str, timeout: float | None) -> str:
     """Where the process was, from its fault handler, and then what happened."""
     stacks = last_words.split("\n\n")
     stack = next((each for each in stacks if f"in {_perform.__name__}" in each), "")
-    frames = [line for line in stack.splitlines() if line.startswith("  File")]
+    inside = stack.partition(f"in {_perform.__name__}")[0].splitlines()[:-1]
+    frames = [line for line in inside if line.startswith("  File")]
     where = ["Traceback (most recent call last):", *reversed(frames)] if frames else []
     if last_words.startswith("Timeout"):
         return "\n".join([*where, f"{TIMED_OUT}: it passed its timeout of {timeout:g} s"])
@@ -134,26 +148,26 @@ def follow_parent(parent: int) -> None:
 
 # What follows runs in the worker.
 
-_last_words: IO[str]
-_observer: Observer
 
-
-def _settle_in(
+@cache
+def _settled_in(
     parent: int, log: Path, gpu: int | None, mirror: Path | None, path: Sequence[Path]
-) -> None:
-    global _last_words, _observer
+) -> tuple[IO[str], Observer]:
     follow_parent(parent)
-    _last_words, _observer = log.open("w"), Observer()
+    gc.freeze()  # what the imports made lives on, and a collection need never walk it
+    gc.enable()
     user_code.mirror = mirror
     sys.path[:0] = map(str, path)
     if gpu is not None:
         torch.cuda.set_device(gpu)
+    return log.open("w"), Observer()
 
 
-def _perform(order: Order) -> Done[Any]:
-    faulthandler.enable(_last_words)
+def _perform(order: Order, *settings: Any) -> Done[Any]:
+    last_words, observer = _settled_in(*settings)
+    faulthandler.enable(last_words)
     if order.code:
-        _observer.start()
+        observer.start()
         importlib.invalidate_caches()
     with user_code.from_source():
         with user_code.blamed("sending your code to a worker"):
@@ -162,7 +176,7 @@ def _perform(order: Order) -> Done[Any]:
         if order.timeout:
             importlib.import_module("torch._dynamo")  # as the first optimizer does, for seconds
             # Its thread is not Python's, so it also ends a kernel that never returns.
-            faulthandler.dump_traceback_later(order.timeout, exit=True, file=_last_words)
+            faulthandler.dump_traceback_later(order.timeout, exit=True, file=last_words)
         start = time.monotonic()
         try:
             result = job.work()
@@ -170,7 +184,7 @@ def _perform(order: Order) -> Done[Any]:
             faulthandler.cancel_dump_traceback_later()
     seconds, seen = (
         time.monotonic() - start,
-        _observer.report() if order.code else ({}, frozenset()),
+        observer.report() if order.code else ({}, frozenset()),
     )
     return Done(result, seconds, *seen, spoilt=_is_spoilt(job.device))
 

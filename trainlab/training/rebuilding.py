@@ -11,11 +11,13 @@ from trainlab.errors import TrainlabError
 from trainlab.records import CellRecord, StudyRecord
 from trainlab.study import Study, with_included
 from trainlab.training.recipe import CATALOGS, Recipe, recipes
+from trainlab.training.switches import pinned
 
 _OF_THE_NETWORK = ("model", "activation", "norm")
 
 
 class Rebuilder:
+    @pinned()
     def __init__(self, own: Sequence[Study], device: str) -> None:
         """`own` are the user's studies, which alone can supply custom code and tensors."""
         studies = with_included(own, device)

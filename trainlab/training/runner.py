@@ -1,6 +1,7 @@
 """Training whatever a study still lacks, and storing each pack as it finishes."""
 
 import math
+import random
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -20,7 +21,6 @@ from trainlab.training.engines.base import Cell, Pack, Trial
 from trainlab.training.engines.execute import Outcome
 from trainlab.training.ledger import Ledger
 from trainlab.training.plan import PlannedStudy
-from trainlab.training.seeding import generator
 from trainlab.training.workers import Workers
 
 
@@ -217,5 +217,4 @@ def _families(planned: PlannedStudy) -> list[_Family]:
     for cell in planned.cells:
         groups[_family_key(cell)].append(cell)
     families = [_Family(planned.study, group) for group in groups.values()]
-    order = torch.randperm(len(families), generator=generator("families"))
-    return [families[index] for index in order.tolist()]
+    return random.Random(0).sample(families, len(families))
