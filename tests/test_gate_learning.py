@@ -14,7 +14,8 @@ from scipy import stats
 import trainlab
 from benchmarks.gate import faults
 from trainlab import Rules, TrainlabError
-from trainlab.records import deciding
+from trainlab.records import RepeatRecord, deciding
+from trainlab.store import Store
 from trainlab.training.data import feed
 from trainlab.training.data.feed import Cursor
 
@@ -270,3 +271,29 @@ def test_a_case_is_unfinished_if_any_of_its_studies_is(tmp_path):
     manifest = plan(study(name="a"), study(name="b", seeds=[1])).manifest
     half = trained(tmp_path, manifest, lambda settings, seed: 0.4)
     assert "unfinished" in trainlab.compare(half, half).parts["cases"].doubts[0]
+
+
+def test_a_loss_that_no_seed_survives_to_show_is_no_pass(tmp_path, monkeypatch):
+    settings = {"epochs": 3, "engine": "reference"}
+    base = run(tmp_path / "base", **settings)
+    monkeypatch.setattr(
+        torch.optim.Adam,
+        "step",
+        lambda self: self.param_groups[0]["params"][0].data.fill_(torch.nan),
+    )
+    found = trainlab.compare(base, run(tmp_path / "new", **settings))
+    assert found.parts["loss"].doubts == ["1 case diverged on every seed now, model=mlp(depth=3)"]
+
+
+@pytest.mark.parametrize(
+    ("in_base", "verdict"), [([], "cannot tell"), ([True], "regression"), ([False], "pass")]
+)
+def test_a_trial_that_does_not_repeat_fails_if_the_bases_did(tmp_path, in_base, verdict):
+    manifest = plan(study()).manifest
+    keys = manifest.studies[0].cells[0].model_dump(include={"cell", "provenance"})
+    for side, repeats in {"base": in_base, "new": [False]}.items():
+        trained(tmp_path / side, manifest, lambda settings, seed: 0.4, bits=side)
+        for same in repeats:
+            Store(tmp_path / side).add([RepeatRecord(**keys, seed=0, same=same)])
+    found = trainlab.compare(tmp_path / "base", tmp_path / "new")
+    assert found.parts["determinism"].verdict == verdict

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import study
+from helpers import python, study
 
 import trainlab
 from trainlab import TrainlabError
@@ -29,6 +29,7 @@ keep_weights = true
 # Each setting reaches it another way. `late` acts only after the rehearsal's three updates.
 SUBJECT = """
 import json, os, pathlib, sqlite3, sys, torch
+PROCESS = os.getpid()
 HERE = pathlib.Path(__file__).parent
 sys.path.insert(0, str(HERE / "src"))
 from parts import sizes
@@ -48,6 +49,8 @@ class Gain(torch.nn.Module):
     def late(self):
         import lately
         gain = float((HERE / "late.txt").read_text()) * float(os.getenv("SUBJECT_GAIN", "1"))
+        if (HERE / "optional.txt").exists():
+            gain *= float((HERE / "optional.txt").read_text())
         return gain * lately.GAIN * AT_IMPORT["gain"]
 
 def network(in_features, num_classes):
@@ -116,7 +119,7 @@ def project(original, tmp_path):
 def test_what_was_read_is_recorded_and_nothing_else(original):
     read = original.inputs.query("kind != 'library'")
     unread = {"study.toml", "never_imported.py"}
-    assert set(read["name"]) == FILES.keys() - unread | {"SUBJECT_GAIN"}
+    assert set(read["name"]) == FILES.keys() - unread | {"SUBJECT_GAIN", "optional.txt"}
     assert "numpy" in set(original.inputs["name"])
 
 
@@ -133,6 +136,7 @@ def test_an_unchanged_copy_trains_nothing(project, original):
         ("import.json", '{"gain": 2}'),
         ("late.txt", "2"),
         ("lately.py", "GAIN = 2"),
+        ("optional.txt", "2"),
         ("SUBJECT_GAIN", "2"),
         ("unseen.db", "0.5"),
     ],
@@ -142,7 +146,7 @@ def test_a_change_to_anything_that_it_reads_trains_afresh(
 ):
     if name == "unseen.db":
         set_slope(project, text)
-    elif name in FILES:
+    elif "." in name:
         (project / name).write_text(text)
     else:
         monkeypatch.setenv(name, text)
@@ -164,7 +168,11 @@ def test_this_process_times_the_edited_code_too(project):
 
 def test_a_global_that_the_caller_has_set_is_not_ignored(project):
     train(project)
-    sys.modules["parts.sizes"].WIDTH = 64
+    sys.modules["subject"].AT_IMPORT["gain"] = 2  # which the first updates do not show
+    with pytest.raises(TrainlabError, match=r"subject\.AT_IMPORT\['gain'\] has another value"):
+        train(project)
+    sys.modules["subject"].AT_IMPORT["gain"] = 1
+    sys.modules["subject"].Gain.forward = lambda self, x: -x
     with pytest.raises(TrainlabError, match="trains otherwise in this process"):
         train(project)
 
@@ -191,6 +199,56 @@ def test_predict_refuses_a_network_that_a_setting_has_changed(project):
     set_slope(project, 0.9)
     with pytest.raises(TrainlabError, match="or something that it reads, has changed"):
         trainlab.predict(project / "out", x, project / "study.toml")
+    (project / "lately.py").write_text("GAIN = 2")
+    with pytest.raises(TrainlabError, match=r"lately\.py has changed"):
+        trainlab.predict(project / "out", x, project / "study.toml")
+
+
+ORDINARY = """
+import functools, json, pathlib, numpy, torch
+HERE = pathlib.Path(__file__).parent
+settings = functools.cache(lambda: json.loads((HERE / "settings.json").read_text()))
+positions = functools.cache(lambda count: torch.linspace(0, 1, count))
+
+def data():
+    x = torch.randn(settings()["rows"], 4)
+    return x, (x[:, 0] > 0).long()
+
+class Network(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(4, 2)
+        if not (HERE / "downloaded.npy").exists():
+            numpy.save(HERE / "downloaded.npy", numpy.ones(1))
+        self.gain = numpy.load(HERE / "downloaded.npy").item()
+
+    def forward(self, x):
+        return super().forward(self.gain * x + positions(4))
+
+class Checkpoints(torch.optim.SGD):
+    steps = 0
+    def step(self):
+        self.steps += 1
+        torch.save(self.param_groups[0]["params"], HERE / "checkpoint.pt")
+        torch.load(HERE / "checkpoint.pt")
+        if self.steps < settings()["stop_at"]:
+            super().step()
+"""
+
+
+def test_code_that_caches_and_checkpoints_is_reused_until_its_shared_settings_change(tmp_path):
+    (tmp_path / "subject.py").write_text(ORDINARY)
+    (tmp_path / "study.toml").write_text(
+        'dataset = "subject:data"\nmodel = "subject:Network"\noptimizer = "subject:Checkpoints"\n'
+        "lr = 0.1\nseeds = [0, 1]\n"
+    )
+    found = []
+    for stop_at in (1000, 1000, 5):
+        if stop_at == 5 or not found:
+            (tmp_path / "settings.json").write_text(f'{{"rows": 500, "stop_at": {stop_at}}}')
+        found.append((*train(tmp_path).trials.fingerprint, stored(tmp_path)))
+    assert found[0] == found[1]
+    assert found[2] == (*train(tmp_path, "fresh", workers=0).trials.fingerprint, 4)
+    assert found[2][0] != found[0][0]
 
 
 def test_shards_that_read_different_files_are_not_merged(project):
@@ -266,3 +324,20 @@ def test_a_library_is_known_by_its_files_under_one_version(tmp_path):
         path = {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
         found.append(subprocess.check_output([sys.executable, "-c", script], env=os.environ | path))
     assert found[0] == found[1] != found[2]
+
+
+def test_the_plugin_does_not_take_two_folders_studies_for_one(tmp_path):
+    for name in "ab":
+        (folder := tmp_path / name).mkdir()
+        np.savez(
+            folder / "data.npz", x=np.random.default_rng(0).normal(size=(50, 2)), y=[0, 1] * 25
+        )
+        (folder / "study.toml").write_text('dataset = { name = "npz", path = "data.npz" }')
+        (folder / f"test_{name}.py").write_text(
+            "import pytest\n@pytest.mark.trainlab('study.toml')\n"
+            "def test_it(benchmark, trainlab_case):\n    trainlab_case.run(benchmark)\n"
+        )
+    done = python(
+        "-m", "pytest", tmp_path, f"--trainlab-out={tmp_path}/out", "-p", "trainlab.plugin"
+    )
+    assert "two studies are named 'study', and each has its own npz" in done.stdout

@@ -14,7 +14,7 @@ from trainlab.files import OwnFiles
 from trainlab.store import Store
 
 NAMES = st.sampled_from(["a", "b c", "deep/d"])
-CONTENTS = st.dictionaries(NAMES, st.sampled_from([b"1", b"2", b""]))
+CONTENTS = st.dictionaries(NAMES, st.sampled_from([b"1", b"2"]))
 
 
 def files(folder):
@@ -37,6 +37,12 @@ def test_no_order_of_writes_and_edits_loses_a_file_of_the_users(tmp_path_factory
         else:
             OwnFiles(folder, ".list").write(step, dropping_others=True)
             assert files(folder) == step | users
+
+
+def test_an_empty_file_has_nothing_to_lose(tmp_path):
+    (tmp_path / "made by mktemp").touch()
+    OwnFiles(tmp_path, ".list").write({"made by mktemp": b"1"})
+    assert files(tmp_path) == {"made by mktemp": b"1"}
 
 
 def test_a_list_cannot_reach_outside_its_folder(tmp_path):

@@ -51,8 +51,10 @@ class OwnFiles:
 
     def check(self, *names: str) -> None:
         for name in names:
-            if os.path.lexists(self._folder / name) and not self.wrote(name):
-                raise foreign_file(self._folder / name)
+            path = self._folder / name
+            is_empty = path.is_file() and not path.stat().st_size  # as mktemp leaves one
+            if os.path.lexists(path) and not (is_empty or self.wrote(name)):
+                raise foreign_file(path)
 
     def write(self, files: Mapping[str, bytes], dropping_others: bool = False) -> None:
         """All of them or, if one is in the way, none."""

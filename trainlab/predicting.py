@@ -1,17 +1,23 @@
 """`trainlab predict`: from a results folder's best trial to labels for new examples."""
 
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from trainlab.analysis.choosing import best_trial
 from trainlab.analysis.results import Results
+from trainlab.errors import TrainlabError
 from trainlab.study import Study
+from trainlab.training import inputs
+from trainlab.training.components import user_code
 from trainlab.training.data.sheet import Dialect
 from trainlab.training.device import choose_device
 from trainlab.training.prediction import Predictor
 from trainlab.training.rebuilding import Rebuilder
+from trainlab.training.recipe import Recipe
 
 
 def predict(
@@ -28,6 +34,23 @@ def predict(
     study = next(study for study in results.studies if study.name == trial.study)
     cell = next(cell for cell in study.cells if cell.cell == trial.cell)
     recipe = Rebuilder(own, chosen.type).for_predicting(study, cell)
+    _check_files(recipe, results.inputs[results.inputs.cell == trial.cell], bool(kept[1].response))
     table = Predictor(recipe, int(trial.seed), *kept, chosen).table(examples, dialect)
     table.attrs = trial[[*(study.axes or ["model"]), "seed", "val_accuracy"]].dropna().to_dict()
     return table
+
+
+def _check_files(recipe: Recipe, read: pd.DataFrame, has_response: bool) -> None:
+    """The modules that training loaded, but for those that hold only an optimizer, say. Other files
+    count only where the network's output cannot show whether a change matters."""
+    others = {level.target for level in recipe.user_levels} - recipe.network_code.keys()
+    modules = set(map(user_code.module_of, others))
+    spared = {file for file, each in user_code.users_modules().items() if each.__name__ in modules}
+    for row in read[read.kind == "file"].itertuples() if recipe.network_code else ():
+        path = Path(os.path.normpath(recipe.folder / row.name))
+        counts = path not in spared and (path.suffix == ".py" or not has_response)
+        if counts and inputs.file_checksum(path) not in ("", row.checksum):
+            raise TrainlabError(
+                f"{path} has changed since these weights were kept; run the study again, or "
+                "restore it"
+            )

@@ -148,8 +148,8 @@ def test_a_model_with_kernels_for_cuda_alone_trains_and_a_failed_one_spoils_no_o
             return super().forward(x.flatten(1)) + self.bias.expand(2, -1)[rows]
 
     models = [{"name": OnlyOnCuda, "row": row} for row in (0, 10**6, 1)]
-    results = trainlab.run(study(model=models), tmp_path, workers=1, **OPTIONS)
-    assert list(results.cells.status) == ["ok", "error", "ok"]
+    results = trainlab.bench(study(model=models), out=tmp_path, workers=1, **OPTIONS)
+    assert list(results.cells.status) == list(results.timings.status) == ["ok", "error", "ok"]
 
 
 def test_cudnns_recurrent_layers_are_counted():

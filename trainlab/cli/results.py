@@ -125,6 +125,7 @@ def predict(
 ) -> None:
     """Label new examples with the trial that is best on validation."""
     own = OwnFiles(out.expanduser().parent, _PREDICTIONS)
+    own.check(out.name)
     table = api.predict(
         folder,
         file,

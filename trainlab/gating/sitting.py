@@ -73,6 +73,7 @@ class Sitting:
             self._cells = [self._open(process, n) for n, process in enumerate(self._processes)]
             yield
             for process in self._processes:
+                process.ask("close")
                 _check_what_it_opened(process)
 
     def make_pass(self, only: set[str] | None = None) -> None:

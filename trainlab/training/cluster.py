@@ -77,8 +77,6 @@ def _submit(executor: Executor, function: Callable[..., T], *arguments: object) 
 
 
 class Cluster(Workers):
-    local = False
-
     def __init__(self, client: Client) -> None:
         self._client, self._run = client, uuid.uuid4()
         self._here = Processes(1)
@@ -126,7 +124,7 @@ class Cluster(Workers):
         self._here.stop()
         if self._executor and self._client.status == "running":
             self._executor.shutdown(wait=False)
-        self._executor = None
+        self._executor, self._run = None, uuid.uuid4()  # the next job gets a fresh process
 
     def _size(self) -> int:
         workers = len(self._client.nthreads())

@@ -9,7 +9,7 @@ from trainlab.training import inputs
 from trainlab.training.engines.base import Cell, Pack, Trial
 from trainlab.training.engines.execute import Outcome, execute, failed
 from trainlab.training.inputs import CHANGING, Input, Inputs
-from trainlab.training.jobs import Job
+from trainlab.training.jobs import SPOILT, Job
 from trainlab.training.workers import Workers
 
 
@@ -37,6 +37,8 @@ class Dispatcher:
                 self.add(replace(pack, trials=(trial,)) for trial in pack.trials)
                 continue
             found = done.result or [failed(trial, done.ending) for trial in pack.trials]
+            if done.spoilt:  # so that it is not timed, in a process that could not be replaced
+                found = [_with_line(outcome, SPOILT) for outcome in found]
             pairs = zip(pack.trials, found, strict=True)
             yield pack, [self._with_inputs(*pair, done.inputs) for pair in pairs], done.seconds
 
@@ -52,3 +54,9 @@ class Dispatcher:
                 outcome = failed(trial, inputs.changed_during_the_run(name))
         records = inputs.portable({**trial.cell.inputs, **seen}, recipe.folder)
         return outcome._replace(record=outcome.record.model_copy(update={"inputs": records}))
+
+
+def _with_line(outcome: Outcome, line: str) -> Outcome:
+    if (record := outcome.record).status != "error":
+        return outcome
+    return Outcome(record.model_copy(update={"message": f"{record.message}\n{line}"}))

@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 # The last line of the message of a trial that took its process with it starts with one of these.
 TIMED_OUT, CRASHED = "TrialTimeout", "TrialCrash"
+SPOILT = f"{CRASHED}: a kernel failed, and left its process unable to use the GPU"
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,3 +53,4 @@ class Done(Generic[T]):
     opened: frozenset[Input] = frozenset()  # those that it read during this job
     ending: str = ""  # how the process ended, and where
     spoilt: bool = False  # whether the process can no longer use its GPU
+    read_its_output: bool = False  # whether the user's code has read a file that it wrote itself

@@ -9,9 +9,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from trainlab.files import is_installed
 from trainlab.records import InputKind
@@ -22,19 +24,24 @@ _NOT_FILES = ("<frozen", "/proc/", "/sys/", "/dev/")
 _COMPILERS_CACHES = ("torchinductor_", ".triton")  # they follow from the code
 _MOVED_CACHES = [*filter(None, map(os.getenv, ["TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"]))]
 _IN_EVERY_PROVENANCE = {"torch", "trainlab"}
+_MAY_BE_USED = {"numpy", "scipy", "pandas", "PIL"}  # loaded already, so an import does not show
+_PATH_MODULES = ("pathlib", "genericpath")
 _LOOKUPS = ("get", "getenv", "__contains__")
 
-_loading_data = ContextVar("loading_data", default=False)
+_FIRST_FILES = 64  # of a function that gives data
+
+_files_left: ContextVar[list[int] | None] = ContextVar("files_left", default=None)
 
 
 @contextmanager
-def loading_data() -> Iterator[None]:
-    """Data are known by their own checksum, so here only code counts."""
-    token = _loading_data.set(True)
+def loading_data(by_the_user: bool = False) -> Iterator[None]:
+    """Data are known by their own checksum, and may lie in a million files. But the first that a
+    user's function opens may be settings, which it keeps for the rest of the code."""
+    token = _files_left.set([_FIRST_FILES * by_the_user])
     try:
         yield
     finally:
-        _loading_data.reset(token)
+        _files_left.reset(token)
 
 
 def watch_files(on_open: Callable[[Path, bool], None]) -> None:
@@ -51,7 +58,7 @@ def watch_files(on_open: Callable[[Path, bool], None]) -> None:
         if isinstance(name, str | bytes | os.PathLike) and not getattr(busy, "now", False):
             busy.now = True
             try:
-                if is_users(path := os.path.abspath(os.fsdecode(name))):  # noqa: PTH100
+                if is_users(path := _absolute(name)):
                     on_open(Path(path), writes)
             finally:
                 busy.now = False
@@ -64,7 +71,7 @@ def is_users(name: str) -> bool:
     """Whether a file is neither the system's, the environment's nor trainlab's."""
     path = Path(name)
     return not (
-        name.startswith((*_NOT_FILES, *_MOVED_CACHES))
+        (name.startswith((*_NOT_FILES, *_MOVED_CACHES)) and not name.startswith("/dev/shm/"))
         or "\0" in name
         or path.suffix == ".pyc"
         or any(part.startswith(_COMPILERS_CACHES) for part in path.parts)
@@ -79,17 +86,19 @@ class Observer:
     so far counts for each of its trials."""
 
     def __init__(self) -> None:
-        self._preloaded = _packages() - {"numpy"} | _IN_EVERY_PROVENANCE
+        self._preloaded = _packages() - _MAY_BE_USED | _IN_EVERY_PROVENANCE
         self._seen: dict[Input, str] = {}
         self._written: set[Input] = set()
         self._lately: set[Input] = set()
-        self._started = False
+        self._started = self.read_its_output = False
 
     def start(self) -> None:
         if not self._started:
             self._started = True
             watch_files(self._opened)
             _watch_variables(lambda name: self._note("variable", name))
+            _watch_missing_files(lambda path: self._opened(path, writes=False))
+            _watch_saving(lambda path: self._opened(path, writes=True))
 
     def report(self) -> tuple[Inputs, frozenset[Input]]:
         """All that has been read, and what of it was opened since the last report.
@@ -105,19 +114,24 @@ class Observer:
         return inputs, frozenset(lately)
 
     def _opened(self, path: Path, writes: bool) -> None:
+        key: Input = "file", str(path)
         if writes:
-            self._written.add(("file", str(path)))
-        elif sys._getframe(2).f_code.co_filename == "<frozen zipimport>" and not path.is_file():
+            self._written.add(key)
+        elif key in self._written:
+            self.read_its_output = True
+        elif any(path == Path(entry).absolute() for entry in sys.path) and not path.is_file():
             pass  # Python tries each entry of its import path as an archive
-        elif path.suffix in (".py", ".so") or not _loading_data.get():
-            self._note("file", str(path))
+        elif (left := _files_left.get()) is None or path.suffix in (".py", ".so"):
+            self._note(*key)
+        elif left[0]:
+            left[0] -= 1
+            self._note(*key)
 
     def _note(self, kind: InputKind, name: str) -> None:
-        if (kind, name) not in self._written:
-            now = checksum(kind, name)
-            if self._seen.setdefault((kind, name), now) != now and kind == "file":
-                self._seen[kind, name] = CHANGING
-            self._lately.add((kind, name))
+        now = checksum(kind, name)
+        if self._seen.setdefault((kind, name), now) != now and kind == "file":
+            self._seen[kind, name] = CHANGING
+        self._lately.add((kind, name))
 
 
 def _packages() -> set[str]:
@@ -142,3 +156,42 @@ def _watch_variables(on_read: Callable[[str], None]) -> None:
             return super().__getitem__(name)
 
     os.environ.__class__ = Watched
+
+
+def _watch_missing_files(on_missing: Callable[[Path], None]) -> None:
+    """Those that the user's own code looks for, and would read if they were there."""
+    stat = os.stat
+
+    @wraps(stat)
+    def watched(path: Any, **options: Any) -> os.stat_result:
+        try:
+            return stat(path, **options)
+        except FileNotFoundError:
+            caller = sys._getframe(1)
+            while caller.f_back and caller.f_globals.get("__name__", "").startswith(_PATH_MODULES):
+                caller = caller.f_back
+            if is_users(caller.f_code.co_filename) and is_users(name := _absolute(path)):
+                on_missing(Path(name))
+            raise
+
+    for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        able.update([watched] * (stat in able))
+    os.stat = watched
+
+
+def _watch_saving(on_write: Callable[[Path], None]) -> None:
+    """`torch.save` writes from C++, unseen, and `torch.load` reads from Python."""
+    save = torch.save
+
+    @wraps(save)
+    def watched(obj: object, f: Any, *arguments: Any, **options: Any) -> None:
+        if isinstance(f, str | os.PathLike):
+            on_write(Path(_absolute(f)))
+        save(obj, f, *arguments, **options)
+
+    torch.save = watched
+
+
+def _absolute(name: Any) -> str:
+    """Links are not followed, so that one which is pointed elsewhere counts as a change."""
+    return os.path.abspath(os.fsdecode(name))  # noqa: PTH100

@@ -121,9 +121,9 @@ def make_plan(
                 break
         if refusal := next((each.refusal for each in rehearsals.values() if each.refusal), None):
             raise TrainlabError(refusal)
-        if workers and workers.local and rehearsals:
+        if workers and workers.beside_this_process and rehearsals:
             new = {f for f, module in user_code.users_modules().items() if module not in loaded}
-            check_this_process(rehearsals, machine.device, new)
+            check_this_process(rehearsals, machine.device, workers, new)
         planned = [part for study, found in resolved for part in planner.parts(study, found)]
     names = [part.study.name for part in planned]
     if repeated := [name for name in names if names.count(name) > 1]:

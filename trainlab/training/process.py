@@ -186,7 +186,13 @@ def _perform(order: Order, *settings: Any) -> Done[Any]:
         time.monotonic() - start,
         observer.report() if order.code else ({}, frozenset()),
     )
-    return Done(result, seconds, *seen, spoilt=_is_spoilt(job.device))
+    return Done(
+        result,
+        seconds,
+        *seen,
+        spoilt=_is_spoilt(job.device),
+        read_its_output=observer.read_its_output,
+    )
 
 
 def _is_spoilt(device: torch.device) -> bool:

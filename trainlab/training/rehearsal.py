@@ -4,8 +4,8 @@ A rehearsal shows what the code reads. Its checksum also covers what no observer
 file that a compiled library opens.
 """
 
-from collections import deque
-from collections.abc import Collection, Iterable, Mapping
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -16,13 +16,14 @@ from trainlab.errors import FAULTS, TrainlabError
 from trainlab.records import digest
 from trainlab.training import inputs
 from trainlab.training.components import user_code
+from trainlab.training.constants import constants
 from trainlab.training.device import release_memory
 from trainlab.training.engines.base import Cell, Learner, Pack, Trial
 from trainlab.training.engines.execute import fingerprint
 from trainlab.training.engines.loop import Loop
 from trainlab.training.engines.reference import ReferenceLearner
 from trainlab.training.inputs import Input, Inputs
-from trainlab.training.jobs import Job
+from trainlab.training.jobs import SPOILT, Job
 from trainlab.training.models.odenet import solver_failures
 from trainlab.training.seeding import seeded
 from trainlab.training.sizing import Sizer
@@ -40,26 +41,32 @@ class Rehearsal:
     ending: str = ""  # if it took its process with it
     inputs: Inputs = field(default_factory=dict)
     opened: frozenset[Input] = frozenset()  # those that this very combination is seen to read
+    constants: Mapping[str, str | None] = field(default_factory=dict)  # None if it changed one
 
 
 def rehearsal_job(cell: Cell, device: torch.device, trains: bool = True) -> Job[Rehearsal]:
-    return Job(partial(_rehearse, cell, device, trains), device, [cell])
+    return Job(partial(_rehearse_and_look, cell, device, trains), device, [cell])
 
 
 def rehearse(
-    cells: Iterable[Cell], device: torch.device, workers: Workers
+    cells: Sequence[Cell], device: torch.device, workers: Workers, first_time: bool = True
 ) -> dict[Cell, Rehearsal]:
     queue = deque(rehearsal_job(cell, device) for cell in cells)
     found: dict[Cell, Rehearsal] = {}
+    made_a_cache = False
     with workers:
         for job, done in workers.finished(queue):
             (cell,) = job.cells
-            ending = found[cell].ending if cell in found else done.ending
+            ending = found[cell].ending if cell in found else done.ending or SPOILT * done.spoilt
             if done.ending and cell not in found:  # its size may still be had
                 queue.append(rehearsal_job(cell, device, trains=False))
             found[cell] = replace(
                 done.result or Rehearsal(), ending=ending, inputs=done.inputs, opened=done.opened
             )
+            made_a_cache |= done.read_its_output
+        if made_a_cache and first_time:  # such as a download, which every later run only reads
+            workers.stop()
+            return rehearse(cells, device, workers, first_time=False)
     return found
 
 
@@ -74,9 +81,25 @@ def forget_stale_modules(rehearsals: Mapping[Cell, Rehearsal]) -> bool:
 
 
 def check_this_process(
-    rehearsals: Mapping[Cell, Rehearsal], device: torch.device, just_imported: Collection[Path]
+    rehearsals: Mapping[Cell, Rehearsal],
+    device: torch.device,
+    workers: Workers,
+    just_imported: Collection[Path],
 ) -> None:
     """Workers train, and this process times. The caller's modules may not be what is on disk."""
+    loaded = user_code.users_modules()
+    read = {file for each in rehearsals.values() for file in inputs.files(each.inputs)}
+    here = constants(loaded[file] for file in read.intersection(loaded).difference(just_imported))
+    if unlike := _unlike(here, rehearsals.values()):
+        workers.stop()  # one that differs between fresh processes too, as a time does, was not set
+        cells = [cell for cell, each in rehearsals.items() if not unlike.isdisjoint(each.constants)]
+        again = rehearse(list({c.recipe.code_sources: c for c in cells}.values()), device, workers)
+        if unlike := _unlike(here, [*rehearsals.values(), *again.values()]):
+            raise TrainlabError(
+                f"{min(unlike)} has another value in this process than in a fresh one, where "
+                "trials run. Set it in its module, or pass it as an option; or if you have edited "
+                "the module, restart Python"
+            )
     samples = {
         tuple(level.identity for level in cell.recipe.user_levels): (cell, rehearsal)
         for cell, rehearsal in rehearsals.items()
@@ -86,16 +109,35 @@ def check_this_process(
         )
     }
     for cell, rehearsal in samples.values():
-        here = _rehearse(cell, device).checksum
-        if here != rehearsal.checksum and here == _rehearse(cell, device).checksum:
+        own = _rehearse(cell, device).checksum
+        if own != rehearsal.checksum and own == _rehearse(cell, device).checksum:
             names = " and ".join(level.target for level in cell.recipe.user_levels)
             raise TrainlabError(
                 f"{names} trains otherwise in this process than in a fresh one, where trials run. "
-                "If you edited a module or a file that it reads, restart Python. If you set one of "
-                "its globals or patched PyTorch, do that in the module, or pass an option. If it "
+                "If you edited a module or a file that it reads, restart Python. If you patched it "
+                "or PyTorch, do that in the module, or pass an option. If it "
                 "draws random numbers when imported, seed them"
             )
     release_memory(device)
+
+
+def _unlike(here: Mapping[str, str], rehearsals: Iterable[Rehearsal]) -> set[str]:
+    """The constants on which all the rehearsals agree, and this process does not."""
+    seen = defaultdict(set)
+    for rehearsal in rehearsals:
+        for name in here.keys() & rehearsal.constants.keys():
+            seen[name].add(rehearsal.constants[name])
+    return {
+        name for name, there in seen.items() if len(there) == 1 and not there & {here[name], None}
+    }
+
+
+def _rehearse_and_look(cell: Cell, device: torch.device, trains: bool) -> Rehearsal:
+    before = constants(user_code.users_modules().values())
+    rehearsal = _rehearse(cell, device, trains)
+    after = constants(user_code.users_modules().values())
+    kept = {name: value if after.get(name) == value else None for name, value in before.items()}
+    return replace(rehearsal, constants=kept)
 
 
 def _rehearse(cell: Cell, device: torch.device, trains: bool = True) -> Rehearsal:

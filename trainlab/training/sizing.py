@@ -1,9 +1,12 @@
 """Building a model before any trial does: to count its weights, and to refuse what cannot work."""
 
+import re
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
 from torch import nn
+from torch.utils.hooks import RemovableHandle
 
 from trainlab.errors import FAULTS, TrainlabError
 from trainlab.training.components import user_code
@@ -11,7 +14,6 @@ from trainlab.training.components.catalog import OWN
 from trainlab.training.components.inits import weight_matrices
 from trainlab.training.data.splits import Source
 from trainlab.training.memory import must_fit
-from trainlab.training.models.user import UserModel
 from trainlab.training.recipe import Recipe
 from trainlab.training.seeding import CPU
 
@@ -52,25 +54,23 @@ class Sizer:
         return count
 
     def _measured(self, recipe: Recipe, source: Source) -> _Build:
-        def attempt(built_on: torch.device, run_on: torch.device) -> _Build:
-            with built_on:
+        """A built-in model takes no memory. The user's code is run for real, since it may need
+        values, or keep a tensor for its next call."""
+        is_users = bool(recipe.network_code)
+        built_on, run_on = (CPU, self._device) if is_users else (_META, _META)
+        try:
+            with built_on, _stopping_at_the_limit(recipe) if is_users else nullcontext():
                 network = recipe.built(source.shape, source.classes, 0, run_on)
             return _Build(
                 sum(each.numel() for each in network.parameters()),
                 bool(weight_matrices(network)),
                 any(isinstance(module, nn.RNNBase) for module in network.modules()),
             )
-
-        try:
-            try:
-                return attempt(_META, _META)
-            except Exception as error:
-                if not (isinstance(recipe.model, UserModel) or user_code.users_frames(error)):
-                    raise
-            return attempt(CPU, self._device)  # the user's code may need to read values
         except TrainlabError:
             raise
         except FAULTS as error:
+            if asked := re.search(r"tried to allocate (\d+) bytes", str(error)):
+                must_fit(f"training {recipe.model.label}", _COPIES * int(asked[1]))
             if user_code.users_frames(error):
                 return _Build(0, has_matrices=True, recurrent=False)
             raise TrainlabError(
@@ -78,3 +78,15 @@ class Sizer:
                 f"norm {recipe.norm.label} for examples of the shape {list(source.shape)}: "
                 f"{user_code.described(error)}"
             ) from error
+
+
+def _stopping_at_the_limit(recipe: Recipe) -> RemovableHandle:
+    """A layer registers its weights before it fills them, which is when they take memory."""
+    sizes: dict[int, int] = {}
+
+    def count(module: nn.Module, name: str, weight: nn.Parameter | None) -> None:
+        if weight is not None and not nn.parameter.is_lazy(weight):
+            sizes[id(weight)] = weight.numel() * recipe.torch_dtype.itemsize
+            must_fit(f"training {recipe.model.label}", _COPIES * sum(sizes.values()))
+
+    return nn.modules.module.register_module_parameter_registration_hook(count)

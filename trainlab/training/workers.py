@@ -27,7 +27,7 @@ class Workers:
     """They start when needed, and stay until the outermost `with` ends. No work outlives that
     block, so none can disturb a timing that follows it."""
 
-    local = True  # whether they have this machine's devices and files
+    beside_this_process = False  # whether they are other processes of this machine
     _depth = 0
 
     def machine(self, device: str) -> Machine:
@@ -95,6 +95,8 @@ class ThisProcess(Workers):
 
 
 class Processes(Workers):
+    beside_this_process = True
+
     def __init__(self, count: int | None = None) -> None:
         """By default one for each core, or for each GPU."""
         self._count = count

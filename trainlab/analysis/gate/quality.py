@@ -99,9 +99,11 @@ class Quality:
             bound, words = judge.not_ruled_out(_MISS_RISK)
             bounds.append(bound)
             summaries.append(f"{judge.overall()}; {method}; {words}")
-        if trials.paired.all() and trials.both.same_bits.all():
+        if same := bool(trials.paired.all() and trials.both.same_bits.all()):
             summaries = [f"the same in all {len(trials.both):,} paired trials, so nothing is lost"]
         doubts = [f"too few seeds to clear {finding.change.text}" for finding in undecided]
+        if (lost := np.isfinite(row_means(measure.base)) & np.isnan(row_means(measure.new))).any():
+            doubts.append(counted(trials.cases[lost], "diverged on every seed now"))
         open_cases = np.any([finding.cases for finding in undecided], axis=0)
         return Part(
             measure.name,
@@ -110,6 +112,7 @@ class Quality:
             [finding.change for finding in worse],
             [*self._other_rates(), *doubts],
             [f"better: {finding.change.text}" for finding in better],
+            measured=same or bool(bounds),
             improvements=[finding.change for finding in better],
             not_ruled_out=max(bounds, default=None),
             undecided_studies=sorted({*trials.cases.study[open_cases]}) if undecided else [],

@@ -10,6 +10,8 @@ from trainlab.analysis.gate.trials import Trials, nothing_to_judge
 from trainlab.analysis.gate.verdict import Change, Part, Rules
 from trainlab.analysis.wording import plural
 
+_UNKNOWN = "gave other bits when trained again, as the base may too (interleave, or store it again)"
+
 
 class Stability:
     def __init__(self, pairing: Pairing, trials: Trials, rules: Rules) -> None:
@@ -43,6 +45,8 @@ class Stability:
 
     def determinism(self) -> Part:
         """From the trials that each side trained twice."""
+        if self._cases.empty:
+            return nothing_to_judge("determinism")
         base, new = (self._repeated(side) for side in SIDES)
         if new.empty:
             if len(self._both) and self._both.same_bits.all():
@@ -54,7 +58,9 @@ class Stability:
         differing = self._cases.index.isin(new.case[~new.same])
         already = self._cases.index.isin(base.case[~base.same])
         # A base that differs in other cases may well differ in one that it did not repeat.
-        unknown = differing & ~self._cases.index.isin(base.case) & ~base.same.all()
+        unknown = (
+            differing & ~self._cases.index.isin(base.case) & (base.empty or not base.same.all())
+        )
         regressions = []
         if len(newly := self._cases[differing & ~already & ~unknown]):
             text = f"{counted(newly, 'gave other bits when trained again')}; `verify` shows where"
@@ -64,7 +70,7 @@ class Stability:
             "determinism",
             f"{new.same.sum():,} of {plural(len(new), 'trial')} gave the same bits a second time",
             regressions,
-            self._if_any(unknown, "gave other bits when trained again, as others do in the base"),
+            self._if_any(unknown, _UNKNOWN),
             self._if_any(differing & already, "not deterministic in the base either"),
         )
 

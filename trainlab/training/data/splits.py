@@ -12,6 +12,7 @@ from torch import Tensor
 
 from trainlab.errors import TrainlabError
 from trainlab.records import Legend
+from trainlab.training.components.catalog import UserLevel
 from trainlab.training.data.datasets import BuiltIn, Contents, Dataset
 from trainlab.training.data.download import data_root
 from trainlab.training.data.examples import stratified_order
@@ -105,7 +106,7 @@ def _checksum(dataset: Dataset, loaded: Contents) -> str:
 @lru_cache(maxsize=2)
 def load_splits(source: Source, device: torch.device) -> Splits:
     dataset = source.dataset
-    with loading_data():
+    with loading_data(by_the_user=isinstance(dataset, UserLevel)):
         loaded = dataset.load(data_root())  # on a cluster, each machine has its own
     if _checksum(dataset, loaded) != source.checksum:
         where = f" in {data_root()}" if isinstance(dataset, BuiltIn) else ""

@@ -61,7 +61,8 @@ def restored(
 def _response(
     network: nn.Module, about: Preprocessing, recipe: Recipe, device: torch.device, draw: int
 ) -> Tensor:
-    x = torch.randn(_EXAMPLES, *about.shape, generator=generator("response"))
+    # From 0 to 1, which also suits a model that takes a logarithm, or looks its inputs up.
+    x = torch.rand(_EXAMPLES, *about.shape, generator=generator("response"))
     with seeded("response", draw, device=device):
         found = logits(network, x.to(device, recipe.torch_dtype), recipe.precision)
     return found.flatten().float().nan_to_num().cpu()

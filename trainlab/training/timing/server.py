@@ -121,6 +121,9 @@ class Server:
         self._make_way()
         return [(trial.cell.recipe.key, trial.cell.engine, trial.seed) for trial in differing]
 
+    def close(self) -> None:
+        self._workers.stop()
+
     def _make_way(self) -> None:
         """The other side may need all of the GPU's memory."""
         if self._plan.device.type == "cuda":

@@ -13,6 +13,7 @@ from trainlab.errors import TrainlabError
 from trainlab.records import Rates, Settings
 from trainlab.store import Store
 from trainlab.study import Study, built_in_file, default_studies
+from trainlab.training.components.catalog import UserLevel
 from trainlab.training.engines.base import Cell
 from trainlab.training.environment import this_machine
 from trainlab.training.ledger import Ledger
@@ -68,10 +69,18 @@ class Suite:
         """Train first, so that no timing has company. The later passes come after the tests."""
         recipes: dict[str, dict[str, Recipe]] = {}
         studies: list[Study] = []
+        meanings: dict[object, object] = {}
         for case, *_ in selected:
             alone = case.study.model_copy(update={"include": (), "include_on_cuda": ()})
             if not any(alone.name == s.name and alone.written == s.written for s in studies):
                 studies.append(alone)
+            for level in case.cell.recipe.levels.values():
+                meaning = level.code if isinstance(level, UserLevel) else level.identity
+                if meanings.setdefault((alone.name, type(level), level.label), meaning) != meaning:
+                    raise TrainlabError(
+                        f"two studies are named '{alone.name}', and each has its own "
+                        f"{level.label}; give one another name"
+                    )
             recipes.setdefault(alone.name, {})[case.cell.recipe.key] = replace(
                 case.cell.recipe, owner=None
             )
