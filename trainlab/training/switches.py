@@ -34,8 +34,9 @@ def pinned(precision: Precision = "full", deterministic: bool = True) -> Iterato
 
         hold(torch.set_num_threads, torch.get_num_threads(), THREADS)
         hold(torch.set_default_dtype, torch.get_default_dtype(), torch.float32)
-        device = torch.get_default_device()  # naming even the CPU would slow every operation
-        hold(torch.set_default_device, None if device.type == "cpu" else device, None)
+        if not torch.empty(0).is_cpu:  # naming a device slows every operation, so only if we must
+            undo.enter_context(torch.device("cpu"))
+        undo.callback(_drop_default_device)
         # Vanishing gradients are denormal, and would time the processor's slow path.
         hold(torch.set_flush_denormal, flushes_denormals(), precision != "default")
         for kernel in _ATTENTION_KERNELS:
@@ -68,6 +69,12 @@ def pinned(precision: Precision = "full", deterministic: bool = True) -> Iterato
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
         yield
+
+
+def _drop_default_device() -> None:
+    """One that the user's module set as it was imported."""
+    if not torch.empty(0).is_cpu:
+        torch.set_default_device(None)
 
 
 def _turn_off_reduced_precision(undo: ExitStack) -> None:

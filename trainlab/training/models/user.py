@@ -33,7 +33,7 @@ class UserModel(UserLevel, Model):
         with torch.no_grad():
             zeros = torch.zeros(2, *blueprint.shape, device=blueprint.device)
             logits = network.to(blueprint.device).eval()(zeros)
-        network.to(torch.get_default_device())
+        network.to("cpu")
         for module, training in modes.items():
             module.training = training
         if not isinstance(logits, Tensor) or logits.shape != (2, blueprint.classes):
