@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import trainlab
 from trainlab import TrainlabError
 from trainlab.cli import app
-from trainlab.files import OwnFiles
+from trainlab.own_files import OwnFiles
 from trainlab.store import Store
 
 NAMES = st.sampled_from(["a", "b c", "deep/d"])

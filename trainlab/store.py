@@ -32,7 +32,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainlab.errors import TrainlabError, unknown
-from trainlab.files import atomic_write, check_signature
+from trainlab.files import atomic_write
+from trainlab.own_files import check_signature
 from trainlab.records import (
     FORMAT_VERSION,
     Manifest,

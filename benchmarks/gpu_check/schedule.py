@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from trainlab.errors import last_line
-from trainlab.files import OwnFiles
+from trainlab.own_files import OwnFiles
 from trainlab.records import digest
 from trainlab.store import Store
 from trainlab.training.environment import code_digest, this_machine

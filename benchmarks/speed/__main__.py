@@ -49,7 +49,7 @@ def cifar10(machine: Machine, folder: Path) -> pd.DataFrame:
 
 def workers(machine: Machine, folder: Path) -> pd.DataFrame:
     settings, device = _settings("grid"), machine.device.type
-    table = pd.DataFrame(watch_run(settings, device, n, folder / str(n)) for n in (1, 2))
+    table = pd.DataFrame(watch_run(settings, device, n, folder / str(n)) for n in (0, 2))
     table.insert(3, "speed-up", table.seconds[0] / table.seconds)
     return table.loc[:, :"parent MB"]
 

@@ -42,7 +42,7 @@ def watch_run(
         "workers": workers,
         "trials": len(results.trials),
         "seconds": seconds,
-        "worker MB": (parent_bytes if workers == 1 else max(peaks.values())) / 1e6,
+        "worker MB": (parent_bytes if workers == 0 else max(peaks.values())) / 1e6,
         "parent MB": parent_bytes / 1e6,
         **{f"{table} s": _seconds_to_open(folder, table) for table in TABLES if table != "timings"},
     }

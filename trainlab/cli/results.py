@@ -24,7 +24,7 @@ from trainlab.cli.options import (
     levels,
 )
 from trainlab.errors import TrainlabError
-from trainlab.files import OwnFiles
+from trainlab.own_files import OwnFiles
 
 app = typer.Typer()
 

@@ -21,6 +21,7 @@ from trainlab.training.engines import fused
 from trainlab.training.engines.base import Cell
 from trainlab.training.environment import Machine, incidental_environment
 from trainlab.training.recipe import Recipe, recipes, told_apart
+from trainlab.training.refusals import check_precision, check_settings
 from trainlab.training.rehearsal import (
     Rehearsal,
     check_this_process,
@@ -200,8 +201,8 @@ class Planner:
         if (identity := recipe.dataset.identity) not in self._sources:
             self._sources[identity] = open_source(recipe.dataset)
         source = self._sources[identity].holding_out(recipe.validation)
-        _check(recipe, source)
-        _check_precision(recipe, self.environment)
+        check_settings(recipe, source)
+        check_precision(recipe, self.environment)
         return source
 
 
@@ -214,48 +215,6 @@ def _engine(recipe: Recipe, parameters: int, requested: str) -> Engine:
     if requested == "reference" or obstacle:
         return "reference"
     return "fused" if parameters <= _LARGEST_WORTH_STACKING else "reference"
-
-
-def _check(recipe: Recipe, source: Source) -> None:
-    if recipe.norm.uses_batch() and recipe.batch_size == 1:
-        raise TrainlabError(f"the norm {recipe.norm.label} needs a batch_size of at least 2")
-    if recipe.scaling.needs_pixels and not source.pixels:
-        raise TrainlabError(
-            f"the scaling {recipe.scaling.label} is for pixels, which {recipe.dataset.label} does "
-            "not hold; use none or standard"
-        )
-    if recipe.augment.name != "none" and len(source.shape) == 1:
-        raise TrainlabError(
-            f"the augment {recipe.augment.label} is for sequences and images, and "
-            f"{recipe.dataset.label} is a table"
-        )
-    (last_factor,) = recipe.lr_factors(source, [recipe.updates(source) - 1])
-    if recipe.schedule.name != "constant" and last_factor == 1:
-        budget = f"steps = {recipe.steps}" if recipe.steps else f"epochs = {recipe.epochs}"
-        raise TrainlabError(
-            f"the schedule {recipe.schedule.label} never changes the rate with {budget}; change "
-            "it, or leave it out"
-        )
-    if recipe.lr is None:
-        recipe.optimizer.usual_lr()  # refuses an optimizer that has none to search around
-
-
-def _check_precision(recipe: Recipe, environment: dict[str, Any]) -> None:
-    """PyTorch ignores or emulates what it cannot do, which would file one precision as another."""
-    if recipe.precision in ("full", "default"):
-        return
-    on_cuda = environment["device"] == "cuda"
-    if recipe.dtype != "float32":
-        problem = "has no effect on dtype float64"
-    elif on_cuda and environment["cuda_capability"] < [8, 0]:
-        problem = f"needs compute capability 8.0, which the {environment['device_name']} lacks"
-    elif recipe.precision == "tf32" and not on_cuda:
-        problem = "exists only on CUDA, and the device is the CPU"
-    elif recipe.precision == "tf32" and environment.get("NVIDIA_TF32_OVERRIDE") == "0":
-        problem = "is switched off by NVIDIA_TF32_OVERRIDE=0"
-    else:
-        return
-    raise TrainlabError(f"the precision {recipe.precision} {problem}")
 
 
 def _study_record(planned: PlannedStudy, device: torch.device) -> StudyRecord:

@@ -12,7 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from trainlab.analysis.gate.verdict import Comparison, Part
-from trainlab.files import atomic_write, check_signature
+from trainlab.files import atomic_write
+from trainlab.own_files import check_signature
 
 _MOST_SHOWN = 8
 _XML = '<?xml version="1.0" encoding="utf-8"?>\n'

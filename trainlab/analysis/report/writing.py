@@ -27,7 +27,7 @@ from trainlab.analysis.report.page import as_html
 from trainlab.analysis.report.runs import comparison
 from trainlab.analysis.report.sections import study_blocks
 from trainlab.analysis.results import Results
-from trainlab.files import OwnFiles
+from trainlab.own_files import OwnFiles
 
 _TABLES = ("cells", "effects", "variance", "leaderboard", "tuning", "failures", "rivals")
 _CONTENTS = ".trainlab-report"

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from trainlab.analysis.export import as_csv
 from trainlab.analysis.results import load
 from trainlab.claims.measurements.setup import Setup, readings
-from trainlab.files import OwnFiles
+from trainlab.own_files import OwnFiles
 from trainlab.predicting import predict
 from trainlab.records import Reading
 from trainlab.training.data.columns import pixel_names
