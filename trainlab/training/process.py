@@ -166,6 +166,9 @@ def _settled_in(
 def _perform(order: Order, *settings: Any) -> Done[Any]:
     last_words, observer = _settled_in(*settings)
     faulthandler.enable(last_words)
+    if order.code or order.timeout:
+        # The first optimizer would. It takes seconds, and may load a temporary module.
+        importlib.import_module("torch._dynamo")
     if order.code:
         observer.start()
         importlib.invalidate_caches()
@@ -174,7 +177,6 @@ def _perform(order: Order, *settings: Any) -> Done[Any]:
             job: Job[Any] = pickle.loads(order.job)
         job.prepare()
         if order.timeout:
-            importlib.import_module("torch._dynamo")  # as the first optimizer does, for seconds
             # Its thread is not Python's, so it also ends a kernel that never returns.
             faulthandler.dump_traceback_later(order.timeout, exit=True, file=last_words)
         start = time.monotonic()
