@@ -71,7 +71,7 @@ ifneq ($(BASE_VENV),)
 endif
 	@$(PY) -m trainlab regress $(STUDY) --device $(DEVICE) --out "$(VERDICT)" $(AGAINST) $(ARGS)
 
-gate-rates: install ## Measure how often the gate is wrong, for about two hours; ARGS=quiet picks one part
+gate-rates: install ## Measure how often the gate is wrong, for over an hour; ARGS=quiet picks one part
 	@$(PY) -m benchmarks.gate $(ARGS)
 
 speed: install ## Measure the fused engine against other loops, for about an hour; ARGS=grid picks one part

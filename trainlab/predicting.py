@@ -1,6 +1,5 @@
 """`trainlab predict`: from a results folder's best trial to labels for new examples."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -47,7 +46,7 @@ def _check_files(recipe: Recipe, read: pd.DataFrame, has_response: bool) -> None
     modules = set(map(user_code.module_of, others))
     spared = {file for file, each in user_code.users_modules().items() if each.__name__ in modules}
     for row in read[read.kind == "file"].itertuples() if recipe.network_code else ():
-        path = Path(os.path.normpath(recipe.folder / row.name))
+        path = Path(inputs.located(row, recipe.folder)[1])
         counts = path not in spared and (path.suffix == ".py" or not has_response)
         if counts and inputs.file_checksum(path) not in ("", row.checksum):
             raise TrainlabError(

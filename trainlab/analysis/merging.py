@@ -19,7 +19,9 @@ def merge(*folders: str | Path, out: str | Path) -> Results:
         raise TrainlabError("name the folders of the shards")
     parts = _one_run([load(folder) for folder in folders])
     _require_all(parts)
-    receipts = {part: _checked_receipt(shard, part) for shard, part in parts.items()}
+    # More than a receipt lists, if its shard was probed or timed again after it had finished.
+    files = {part: Store(part.folder).checksums() for part in parts.values()}
+    receipts = {part: _checked_receipt(shard, part, files[part]) for shard, part in parts.items()}
     if len({receipt.timed for receipt in receipts.values()}) > 1:
         untimed = (str(part.folder) for part, receipt in receipts.items() if not receipt.timed)
         raise TrainlabError(
@@ -34,9 +36,8 @@ def merge(*folders: str | Path, out: str | Path) -> Results:
     store = Store(out)
     with store.recording(manifest):
         present = store.checksums()
-        for part in parts.values():
-            # More than its receipt lists, if it was probed or timed again after it had finished.
-            for name, checksum in Store(part.folder).checksums().items():
+        for part, checksums in files.items():
+            for name, checksum in checksums.items():
                 if present.get(name) != checksum:
                     store.copy(name, Store(part.folder))
         return load(out)
@@ -102,12 +103,10 @@ def _require_the_same_inputs(runs: list[Results]) -> None:
                 )
 
 
-def _checked_receipt(shard: Shard, part: Results) -> Receipt:
-    store = Store(part.folder)
-    receipt = store.receipt()
+def _checked_receipt(shard: Shard, part: Results, found: Mapping[str, str]) -> Receipt:
+    receipt = Store(part.folder).receipt()
     if receipt is None or (receipt.run, receipt.shard) != (part.run, str(shard)):
         raise TrainlabError(f"shard {shard} in {part.folder} is unfinished; run it again")
-    found = store.checksums()
     for name, checksum in receipt.checksums.items():
         if found.get(name) != checksum:
             raise TrainlabError(

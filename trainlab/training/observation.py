@@ -81,6 +81,11 @@ def is_users(name: str) -> bool:
     )
 
 
+def file_of(module: object) -> Path | None:
+    file = getattr(module, "__dict__", {}).get("__file__")  # a lazy module must not be woken
+    return Path(file) if isinstance(file, str) and Path(file).is_absolute() else None
+
+
 class Observer:
     """Python loads a module once, and code keeps what it has read. So all that a process has read
     so far counts for each of its trials."""
@@ -136,9 +141,10 @@ class Observer:
 
 def _packages() -> set[str]:
     """The installed ones that are loaded."""
-    top = ((name, module) for name, module in sys.modules.copy().items() if "." not in name)
-    origins = ((name, getattr(module, "__dict__", {}).get("__file__")) for name, module in top)
-    return {name for name, file in origins if not (isinstance(file, str) and is_users(file))}
+    top = (
+        (name, file_of(module)) for name, module in sys.modules.copy().items() if "." not in name
+    )
+    return {name for name, file in top if not (file and is_users(str(file)))}
 
 
 def _watch_variables(on_read: Callable[[str], None]) -> None:

@@ -184,10 +184,8 @@ def _perform(order: Order, *settings: Any) -> Done[Any]:
             result = job.work()
         finally:
             faulthandler.cancel_dump_traceback_later()
-    seconds, seen = (
-        time.monotonic() - start,
-        observer.report() if order.code else ({}, frozenset()),
-    )
+    seconds = time.monotonic() - start
+    seen = observer.report() if order.code else ({}, frozenset())
     return Done(
         result,
         seconds,

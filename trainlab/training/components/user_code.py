@@ -22,7 +22,7 @@ from trainlab.errors import FAULTS, TrainlabError
 from trainlab.records import digest
 from trainlab.training import inputs
 from trainlab.training.inputs import Input, Inputs
-from trainlab.training.observation import is_users
+from trainlab.training.observation import file_of, is_users
 from trainlab.training.seeding import seeded
 from trainlab.training.switches import pinned
 
@@ -80,7 +80,7 @@ def mirrored(path: Path, root: Path) -> Path:
 def module_digest(target: str) -> str:
     """Of the one file that names it. What else it needs shows only as it runs."""
     name = module_of(target)
-    file = None if name.partition(".")[0] == "torch" else _file_of(sys.modules.get(name))
+    file = None if name.partition(".")[0] == "torch" else file_of(sys.modules.get(name))
     return digest([{name: inputs.file_checksum(file)} if file else {}, {}])
 
 
@@ -98,7 +98,7 @@ def from_source() -> AbstractContextManager[object]:
 
 def users_modules() -> dict[Path, ModuleType]:
     """Those that this process has loaded, by their file."""
-    loaded = ((_file_of(module), module) for module in sys.modules.copy().values())
+    loaded = ((file_of(module), module) for module in sys.modules.copy().values())
     return {file: module for file, module in loaded if file and is_users(str(file))}
 
 
@@ -109,7 +109,7 @@ def forget_if_stale(target: str, seen: Inputs) -> bool:
     known = _known_inputs[name]
     stale = any(key[0] == "variable" and known.get(key, now) != now for key, now in seen.items())
     known |= seen
-    files = inputs.files(known) | {*filter(None, [_file_of(sys.modules.get(name))])}
+    files = inputs.files(known) | {*filter(None, [file_of(sys.modules.get(name))])}
     modules = [module for file, module in users_modules().items() if file in files]
     started = psutil.Process().create_time()
     since = min((_imported_at.get(module, started) for module in modules), default=time.time())
@@ -121,11 +121,6 @@ def forget_if_stale(target: str, seen: Inputs) -> bool:
         if loaded.partition(".")[0] in packages:
             del sys.modules[loaded]
     return bool(packages)
-
-
-def _file_of(module: object) -> Path | None:
-    file = getattr(module, "__dict__", {}).get("__file__")  # a lazy module must not be woken
-    return Path(file) if isinstance(file, str) and Path(file).is_absolute() else None
 
 
 def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
@@ -162,7 +157,7 @@ def _search_first(folder: Path, package: str) -> None:
     beside = importlib.machinery.PathFinder.find_spec(package, [str(folder)])
     if beside is None:
         return
-    loaded = _file_of(sys.modules.get(package))
+    loaded = file_of(sys.modules.get(package))
     if (
         loaded
         and beside.origin

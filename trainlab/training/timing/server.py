@@ -28,7 +28,7 @@ from trainlab.training.device import release_memory
 from trainlab.training.environment import this_machine
 from trainlab.training.ledger import Ledger
 from trainlab.training.models.odenet import solver_failures
-from trainlab.training.observation import watch_files
+from trainlab.training.observation import file_of, watch_files
 from trainlab.training.plan import make_plan
 from trainlab.training.process import follow_parent
 from trainlab.training.repeats import repeat_a_sample
@@ -96,9 +96,9 @@ class Server:
         read = {key for cell in cells for key in cell.inputs}
         read |= {inputs.located(r, c.recipe.folder) for c in cells for r in ledger.inputs(c) or []}
         libraries = (importlib.util.find_spec(name) for kind, name in read if kind == "library")
-        loaded = [getattr(each, "__dict__", {}).get("__file__") for each in sys.modules.values()]
-        loaded += [spec.origin for spec in libraries if spec]
-        modules = {Path(f).resolve() for f in loaded if isinstance(f, str) and f.startswith(os.sep)}
+        loaded = [file_of(module) for module in sys.modules.values()]
+        loaded += [Path(spec.origin) for spec in libraries if spec and spec.origin]
+        modules = {file.resolve() for file in loaded if file and file.is_absolute()}
         others = {path.resolve() for path in self._opened | inputs.files(read)}
         modules |= {path for path in others if path.suffix == ".py" and path.exists()}
         installed = set(filter(is_installed, modules))
