@@ -251,6 +251,22 @@ def test_code_that_caches_and_checkpoints_is_reused_until_its_shared_settings_ch
     assert found[2][0] != found[0][0]
 
 
+@pytest.mark.parametrize(
+    "writing_back",
+    [
+        '(HERE / "import.json").write_text(json.dumps(AT_IMPORT, indent=1))',
+        'with (HERE / "import.json").open("r+") as file: file.write(json.dumps(AT_IMPORT))',
+    ],
+    ids=["reformatted", "in place"],
+)
+def test_a_configuration_that_is_written_back_is_still_an_input(project, writing_back):
+    (project / "subject.py").write_text(f"{SUBJECT}{writing_back}\n")
+    before = train(project)
+    assert "import.json" in set(before.inputs["name"])
+    (project / "import.json").write_text('{"gain": 2}')
+    assert train(project).trials.fingerprint[0] != before.trials.fingerprint[0]
+
+
 def test_shards_that_read_different_files_are_not_merged(project):
     (project / "study.toml").write_text(STUDY.replace("0.01", "[0.01, 0.02]"))
     for number in (1, 2):

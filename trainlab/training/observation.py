@@ -26,6 +26,7 @@ _MOVED_CACHES = [*filter(None, map(os.getenv, ["TORCHINDUCTOR_CACHE_DIR", "TRITO
 _IN_EVERY_PROVENANCE = {"torch", "trainlab"}
 _MAY_BE_USED = {"numpy", "scipy", "pandas", "PIL"}  # loaded already, so an import does not show
 _PATH_MODULES = ("pathlib", "genericpath")
+_HOW = os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _LOOKUPS = ("get", "getenv", "__contains__")
 
 _FIRST_FILES = 64  # of a function that gives data
@@ -59,6 +60,8 @@ def watch_files(on_open: Callable[[Path, bool], None]) -> None:
             busy.now = True
             try:
                 if is_users(path := _absolute(name)):
+                    if event == "open" and arguments[2] & _HOW == os.O_RDWR:  # as "r+" does
+                        on_open(Path(path), False)
                     on_open(Path(path), writes)
             finally:
                 busy.now = False
@@ -108,14 +111,18 @@ class Observer:
     def report(self) -> tuple[Inputs, frozenset[Input]]:
         """All that has been read, and what of it was opened since the last report.
 
-        A file that the code also writes is its output, such as a log.
+        A file that the code also writes is its output, such as a log; unless it has only put back
+        what it first read there, as it may a configuration.
         """
         with loading_data():
             libraries = (_packages() - self._preloaded).intersection(providers())
             for package in libraries - {name for kind, name in self._seen if kind == "library"}:
                 self._seen["library", package] = checksum("library", package)
-        inputs = {key: seen for key, seen in self._seen.items() if key not in self._written}
-        lately, self._lately = self._lately - self._written, set()
+            read_first = {key for key in self._written if self._seen.get(key)}
+            outputs = self._written - {k for k in read_first if checksum(*k) == self._seen[k]}
+        self.read_its_output |= bool(read_first & outputs)  # the next process may find it settled
+        inputs = {key: seen for key, seen in self._seen.items() if key not in outputs}
+        lately, self._lately = self._lately - outputs, set()
         return inputs, frozenset(lately)
 
     def _opened(self, path: Path, writes: bool) -> None:
