@@ -219,7 +219,15 @@ def test_a_step_with_a_cuda_graph_is_not_compared_with_one_without(judged):
 
 
 def test_a_pass_states_the_slowdown_that_it_could_not_rule_out(judged):
-    part = judged(slowdown=slower(1.03)).parts["speed"]
+    part = judged({"passes": 10}, passes=10, slowdown=slower(1.02)).parts["speed"]
     assert part.verdict == "pass"
-    assert 3 < part.not_ruled_out < 10
+    assert 2 < part.not_ruled_out < 5
     assert f"not ruled out: +{part.not_ruled_out:.1f}%" in part.summary
+
+
+@pytest.mark.parametrize("sitting", ["one", "later"], ids=["interleaved", "apart"])
+@pytest.mark.parametrize("factor", [1, 1.02, 1.04, 1.051])
+def test_no_pass_leaves_a_slowdown_over_the_margin_open(judged, factor, sitting):
+    part = judged(slowdown=slower(factor, optimizer="adam"), sitting=sitting).parts["speed"]
+    assert (part.verdict == "pass") == (part.not_ruled_out < 5)
+    assert factor < 1.05 or part.verdict != "pass"

@@ -1,4 +1,4 @@
-"""Whole runs of `regress`, with and without a planted slowdown."""
+"""Whole runs of `regress --only speed`, with and without a planted slowdown."""
 
 import copy
 import json
@@ -35,7 +35,10 @@ SCENARIOS = {
     "stored": "Unchanged, against a stored baseline",
 }
 
+Passes = list[list[pd.DataFrame]]  # each with the samples of both sides
+
 _JOB = Job(device="cpu", workers=1, progress=False, budget=Budget(max_seeds=0))
+_RULES = Rules(only=("speed",))
 _ALONE = ("quiet", "busy")  # the others run side by side, each comparison on a core of its own
 # It streams through memory, in bursts, on whichever core it is sent to.
 _NEIGHBOUR = """
@@ -65,6 +68,7 @@ def measure(scenario: str, count: int, out: Path) -> None:
     if _fault(scenario, 0):
         events = {"caught_and_named": [outcome["named"] for outcome in found], **events}
     report(SCENARIOS[scenario], [outcome["verdict"] for outcome in found], **events)
+    print(pd.DataFrame(found)[["passes", "seconds"]].agg(["median", "max"]).round(), flush=True)
 
 
 def _lane(scenario: str, numbers: range, out: Path, core: int) -> list[dict[str, Any]]:
@@ -85,7 +89,7 @@ def _compare_once(scenario: str, number: int, out: Path) -> dict[str, Any]:
     if fault := _fault(scenario, number):
         new = replace(new, variables=planting(slow=fault))
     stored = _baseline(number, out) if scenario == "stored" else None
-    comparison = commands.regress(stored or base, new, folder, _JOB, Rules())
+    comparison = commands.regress(stored or base, new, folder, _JOB, _RULES)
     named = [
         {facet: level for facet, level in change.levels.items() if facet != "engine"}
         for change in comparison.parts["speed"].regressions
@@ -95,6 +99,7 @@ def _compare_once(scenario: str, number: int, out: Path) -> dict[str, Any]:
         "named": bool(fault) and named == [fault["where"]],
         "old_gate": _old_gate_fails(stored or load(folder / "base"), load(folder / "new")),
         "seconds": time.monotonic() - started,
+        "passes": int(load(folder / "new").samples.pass_number.max()),
     }
 
 
@@ -138,8 +143,8 @@ def _neighbour() -> Iterator[None]:
 
 
 def simulate(count: int, draws: int, out: Path) -> None:
-    """From the unchanged runs. No suspect is measured again, as it would be by `regress`."""
-    chance, rules = random.Random(0), Rules(only=("speed",))
+    """From the unchanged runs."""
+    chance = random.Random(0)
     for scenario in _ALONE:
         folders = [out / scenario / str(number) for number in range(count)]
         runs = [[load(folder / side) for side in ("base", "new")] for folder in folders]
@@ -148,30 +153,37 @@ def simulate(count: int, draws: int, out: Path) -> None:
             for pair in runs
             for number in range(1, commands.FIRST_PASSES + 1)
         ]
-        verdicts = []
-        for _ in range(draws):
-            drawn = chance.sample(passes, commands.FIRST_PASSES)
-            sides = zip(*(chance.sample(pair, 2) for pair in drawn), strict=True)
-            base, new = (_with_passes(runs[0][0], side) for side in sides)
-            verdicts.append(compare(base, new, rules).verdict)
-        report(f"Simulation: {SCENARIOS[scenario]}; whole passes drawn from all runs", verdicts)
+        for factor, wanted in ((1, draws), (1.05, draws // 5)):
+            verdicts = [_drawn(runs[0][0], passes, factor, chance) for _ in range(wanted)]
+            report(f"Simulation: {SCENARIOS[scenario]}; passes drawn, times × {factor}", verdicts)
 
     bases = [_baseline(number, out) for number in range(count)]
     news = [load(out / "stored" / str(number) / "new") for number in range(count)]
-    for factor in (1.1, 1.5):
+    for factor in (1.05, 1.1, 1.5):
         slowed = [
             _with_samples(new, new.samples.eval(f"step_ms = step_ms * {factor}")) for new in news
         ]
         report(
             f"Simulation: every time multiplied by {factor}, against a stored baseline",
-            [compare(*pair, rules).verdict for pair in zip(bases, slowed, strict=True)],
+            [compare(*pair, _RULES).verdict for pair in zip(bases, slowed, strict=True)],
         )
     crossed = [(b, n) for i, b in enumerate(bases) for j, n in enumerate(news) if i != j]
     report(
         f"Simulation: {SCENARIOS['stored']}; each run against every other's baseline",
-        [compare(*pair, rules).verdict for pair in crossed],
+        [compare(*pair, _RULES).verdict for pair in crossed],
         **{"pytest-benchmark's_median:10%": [_old_gate_fails(*pair) for pair in crossed]},
     )
+
+
+def _drawn(run: Results, passes: Passes, factor: float, chance: random.Random) -> str:
+    """The verdict on passes that are added while it is undecided, as `regress` adds them."""
+    drawn = [chance.sample(pair, 2) for pair in chance.sample(passes, commands.MOST_PASSES)]
+    for count in range(commands.FIRST_PASSES, commands.MOST_PASSES + 1):
+        base, new = (_with_passes(run, side) for side in zip(*drawn[:count], strict=True))
+        new.samples["step_ms"] *= factor
+        if (verdict := compare(base, new, _RULES).verdict) != "cannot tell":
+            break
+    return verdict
 
 
 def _with_passes(run: Results, passes: tuple[pd.DataFrame, ...]) -> Results:

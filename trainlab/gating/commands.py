@@ -19,8 +19,8 @@ from trainlab.gating.sitting import Job, Sitting
 from trainlab.store import Store
 from trainlab.study import Study, built_in_file
 
-FIRST_PASSES, MOST_PASSES = 2, 6
-BASELINE_PASSES = 4  # it cannot be measured again later, as the new side can
+FIRST_PASSES, MOST_PASSES = 2, 10
+BASELINE_PASSES = 6  # it cannot be measured again later, as the new side can
 
 
 def this_side(name: str, study: str | Path) -> Side:

@@ -14,6 +14,7 @@ from trainlab.analysis.gate.verdict import Change
 from trainlab.analysis.wording import plural
 
 FALSE_ALARM_RISK = 0.004  # of one part, over all its groups
+_MISS_RISK = 0.025  # so the 95% interval must lie within the margin
 _NEARLY = 0.9
 
 Estimator = Callable[[csr_array], Estimates]
@@ -47,21 +48,19 @@ class Judge:
     def improvements(self, margin: Floats | float) -> list[Finding]:
         return list(self._significant(margin, lambda estimates: -estimates))
 
-    def doubts(
-        self, allowed: Floats, limit: Floats, explained: list[Finding], risk: float
-    ) -> list[Finding]:
+    def doubts(self, allowed: Floats, limit: Floats, explained: list[Finding]) -> list[Finding]:
         """Among the other cases, changes that look over `allowed`, or may reach `limit`.
 
-        The `risk` of missing one needs no sharing out: to pass, every group must clear its limit.
+        The risk of missing one needs no sharing out: to pass, every group must clear its limit.
         """
         left = self.judged & ~np.any([finding.cases for finding in explained], axis=0)
         found: list[Finding] = []
         while True:
             estimates = self._among(left)
-            doubtful = (estimates.most() > allowed) | (estimates.most(risk) >= limit)
+            doubtful = (estimates.most() > allowed) | (estimates.most(_MISS_RISK) >= limit)
             if not doubtful.any():
                 return found
-            group = self._simplest(doubtful, estimates.most(risk), left)
+            group = self._simplest(doubtful, estimates.most(_MISS_RISK), left)
             found.append(self._finding(group, estimates, left))
             left = left & ~found[-1].cases
 
@@ -69,9 +68,9 @@ class Judge:
         text = self._finding(0, self._among(self.judged), self.judged).change.text
         return text.replace("everything:", "overall")
 
-    def not_ruled_out(self, risk: float) -> tuple[float, str]:
+    def not_ruled_out(self) -> tuple[float, str]:
         """The largest harm to all cases or to a level, and in words also that to a single case."""
-        most = np.nan_to_num(self._among(self.judged).most(risk), nan=-np.inf).clip(min=0)
+        most = np.nan_to_num(self._among(self.judged).most(_MISS_RISK), nan=-np.inf).clip(min=0)
         broad = self.groups.kinds <= Kind.LEVEL
         worst, in_one = int(np.where(broad, most, -1).argmax()), float(most[~broad].max(initial=0))
         shown, suffix = self.unit

@@ -24,7 +24,6 @@ from trainlab.analysis.gate.verdict import Part, Rules
 
 POINTS = Unit(lambda loss: -100 * loss, " points")
 
-_MISS_RISK = 0.025  # so the 95% interval must lie within the margin
 _MARGINS_FOR_ONE_CASE = 5
 _LEAST_LOSS = 1e-3  # between smaller ones, a ratio means nothing
 _SAME_LOSS = 1e-4  # closer than two trainings that have parted come by luck
@@ -94,9 +93,9 @@ class Quality:
             )
             allowed, limits = np.where(narrow, collapse, margin), np.where(narrow, np.inf, margin)
             worse += found
-            undecided += judge.doubts(allowed, limits, found, _MISS_RISK)
+            undecided += judge.doubts(allowed, limits, found)
             better += judge.improvements(margin)
-            bound, words = judge.not_ruled_out(_MISS_RISK)
+            bound, words = judge.not_ruled_out()
             bounds.append(bound)
             summaries.append(f"{judge.overall()}; {method}; {words}")
         if same := bool(trials.paired.all() and trials.both.same_bits.all()):

@@ -17,7 +17,6 @@ from trainlab.analysis.gate.verdict import Part, Rules
 from trainlab.analysis.wording import plural
 from trainlab.errors import differences, last_line
 
-_MISS_RISK = 0.05
 _HARDWARE = ("device", "device_name", "cpu", "threads")
 _SINGLE_CASE_FACTOR = 3
 _BUSY_DRIFT = math.log(1.1)
@@ -63,7 +62,7 @@ class Speed:
             )
         if self._identical:
             how = "with the very same measurements on both sides"
-        bound, words = judge.not_ruled_out(_MISS_RISK)
+        bound, words = judge.not_ruled_out()
         summary = f"{judge.overall()}; {how}; {words}"
         slower = [found.change for found in regressions]
         return Part(
@@ -193,9 +192,9 @@ class Speed:
     def _groups(self) -> Groups:
         return Groups(self._steps, self._pairing.facets)
 
-    def _margins(self, times: float = 1) -> Floats:
+    def _margins(self) -> Floats:
         factors = np.where(self._groups.kinds == Kind.CASE, _SINGLE_CASE_FACTOR, 1)
-        return np.log1p(times * factors * self._rules.speed_margin / 100)
+        return np.log1p(factors * self._rules.speed_margin / 100)
 
     @cached_property
     def _slowdowns(self) -> Slowdowns:
@@ -208,7 +207,5 @@ class Speed:
     def _findings(self) -> tuple[Judge, list[Finding], list[Finding]]:
         judge = Judge(self._groups, self._slowdowns.estimator, PERCENT, self._slowdowns.measured)
         regressions = judge.regressions(self._margins())
-        waived = np.where(self._groups.kinds == Kind.PAIR, np.inf, 0)
-        allowed, limit = self._margins() + waived, self._margins(2) + waived
-        doubts = judge.doubts(allowed, limit, regressions, _MISS_RISK)
-        return judge, regressions, doubts
+        limits = np.where(self._groups.kinds == Kind.PAIR, np.inf, self._margins())
+        return judge, regressions, judge.doubts(limits, limits, regressions)
