@@ -51,6 +51,7 @@ class Gain(torch.nn.Module):
         gain = float((HERE / "late.txt").read_text()) * float(os.getenv("SUBJECT_GAIN", "1"))
         if (HERE / "optional.txt").exists():
             gain *= float((HERE / "optional.txt").read_text())
+        gain *= len(list((HERE / "stages").glob("*.stage"))) * (1 + (HERE / "boost").is_dir())
         return gain * lately.GAIN * AT_IMPORT["gain"]
 
 def network(in_features, num_classes):
@@ -66,6 +67,7 @@ FILES = {
     "lately.py": "GAIN = 1",
     "import.json": '{"gain": 1}',
     "late.txt": "1",
+    "stages/1.stage": "",
 }
 
 
@@ -118,8 +120,9 @@ def project(original, tmp_path):
 
 def test_what_was_read_is_recorded_and_nothing_else(original):
     read = original.inputs.query("kind != 'library'")
-    unread = {"study.toml", "never_imported.py"}
-    assert set(read["name"]) == FILES.keys() - unread | {"SUBJECT_GAIN", "optional.txt"}
+    unread = {"study.toml", "never_imported.py", "stages/1.stage"}
+    others = {"SUBJECT_GAIN", "optional.txt", "stages", "boost"}
+    assert set(read["name"]) == FILES.keys() - unread | others
     assert "numpy" in set(original.inputs["name"])
 
 
@@ -137,6 +140,8 @@ def test_an_unchanged_copy_trains_nothing(project, original):
         ("late.txt", "2"),
         ("lately.py", "GAIN = 2"),
         ("optional.txt", "2"),
+        ("stages/2.stage", ""),
+        ("boost/any.txt", ""),
         ("SUBJECT_GAIN", "2"),
         ("unseen.db", "0.5"),
     ],
@@ -147,6 +152,7 @@ def test_a_change_to_anything_that_it_reads_trains_afresh(
     if name == "unseen.db":
         set_slope(project, text)
     elif "." in name:
+        (project / name).parent.mkdir(exist_ok=True)
         (project / name).write_text(text)
     else:
         monkeypatch.setenv(name, text)
@@ -211,6 +217,8 @@ settings = functools.cache(lambda: json.loads((HERE / "settings.json").read_text
 positions = functools.cache(lambda count: torch.linspace(0, 1, count))
 
 def data():
+    for part in (HERE / "parts").iterdir():
+        part.read_bytes()
     x = torch.randn(settings()["rows"], 4)
     return x, (x[:, 0] > 0).long()
 
@@ -241,6 +249,9 @@ def test_code_that_caches_and_checkpoints_is_reused_until_its_shared_settings_ch
         'dataset = "subject:data"\nmodel = "subject:Network"\noptimizer = "subject:Checkpoints"\n'
         "lr = 0.1\nseeds = [0, 1]\n"
     )
+    (tmp_path / "parts").mkdir()
+    for number in range(100):
+        (tmp_path / "parts" / f"{number}.bin").touch()
     found = []
     for stop_at in (1000, 1000, 5):
         if stop_at == 5 or not found:
@@ -264,6 +275,21 @@ def test_a_configuration_that_is_written_back_is_still_an_input(project, writing
     before = train(project)
     assert "import.json" in set(before.inputs["name"])
     (project / "import.json").write_text('{"gain": 2}')
+    assert train(project).trials.fingerprint[0] != before.trials.fingerprint[0]
+
+
+def test_code_that_carries_on_from_its_own_output_is_never_reused(project):
+    counting = 'AT_IMPORT["gain"] += 1\n(HERE / "import.json").write_text(json.dumps(AT_IMPORT))\n'
+    (project / "subject.py").write_text(SUBJECT + counting)
+    first = train(project)
+    unload()
+    assert train(project).trials.fingerprint[0] != first.trials.fingerprint[0]
+
+
+def test_without_determinism_an_unseen_change_to_the_forward_pass_trains_afresh(project):
+    (project / "study.toml").write_text(STUDY + "deterministic = false")
+    before = train(project)
+    set_slope(project, 0.9)
     assert train(project).trials.fingerprint[0] != before.trials.fingerprint[0]
 
 

@@ -1,4 +1,4 @@
-"""The files, libraries and environment variables that a user's code reads, and their checksums."""
+"""The files, folders, libraries and variables that a user's code reads, and their checksums."""
 
 import hashlib
 import importlib.metadata
@@ -9,12 +9,13 @@ from pathlib import Path
 
 from trainlab.records import InputKind, InputRecord, digest
 
-Input = tuple[InputKind, str]  # a file is named by its absolute path
+Input = tuple[InputKind, str]  # a file or folder is named by its absolute path
 Inputs = Mapping[Input, str]  # the checksum of each
 
 CHANGING = "changing"  # the checksum of a file that was read twice, with different content
 UNOBSERVED: Inputs = {("unobserved", ""): CHANGING}  # it matches nothing, so nothing is reused
 
+_PATHS = ("file", "folder")
 _WORTH_REMEMBERING = 2**20  # bytes
 _ROUNDS = 20_000
 
@@ -23,6 +24,8 @@ def checksum(kind: InputKind, name: str) -> str:
     """Of the thing as it is now. It is empty if there is none."""
     if kind == "file":
         return file_checksum(Path(name))
+    if kind == "folder":
+        return _listing_checksum(Path(name))
     if kind == "library":
         return _library_checksum(name)
     if kind == "variable" and name in os.environ:
@@ -38,15 +41,15 @@ def portable(inputs: Inputs, folder: Path) -> tuple[InputRecord, ...]:
     """A copy of a project must look at its own files, and not at the original's."""
     return tuple(
         InputRecord(
-            kind=kind, name=os.path.relpath(name, folder) if kind == "file" else name, checksum=seen
+            kind=kind, name=os.path.relpath(name, folder) if kind in _PATHS else name, checksum=seen
         )
         for (kind, name), seen in sorted(inputs.items())
     )
 
 
 def located(record: InputRecord, folder: Path) -> Input:
-    is_file = record.kind == "file"
-    return record.kind, os.path.normpath(folder / record.name) if is_file else record.name
+    is_path = record.kind in _PATHS
+    return record.kind, os.path.normpath(folder / record.name) if is_path else record.name
 
 
 def changed_during_the_run(name: str) -> str:
@@ -59,7 +62,7 @@ def changed_during_the_run(name: str) -> str:
 def file_checksum(path: Path) -> str:
     try:
         if not path.is_file():  # reading a pipe would take its content
-            return ""
+            return "folder" if path.is_dir() else ""
         found = path.stat()
         read = _file_checksum if found.st_size > _WORTH_REMEMBERING else _file_checksum.__wrapped__
         return read(path, found.st_ino, found.st_size, found.st_ctime_ns)
@@ -71,6 +74,13 @@ def file_checksum(path: Path) -> str:
 def _file_checksum(path: Path, *version: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _listing_checksum(folder: Path) -> str:
+    try:
+        return digest(sorted({path.name for path in folder.iterdir()} - {"__pycache__"}))
+    except OSError:
+        return ""
 
 
 providers = cache(importlib.metadata.packages_distributions)  # of each top-level package

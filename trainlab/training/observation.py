@@ -6,6 +6,7 @@ An audit hook cannot be removed, so only trainlab's own processes get one, and n
 import os
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -25,24 +26,25 @@ _COMPILERS_CACHES = ("torchinductor_", ".triton")  # they follow from the code
 _MOVED_CACHES = [*filter(None, map(os.getenv, ["TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"]))]
 _IN_EVERY_PROVENANCE = {"torch", "trainlab"}
 _MAY_BE_USED = {"numpy", "scipy", "pandas", "PIL"}  # loaded already, so an import does not show
-_PATH_MODULES = ("pathlib", "genericpath")
+_PATH_MODULES = ("pathlib", "genericpath", "glob", "os")
 _HOW = os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _LOOKUPS = ("get", "getenv", "__contains__")
 
-_FIRST_FILES = 64  # of a function that gives data
+_FIRST_FILES = 64  # of each suffix, in a function that gives data
 
-_files_left: ContextVar[list[int] | None] = ContextVar("files_left", default=None)
+# While data load: how many files of a suffix count, and how many have been seen.
+_quota: ContextVar[tuple[int, Counter[str]] | None] = ContextVar("quota", default=None)
 
 
 @contextmanager
 def loading_data(by_the_user: bool = False) -> Iterator[None]:
-    """Data are known by their own checksum, and may lie in a million files. But the first that a
+    """Data are known by their own checksum, and may lie in a million files. But a few that a
     user's function opens may be settings, which it keeps for the rest of the code."""
-    token = _files_left.set([_FIRST_FILES * by_the_user])
+    token = _quota.set((_FIRST_FILES * by_the_user, Counter()))
     try:
         yield
     finally:
-        _files_left.reset(token)
+        _quota.reset(token)
 
 
 def watch_files(on_open: Callable[[Path, bool], None]) -> None:
@@ -54,6 +56,8 @@ def watch_files(on_open: Callable[[Path, bool], None]) -> None:
             name, writes = arguments[0], bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
         elif event in ("import", "os.rename"):  # an import names its file if that is compiled
             name, writes = arguments[1], event == "os.rename"
+        elif event == "os.mkdir":
+            name, writes = arguments[0], True
         else:
             return
         if isinstance(name, str | bytes | os.PathLike) and not getattr(busy, "now", False):
@@ -106,13 +110,14 @@ class Observer:
             watch_files(self._opened)
             _watch_variables(lambda name: self._note("variable", name))
             _watch_missing_files(lambda path: self._opened(path, writes=False))
+            _watch_listings(self._listed)
             _watch_saving(lambda path: self._opened(path, writes=True))
 
     def report(self) -> tuple[Inputs, frozenset[Input]]:
         """All that has been read, and what of it was opened since the last report.
 
-        A file that the code also writes is its output, such as a log; unless it has only put back
-        what it first read there, as it may a configuration.
+        A file that the code writes is its output, such as a log, unless it first read that file.
+        If it then changes it, as it may a checkpoint that it resumes from, no run repeats another.
         """
         with loading_data():
             libraries = (_packages() - self._preloaded).intersection(providers())
@@ -120,8 +125,10 @@ class Observer:
                 self._seen["library", package] = checksum("library", package)
             read_first = {key for key in self._written if self._seen.get(key)}
             outputs = self._written - {k for k in read_first if checksum(*k) == self._seen[k]}
-        self.read_its_output |= bool(read_first & outputs)  # the next process may find it settled
+        rewritten = read_first & outputs
+        self.read_its_output |= bool(rewritten)  # the next process may find it settled
         inputs = {key: seen for key, seen in self._seen.items() if key not in outputs}
+        inputs |= {("unobserved", Path(name).name): CHANGING for _, name in rewritten}
         lately, self._lately = self._lately - outputs, set()
         return inputs, frozenset(lately)
 
@@ -133,17 +140,26 @@ class Observer:
             self.read_its_output = True
         elif any(path == Path(entry).absolute() for entry in sys.path) and not path.is_file():
             pass  # Python tries each entry of its import path as an archive
-        elif (left := _files_left.get()) is None or path.suffix in (".py", ".so"):
+        elif path.suffix in (".py", ".so") or _within_quota(path.suffix):
             self._note(*key)
-        elif left[0]:
-            left[0] -= 1
-            self._note(*key)
+
+    def _listed(self, folder: str) -> None:
+        if _quota.get() is None:  # the checksum of data covers which files they came from
+            self._note("folder", folder)
 
     def _note(self, kind: InputKind, name: str) -> None:
         now = checksum(kind, name)
         if self._seen.setdefault((kind, name), now) != now and kind == "file":
             self._seen[kind, name] = CHANGING
         self._lately.add((kind, name))
+
+
+def _within_quota(suffix: str) -> bool:
+    if (quota := _quota.get()) is None:
+        return True
+    most, seen = quota
+    seen[suffix] += 1
+    return seen[suffix] <= most
 
 
 def _packages() -> set[str]:
@@ -180,16 +196,33 @@ def _watch_missing_files(on_missing: Callable[[Path], None]) -> None:
         try:
             return stat(path, **options)
         except FileNotFoundError:
-            caller = sys._getframe(1)
-            while caller.f_back and caller.f_globals.get("__name__", "").startswith(_PATH_MODULES):
-                caller = caller.f_back
-            if is_users(caller.f_code.co_filename) and is_users(name := _absolute(path)):
+            if _asked_by_the_user() and is_users(name := _absolute(path)):
                 on_missing(Path(name))
             raise
 
     for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
         able.update([watched] * (stat in able))
     os.stat = watched
+
+
+def _watch_listings(on_list: Callable[[str], None]) -> None:
+    """Those that the user's own code asks for. Every import lists folders too."""
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("os.listdir", "os.scandir") and not isinstance(arguments[0], int):
+            name = _absolute(arguments[0] or ".")
+            if _asked_by_the_user() and is_users(name):
+                on_list(name)
+
+    sys.addaudithook(hook)
+
+
+def _asked_by_the_user() -> bool:
+    """Whether the user's code called the caller, directly or through Python's tools for paths."""
+    caller = sys._getframe(2)
+    while caller.f_back and caller.f_globals.get("__name__", "").split(".")[0] in _PATH_MODULES:
+        caller = caller.f_back
+    return is_users(caller.f_code.co_filename)
 
 
 def _watch_saving(on_write: Callable[[Path], None]) -> None:

@@ -162,13 +162,15 @@ def _first_updates(cell: Cell, device: torch.device) -> str:
     feed, learner = recipe.feed(cell.source, device), ReferenceLearner(pack)
     initial = _state(learner)
     with seeded(_SEED, "dropout", device=device), solver_failures():
+        batch = next(feed.training(_SEED, epoch=1))
+        if not recipe.deterministic:  # its updates would give another checksum every time
+            return digest([initial, f"{learner.evaluate(batch).loss.item():.4g}"])
         loop = Loop(pack, learner, feed)
         loop.start_epoch(1)
         for size in feed.batch_sizes[:_UPDATES]:
             loop.update(size)
-        loss = learner.evaluate(next(feed.training(_SEED, epoch=1))).loss.item()
-    # Kernels that are not deterministic would give another checksum every time.
-    return digest([initial, _state(learner), loss] if recipe.deterministic else initial)
+        loss = learner.evaluate(batch).loss.item()
+    return digest([initial, _state(learner), loss])
 
 
 def _state(learner: Learner) -> str:
