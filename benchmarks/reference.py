@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import typer
 
 import trainlab
-from trainlab.store import FOLDERS, Store, schema
+from trainlab.store.folder import FOLDERS, Store, schema
 
 FOLDER = Path(__file__).parent.parent / "reports" / "reference"
 CLAIMS = FOLDER / "claims"

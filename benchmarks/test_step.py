@@ -2,7 +2,7 @@
 
 from pytest_benchmark.fixture import BenchmarkFixture
 
-from trainlab.training.timing.suite import BoundCase
+from trainlab.timing.suite import BoundCase
 
 
 def test_step(benchmark: BenchmarkFixture, trainlab_case: BoundCase) -> None:

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import settings
 
 import trainlab
-from trainlab.training.switches import pinned
+from trainlab.runtime.switches import pinned
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

@@ -7,9 +7,9 @@ import pandas as pd
 import torch
 
 import trainlab
-from trainlab.training.engines.base import Pack, Trial
-from trainlab.training.environment import this_machine
-from trainlab.training.plan import make_plan
+from trainlab.engines.base import Pack, Trial
+from trainlab.execution.plan import make_plan
+from trainlab.execution.provenance import this_machine
 
 ROOT = Path(__file__).parent.parent
 CPU = torch.device("cpu")

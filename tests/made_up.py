@@ -3,8 +3,8 @@
 import numpy as np
 
 import trainlab
-from trainlab.records import Sample, TimingRecord, TrialRecord
-from trainlab.store import Store
+from trainlab.store.folder import Store
+from trainlab.store.records import Sample, TimingRecord, TrialRecord
 
 YARDSTICK = 0.1
 

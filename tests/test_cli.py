@@ -11,9 +11,9 @@ from helpers import python, run, study
 import trainlab
 from trainlab.analysis.results import TABLES
 from trainlab.cli import main
-from trainlab.records import RepeatRecord
-from trainlab.store import Store
-from trainlab.training.recipe import CATALOGS
+from trainlab.engines.recipe import CATALOGS
+from trainlab.store.folder import Store
+from trainlab.store.records import RepeatRecord
 
 STUDY = 'dataset = "mnist1d"\nlr = 0.01\nepochs = 1\nbatch_size = 512\nseeds = [0, 1]\n'
 

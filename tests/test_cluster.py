@@ -13,10 +13,10 @@ from helpers import ROOT, assert_same_tables, study, wait_until
 
 import trainlab
 from trainlab import TrainlabError
-from trainlab.records import TrialRecord
-from trainlab.store import Store
-from trainlab.training import cluster as cluster_module
-from trainlab.training import environment
+from trainlab.execution import cluster as cluster_module
+from trainlab.execution import provenance
+from trainlab.store.folder import Store
+from trainlab.store.records import TrialRecord
 
 OPTIONS = {"device": "cpu", "progress": False}
 
@@ -112,8 +112,8 @@ def test_a_trial_that_crashes_is_an_error_and_takes_no_dask_worker_with_it(clust
 
 
 def test_the_plan_describes_the_workers_and_not_the_client(cluster, tmp_path, monkeypatch):
-    real = environment._cpu_name()
-    monkeypatch.setattr(environment, "_cpu_name", lambda: "a login node")
+    real = provenance._cpu_name()
+    monkeypatch.setattr(provenance, "_cpu_name", lambda: "a login node")
     results = trainlab.run(study(), tmp_path, scheduler=cluster.address, **OPTIONS)
     assert (results.environment["cpu"], list(results.cells.status)) == (real, ["ok"])
     with pytest.raises(TrainlabError, match=r"bench times its cases here.*a login node"):
@@ -135,7 +135,7 @@ def test_a_worker_that_is_unlike_the_plan_trains_nothing(cluster, tmp_path, monk
 
 
 def test_workers_on_other_training_code_are_refused(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(environment, "IMPORTED_CODE", "edited")
+    monkeypatch.setattr(provenance, "IMPORTED_SOURCES", (b"edited",))
     with pytest.raises(TrainlabError, match="another version of trainlab"):
         trainlab.run(study(), tmp_path, scheduler=cluster.client, **OPTIONS)
 

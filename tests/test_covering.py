@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from trainlab import Study, TrainlabError
 from trainlab.analysis.overview import Overview
-from trainlab.training.covering import covering
+from trainlab.study.pairwise import covering
 
 
 @given(st.lists(st.integers(1, 4), min_size=2, max_size=5))

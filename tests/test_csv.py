@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainlab import TrainlabError
-from trainlab.training.data.own import Csv
-from trainlab.training.data.sheet import Dialect, Sheet
+from trainlab.data.csv_reader import CsvTable, Dialect
+from trainlab.data.own import Csv
 
 _draws = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -176,21 +176,21 @@ def test_a_test_file_is_matched_by_name(load, tmp_path):
 def test_numbers_come_back_exactly(numbers, form):
     numbers = [*numbers, 0.5]  # which shows the decimal mark
     text = pd.DataFrame({"a": numbers, "b": 1}).to_csv(index=False, sep=form[0], decimal=form[1])
-    assert Sheet(text, "text", ["a"], Dialect()).numbers([0], "")[:, 0].tolist() == numbers
+    assert CsvTable(text, "text", ["a"], Dialect()).numbers([0], "")[:, 0].tolist() == numbers
 
 
 def test_a_file_too_large_for_memory_is_refused_unread(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
         file.truncate(2**40)
     with pytest.raises(TrainlabError, match="GB of memory"):
-        Sheet.read(tmp_path / "huge.csv", ["label"], Dialect())
+        CsvTable.read(tmp_path / "huge.csv", ["label"], Dialect())
 
 
 def test_a_row_that_holds_the_labels_name_is_not_the_header(load):
     frame = FRAME.rename(columns={"label": "oak"})
     assert rows(load(frame.to_csv(), label="oak")) == rows(load(CLEAN))
     numbered = pd.DataFrame([[2, 0, 1], [0, 1, 2]]).to_csv()
-    sheet = Sheet(numbered, "text", ["0", "1", "2"], Dialect())
+    sheet = CsvTable(numbered, "text", ["0", "1", "2"], Dialect())
     assert sheet.numbers([sheet.find("0")], "").tolist() == [[2], [0]]
 
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trainlab
-from trainlab.training.data.datasets import DATASETS, Mnist1D
-from trainlab.training.data.feed import batch_sizes
-from trainlab.training.data.splits import Split, Splits
-from trainlab.training.data.transforms import SCALINGS, Crop, Flip
+from trainlab.data.datasets import DATASETS, Mnist1D
+from trainlab.data.feed import batch_sizes
+from trainlab.data.splits import Split, Splits
+from trainlab.data.transforms import SCALINGS, Crop, Flip
 
 
 def feed(**settings):

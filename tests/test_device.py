@@ -5,7 +5,7 @@ import torch
 from helpers import run
 
 from trainlab import TrainlabError, supported
-from trainlab.training import device, switches
+from trainlab.runtime import device, switches
 
 
 @pytest.fixture

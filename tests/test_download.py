@@ -16,8 +16,8 @@ import torchvision.datasets
 from helpers import run
 
 from trainlab import TrainlabError
-from trainlab.training.data.datasets import DATASETS, Cifar10, Mnist
-from trainlab.training.data.download import Archive
+from trainlab.data.datasets import DATASETS, Cifar10, Mnist
+from trainlab.data.download import Archive
 
 RANDOM = np.random.default_rng(0)
 DIGITS = RANDOM.integers(256, size=(30, 28, 28), dtype=np.uint8)

@@ -5,16 +5,16 @@ import pytest
 import torch
 from helpers import CPU, cells, pack
 
-from trainlab.training.components.activations import ACTIVATIONS
-from trainlab.training.components.inits import INITS
-from trainlab.training.components.norms import NORMS
-from trainlab.training.components.optimizers import OPTIMIZERS
-from trainlab.training.data.datasets import Arrays, Generated
-from trainlab.training.data.feed import Batch
-from trainlab.training.engines.execute import execute
-from trainlab.training.engines.fused.learner import FusedLearner
-from trainlab.training.engines.fused.updates import Updates
-from trainlab.training.engines.reference import ReferenceLearner
+from trainlab.components.activations import ACTIVATIONS
+from trainlab.components.inits import INITS
+from trainlab.components.norms import NORMS
+from trainlab.components.optimizers import OPTIMIZERS
+from trainlab.data.datasets import Arrays, Generated
+from trainlab.data.feed import Batch
+from trainlab.engines.execute import execute
+from trainlab.engines.fused.learner import FusedLearner
+from trainlab.engines.fused.updates import Updates
+from trainlab.engines.reference import ReferenceLearner
 
 pytestmark = pytest.mark.usefixtures("pinned_switches")
 

@@ -4,7 +4,7 @@ from typer.testing import CliRunner
 
 import trainlab
 from trainlab.cli import app
-from trainlab.training import estimate
+from trainlab.timing import estimate
 
 COUNTS = ["engine", "combinations", "tuning_trials", "final_trials", "stored_trials"]
 

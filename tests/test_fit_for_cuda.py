@@ -7,14 +7,14 @@ from helpers import CPU, cells, pack
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from trainlab.training.components.activations import ACTIVATIONS
-from trainlab.training.components.norms import NORMS
-from trainlab.training.components.optimizers import OPTIMIZERS
-from trainlab.training.engines import graphs
-from trainlab.training.engines.execute import execute, make_learner
-from trainlab.training.engines.loop import Loop
-from trainlab.training.models import MODELS
-from trainlab.training.models.odenet import ODEBlock
+from trainlab.components.activations import ACTIVATIONS
+from trainlab.components.models import MODELS
+from trainlab.components.models.odenet import ODEBlock
+from trainlab.components.norms import NORMS
+from trainlab.components.optimizers import OPTIMIZERS
+from trainlab.engines import graphs
+from trainlab.engines.execute import execute, make_learner
+from trainlab.engines.loop import Loop
 
 META = torch.device("meta")
 IMAGES = {"name": "generated", "examples": 100}

@@ -14,10 +14,10 @@ from scipy import stats
 import trainlab
 from benchmarks.gate import faults
 from trainlab import Rules, TrainlabError
-from trainlab.records import RepeatRecord, deciding
-from trainlab.store import Store
-from trainlab.training.data import feed
-from trainlab.training.data.feed import Cursor
+from trainlab.data import feed
+from trainlab.data.feed import Cursor
+from trainlab.store.folder import Store
+from trainlab.store.records import RepeatRecord, deciding
 
 BASELINES = ROOT / "benchmarks" / "baselines"
 TUNED = {"optimizer": ["sgd", "adam"], "lr": "tune", "epochs": 2, "seeds": [0, 1, 2]}
@@ -90,7 +90,7 @@ def test_reordered_sums_change_the_bits_and_pass(base, tmp_path, monkeypatch):
 
 
 def test_tuning_again_cannot_hide_a_scaled_gradient(base, tmp_path, monkeypatch):
-    shrunk = "trainlab.training.components.optimizers.SGD.direction"
+    shrunk = "trainlab.components.optimizers.SGD.direction"
     monkeypatch.setattr(shrunk, lambda self, w, g, state, constants: g / 100)
     retuned = trainlab.compare(base, run(tmp_path / "tuned", engine="both", **TUNED))
     assert retuned.exit_code != 0
@@ -108,7 +108,7 @@ def test_another_example_order_is_judged_on_seeds(base, tmp_path, monkeypatch):
 def test_missing_cases_errors_and_an_untimed_side_are_no_pass(tmp_path, monkeypatch):
     whole = run(tmp_path / "whole", init=["xavier", "kaiming"])
     part = run(tmp_path / "part", init="kaiming")
-    monkeypatch.setattr("trainlab.training.components.inits.Xavier.fill", lambda *_: 1 / 0)
+    monkeypatch.setattr("trainlab.components.inits.Xavier.fill", lambda *_: 1 / 0)
     broken = run(tmp_path / "broken", init=["xavier", "kaiming"])
     for one, other, reason in [
         (whole, part, "1 case missing from the new run, init=xavier"),

@@ -11,9 +11,9 @@ from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
 from trainlab import Comparison, Rules, TrainlabError
-from trainlab.analysis.gate import formats
-from trainlab.analysis.gate.verdict import Change, Part
 from trainlab.cli import app
+from trainlab.gate import formats
+from trainlab.gate.judge.verdict import Change, Part
 
 
 def compare(*arguments):

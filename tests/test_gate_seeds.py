@@ -11,8 +11,8 @@ from torch import nn
 
 import trainlab
 from trainlab import Rules, TrainlabError
-from trainlab.gating import commands
-from trainlab.gating.seeds import Allowance, Budget
+from trainlab.gate import commands
+from trainlab.gate.seeds import Allowance, Budget
 
 MODEL = """
 import json, pathlib, numpy, torch

@@ -8,11 +8,11 @@ from helpers import cells, pack
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from trainlab.training.components.activations import ACTIVATIONS
-from trainlab.training.components.norms import NORMS
-from trainlab.training.components.optimizers import OPTIMIZERS
-from trainlab.training.engines import graphs
-from trainlab.training.engines.execute import execute
+from trainlab.components.activations import ACTIVATIONS
+from trainlab.components.norms import NORMS
+from trainlab.components.optimizers import OPTIMIZERS
+from trainlab.engines import graphs
+from trainlab.engines.execute import execute
 
 
 class Tape(TorchDispatchMode):
@@ -64,7 +64,7 @@ def records(members, graphed=False):
     return [record.model_copy(update={"graphed": None}) for record in found]
 
 
-@pytest.mark.filterwarnings("error::trainlab.training.engines.graphs.UncapturedWarning")
+@pytest.mark.filterwarnings("error::trainlab.engines.graphs.UncapturedWarning")
 @pytest.mark.parametrize(
     "settings",
     [

@@ -5,10 +5,10 @@ import scipy.stats
 import torch
 from torch import nn
 
-from trainlab.training.components.inits import INITS
-from trainlab.training.components.norms import NORMS
-from trainlab.training.components.schedules import SCHEDULES
-from trainlab.training.recipe import CATALOGS
+from trainlab.components.inits import INITS
+from trainlab.components.norms import NORMS
+from trainlab.components.schedules import SCHEDULES
+from trainlab.engines.recipe import CATALOGS
 
 TORCH_INITS = {
     "normal": nn.init.normal_,

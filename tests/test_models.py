@@ -4,11 +4,11 @@ from helpers import CPU, cells, pack, run
 from torch import nn
 
 from trainlab import TrainlabError
-from trainlab.training.components.activations import ACTIVATIONS
-from trainlab.training.components.inits import weight_matrices
-from trainlab.training.components.norms import NORMS
-from trainlab.training.engines.execute import execute
-from trainlab.training.models import MODELS, Blueprint
+from trainlab.components.activations import ACTIVATIONS
+from trainlab.components.inits import weight_matrices
+from trainlab.components.models import MODELS, Blueprint
+from trainlab.components.norms import NORMS
+from trainlab.engines.execute import execute
 
 SEQUENCE, DIGIT, PHOTO = (1, 40), (1, 28, 28), (3, 32, 32)
 

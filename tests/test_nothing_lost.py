@@ -18,8 +18,8 @@ from typer.testing import CliRunner
 import trainlab
 from trainlab import TrainlabError
 from trainlab.cli import app
-from trainlab.records import TrialRecord
-from trainlab.store import Store
+from trainlab.store.folder import Store
+from trainlab.store.records import TrialRecord
 
 SETTINGS = {"activation": ["relu", "tanh"], "lr": "tune", "seeds": [0, 1], "keep_weights": True}
 
@@ -28,7 +28,9 @@ SETTINGS = {"activation": ["relu", "tanh"], "lr": "tune", "seeds": [0, 1], "keep
 def processes():
     """Forked from one that has imported PyTorch, so that kills land in the work."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["trainlab.training.runner", "torch._inductor.config", "pytest"])
+    context.set_forkserver_preload(
+        ["trainlab.execution.runner", "torch._inductor.config", "pytest"]
+    )
     return context
 
 

@@ -5,7 +5,7 @@ import torch
 from helpers import cells, run
 from torch import nn
 
-from trainlab.training.models.odenet import ODEBlock, ODENet, SolverError, solver_failures
+from trainlab.components.models.odenet import ODEBlock, ODENet, SolverError, solver_failures
 
 
 def block(**options):

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import trainlab
 from trainlab import TrainlabError
 from trainlab.cli import app
-from trainlab.training.data.examples import stratified_order
+from trainlab.data.examples import stratified_order
 
 _draws = np.random.default_rng(0)
 NAMES = np.array(["cat", "dog", "=eel"])

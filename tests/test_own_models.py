@@ -13,7 +13,7 @@ from torch import nn
 
 import trainlab
 from trainlab import TrainlabError
-from trainlab.training.components import live_code
+from trainlab.components import live_code
 
 
 class Asking(nn.Sequential):

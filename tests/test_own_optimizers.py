@@ -6,8 +6,8 @@ from helpers import CPU, bench, cells, pack, run
 from torch.nn.functional import cross_entropy
 
 from trainlab import TrainlabError
-from trainlab.training.engines.execute import execute
-from trainlab.training.engines.reference import ReferenceLearner
+from trainlab.engines.execute import execute
+from trainlab.engines.reference import ReferenceLearner
 
 pytestmark = pytest.mark.usefixtures("pinned_switches")
 

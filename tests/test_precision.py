@@ -3,11 +3,11 @@ import torch
 from helpers import CPU, bench, cells, pack, python, study
 
 from trainlab import TrainlabError
-from trainlab.training.engines.reference import ReferenceLearner
-from trainlab.training.environment import Machine, this_machine
-from trainlab.training.models import MODELS
-from trainlab.training.plan import make_plan
-from trainlab.training.switches import pinned
+from trainlab.components.models import MODELS
+from trainlab.engines.reference import ReferenceLearner
+from trainlab.execution.plan import make_plan
+from trainlab.execution.provenance import Machine, this_machine
+from trainlab.runtime.switches import pinned
 
 
 @pytest.mark.parametrize("model", [*MODELS, {"name": "odenet", "adjoint": True}], ids=str)

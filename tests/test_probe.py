@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import trainlab
 from trainlab import TrainlabError
 from trainlab.cli import app
-from trainlab.training import probes
+from trainlab.engines import layer_statistics
 
 DEEP = {"model": "mlp", "optimizer": "sgd", "batch_size": 64}
 INITS = """
@@ -75,8 +75,8 @@ def test_saturation_is_the_normal_tail_where_the_slope_is_under_a_twentieth(
     activation, flat_beyond
 ):
     x = 3 * torch.randn(1000, 200, generator=torch.Generator().manual_seed(0))
-    flat, bounded = probes.flatness(activation, x)
-    found = probes.of_units(flat.T[None], bounded)
+    flat, bounded = layer_statistics.flatness(activation, x)
+    found = layer_statistics.of_units(flat.T[None], bounded)
     assert found["saturated"].item() == pytest.approx(
         2 * scipy.stats.norm.sf(flat_beyond / 3), abs=0.004
     )
@@ -85,8 +85,8 @@ def test_saturation_is_the_normal_tail_where_the_slope_is_under_a_twentieth(
 
 def test_a_relu_unit_is_dead_only_if_no_example_passes():
     x = torch.tensor([[-1.0, -1, 1, 2], [-2, 1, 1, -3]])
-    flat, bounded = probes.flatness(nn.ReLU(), x)
-    found = probes.of_units(flat.T[None], bounded)
+    flat, bounded = layer_statistics.flatness(nn.ReLU(), x)
+    found = layer_statistics.of_units(flat.T[None], bounded)
     assert found["dead"].item() == 0.25
     assert found["saturated"].isnan()
 
@@ -109,7 +109,7 @@ def test_probing_changes_no_result(tmp_path, settings):
 
 
 def test_a_probe_refuses_detail_that_is_not_the_stored_trials(tmp_path, monkeypatch):
-    monkeypatch.setattr("trainlab.training.inspection.fingerprint", lambda _: "other")
+    monkeypatch.setattr("trainlab.probing.watching.fingerprint", lambda _: "other")
     with pytest.raises(TrainlabError, match="other bits"):
         probe(tmp_path)
     assert trainlab.load(tmp_path).flow.empty
@@ -205,7 +205,7 @@ def test_an_activation_that_steepens_is_not_flat_near_zero():
         def forward(self, x):
             return x.relu().square()
 
-    flat, bounded = probes.flatness(Squared(), torch.tensor([[-1, 0.2, 0.9]]))
+    flat, bounded = layer_statistics.flatness(Squared(), torch.tensor([[-1, 0.2, 0.9]]))
     assert (flat.tolist(), bounded.item()) == ([[True, False, False]], False)
 
 

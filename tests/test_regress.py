@@ -17,9 +17,8 @@ from helpers import ROOT, git, run, wait_until
 
 import trainlab
 from trainlab import Rules, TrainlabError
-from trainlab.gating import commands, sitting
-from trainlab.gating.sides import Side
-from trainlab.training.timing import server
+from trainlab.gate import commands, passes, server
+from trainlab.gate.sides import Side
 
 STUDY = """
 dataset = "mnist1d"
@@ -104,9 +103,9 @@ def test_the_base_runs_the_commits_own_trainlab(repository):
     side = replace(Side("base", "gate"), package=repository / "trainlab")
     with side.at_commit("HEAD") as earlier:
         assert earlier.package == earlier.directory / "trainlab" != side.package
-    shutil.rmtree("trainlab/training/timing")
+    shutil.rmtree("trainlab/gate")
     git("commit", "-am", "As before the gate")
-    with pytest.raises(TrainlabError, match="no gate yet"), side.at_commit("HEAD"):
+    with pytest.raises(TrainlabError, match="cannot take turns"), side.at_commit("HEAD"):
         pass
 
 
@@ -191,7 +190,7 @@ def test_a_project_under_the_interpreters_prefix_is_not_taken_for_a_library(tmp_
 
 
 def test_both_ends_speak_one_protocol():
-    assert sitting.PROTOCOL == server.PROTOCOL
+    assert passes.PROTOCOL == server.PROTOCOL
 
 
 def test_ctrl_c_ends_the_sides_too(file, tmp_path):

@@ -20,11 +20,11 @@ from typer.testing import CliRunner
 
 import trainlab
 from trainlab.analysis.overview import Overview
-from trainlab.analysis.report.document import Paragraph, Table, code, spans
-from trainlab.analysis.report.findings import findings
-from trainlab.analysis.report.markdown import as_markdown
 from trainlab.cli import app
-from trainlab.store import Store
+from trainlab.reporting.document import Paragraph, Table, code, spans
+from trainlab.reporting.findings import findings
+from trainlab.reporting.markdown import as_markdown
+from trainlab.store.folder import Store
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -16,7 +16,7 @@ from trainlab.claims.measurements import digits, solvers, spirals
 from trainlab.claims.reproduction import Reproduction
 from trainlab.claims.sources import CLAIMS, odenet
 from trainlab.cli import app
-from trainlab.training.data.datasets import Arrays, Cifar10, Mnist
+from trainlab.data.datasets import Arrays, Cifar10, Mnist
 
 KNOWN_ANSWERS = [
     *("toy-answers", "toy-gradients", "no-overflow", "toy-training", "xor"),
@@ -115,7 +115,7 @@ def test_a_known_answer_holds(name, tmp_path):
 def test_every_study_is_valid_on_both_budgets(full):
     studies = [each.study(full) for each in EXPERIMENTS if isinstance(each, Training)]
     assert len({study.name for study in studies}) == len(studies)
-    assert all(list(trainlab.training.recipe.recipes(study)) for study in studies)
+    assert all(list(trainlab.engines.recipe.recipes(study)) for study in studies)
 
 
 def test_missing_data_and_a_missing_gpu_are_reasons_and_the_rest_still_runs(tmp_path, monkeypatch):

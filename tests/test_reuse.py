@@ -14,8 +14,8 @@ from helpers import python, study
 
 import trainlab
 from trainlab import TrainlabError
-from trainlab.records import TrialRecord
-from trainlab.store import Store
+from trainlab.store.folder import Store
+from trainlab.store.records import TrialRecord
 
 STUDY = """
 dataset = "mnist1d"
@@ -356,7 +356,7 @@ def test_two_functions_of_one_name_are_two_models(tmp_path):
 
 
 def test_a_library_is_known_by_its_files_under_one_version(tmp_path):
-    script = "from trainlab.training.inputs import checksum; print(checksum('library', 'mine'))"
+    script = "from trainlab.runtime.inputs import checksum; print(checksum('library', 'mine'))"
     (record := tmp_path / "mine-1.0.dist-info").mkdir()
     (record / "METADATA").write_text("Name: mine\nVersion: 1.0\n")
     (record / "top_level.txt").write_text("mine")

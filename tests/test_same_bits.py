@@ -9,11 +9,11 @@ from helpers import cells, pack, run
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainlab.training.components.activations import ACTIVATIONS
-from trainlab.training.components.norms import NORMS
-from trainlab.training.components.optimizers import OPTIMIZERS
-from trainlab.training.engines.execute import execute
-from trainlab.training.engines.fused import entry
+from trainlab.components.activations import ACTIVATIONS
+from trainlab.components.norms import NORMS
+from trainlab.components.optimizers import OPTIMIZERS
+from trainlab.engines.execute import execute
+from trainlab.engines.fused import entry
 
 SHAPES = [(16, 256), (7, 37)]
 

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 import trainlab
 from trainlab import TrainlabError
-from trainlab.records import TrialRecord
-from trainlab.shards import Shard, assign
-from trainlab.store import Store
-from trainlab.training import environment
-from trainlab.training.timing import session
+from trainlab.execution import provenance
+from trainlab.execution.shards import Shard, assign
+from trainlab.store.folder import Store
+from trainlab.store.records import TrialRecord
+from trainlab.timing import session
 
 OPTIONS = {"device": "cpu", "workers": 0, "progress": False}
 SETTINGS = {
@@ -115,7 +115,7 @@ def test_shards_of_another_run_are_refused(shards, tmp_path, shard, changes, mes
 
 
 def test_a_shard_from_another_machine_is_refused(shards, tmp_path, monkeypatch):
-    monkeypatch.setattr(environment, "_cpu_name", lambda: "another processor")
+    monkeypatch.setattr(provenance, "_cpu_name", lambda: "another processor")
     other = run(tmp_path / "other", "3/3").folder
     assert_refused([*shards[:2], other], tmp_path / "merged", "cpu .* against another processor")
 

@@ -9,9 +9,9 @@ from torch.utils.flop_counter import FlopCounterMode
 import trainlab
 from benchmarks.speed import race
 from benchmarks.speed.baselines import Ensemble, LoaderLoop, PlainLoop, TunedLoop, has_fused_form
-from trainlab.training.components.optimizers import OPTIMIZERS
-from trainlab.training.engines.execute import execute
-from trainlab.training.environment import this_machine
+from trainlab.components.optimizers import OPTIMIZERS
+from trainlab.engines.execute import execute
+from trainlab.execution.provenance import this_machine
 
 WELL_CONDITIONED = {"init": "xavier", "activation": "tanh", "lr": 0.003, "dtype": "float64"}
 

@@ -8,10 +8,10 @@ from helpers import ROOT, assert_same_tables, plan, run, study
 
 import trainlab
 from trainlab import TrainlabError
-from trainlab.records import TrialRecord
-from trainlab.store import Store
-from trainlab.training import environment
-from trainlab.training.engines import execute
+from trainlab.engines import execute
+from trainlab.execution import provenance
+from trainlab.store.folder import Store
+from trainlab.store.records import TrialRecord
 
 
 def trainings(folder):
@@ -45,7 +45,7 @@ def test_a_smaller_study_shows_only_its_own_trials(tmp_path):
 def test_new_provenance_trains_afresh_and_keeps_the_old_apart(tmp_path, monkeypatch, change):
     old = run(tmp_path)
     if change == "code":
-        monkeypatch.setattr(environment, "IMPORTED_CODE", "edited")
+        monkeypatch.setattr(provenance, "IMPORTED_SOURCES", (b"edited",))
     run(tmp_path, engine="reference" if change == "engine" else "auto")
 
     new = trainlab.load(tmp_path)
@@ -55,20 +55,26 @@ def test_new_provenance_trains_afresh_and_keeps_the_old_apart(tmp_path, monkeypa
     assert_same_tables(trainlab.load(tmp_path, run=old.run), old)
 
 
-def test_only_training_code_is_provenance(tmp_path):
-    def digest_after_editing(file):
-        copy = shutil.copytree(ROOT / "trainlab", tmp_path / file.replace("/", "-"))
-        with (copy / file).open("a") as source:
-            source.write("EDITED = True\n")
-        return environment.code_digest(copy / "training")
-
-    current = plan(study()).manifest.environment["training_code"]
-    assert digest_after_editing("analysis/report/figures.py") == current
-    assert digest_after_editing("training/components/optimizers.py") != current
+@pytest.mark.parametrize(
+    ("file", "old", "new", "same"),
+    [
+        ("reporting/findings.py", "import pandas", "import os, pandas", True),
+        ("components/schedules.py", "import math", "# A comment.\nimport  math", True),
+        ("components/schedules.py", "The same rate throughout.", "One rate.", True),
+        ("components/schedules.py", '"""The same rate throughout."""', "", True),
+        ("components/schedules.py", "Gamma = 0.95", "Gamma = 0.9", False),
+    ],
+)
+def test_only_what_training_code_does_is_provenance(tmp_path, file, old, new, same):
+    edited = shutil.copytree(ROOT / "trainlab", tmp_path / "trainlab") / file
+    assert old in edited.read_text()
+    edited.write_text(edited.read_text().replace(old, new))
+    after = provenance.code_digest(provenance.training_sources(tmp_path / "trainlab"))
+    assert (after == plan(study()).manifest.environment["training_code"]) == same
 
 
 def test_workers_never_start_on_other_code_than_was_planned(tmp_path, monkeypatch):
-    monkeypatch.setattr(environment, "code_digest", lambda: "edited")
+    monkeypatch.setattr(provenance, "training_sources", lambda: (b"edited",))
     with pytest.raises(TrainlabError, match="code has changed"):
         run(tmp_path, workers=2, seeds=[0, 1])
 
@@ -79,7 +85,7 @@ def test_an_error_spares_its_neighbours_and_is_tried_again(tmp_path, monkeypatch
 
     settings = {"init": ["xavier", "kaiming"], "lr": "tune"}
     with monkeypatch.context() as patch:
-        patch.setattr("trainlab.training.components.inits.Xavier.fill", broken)
+        patch.setattr("trainlab.components.inits.Xavier.fill", broken)
         failed = run(tmp_path / "retried", **settings)
     assert list(failed.cells.status) == ["error", "ok"]
     assert "RuntimeError: no such luck" in failed.errors[0]

@@ -3,8 +3,8 @@ import pytest
 from helpers import cells, study
 
 from trainlab import Study, TrainlabError
-from trainlab.study import built_in_studies
-from trainlab.training.recipe import recipes
+from trainlab.engines.recipe import recipes
+from trainlab.study.settings import built_in_studies
 
 FILE = """\
 dataset = "mnist1d"

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import trainlab
 from trainlab.analysis.results import TABLES
 from trainlab.analysis.stats import mean_interval
-from trainlab.records import TrialRecord
-from trainlab.store import Store
+from trainlab.store.folder import Store
+from trainlab.store.records import TrialRecord
 
 AXES = {"activation": ["relu", "tanh"], "optimizer": ["sgd", "adam"]}
 

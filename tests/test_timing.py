@@ -8,13 +8,13 @@ from helpers import CPU, bench, cells, plan, python, study
 from torch.utils import flop_counter
 
 import trainlab
-from trainlab.records import TimingRecord
-from trainlab.store import Store
-from trainlab.training.engines.reference import ReferenceLearner
-from trainlab.training.timing import routine
-from trainlab.training.timing.cases import cases
-from trainlab.training.timing.footprint import Footprint
-from trainlab.training.timing.routine import Step
+from trainlab.engines.reference import ReferenceLearner
+from trainlab.store.folder import Store
+from trainlab.store.records import TimingRecord
+from trainlab.timing import routine
+from trainlab.timing.cases import cases
+from trainlab.timing.footprint import Footprint
+from trainlab.timing.routine import PlainStep
 
 SMALL_ODENET = {"name": "odenet", "channels": 4, "rtol": 0.1, "atol": 0.1}
 
@@ -43,7 +43,7 @@ def test_step_ms_is_one_update_and_leaves_out_restoring(tmp_path, monkeypatch):
 
     monkeypatch.setattr("pytest_benchmark.session.load_timer", lambda _: _Clock(now))
     monkeypatch.setattr(ReferenceLearner, "update", taking(0.004, ReferenceLearner.update))
-    monkeypatch.setattr(Step, "restore", taking(0.1, Step.restore))
+    monkeypatch.setattr(PlainStep, "restore", taking(0.1, PlainStep.restore))
     assert bench(tmp_path).timings.step_ms[0] == pytest.approx(4)
 
 
@@ -54,7 +54,7 @@ class _Clock:
 
 def test_every_round_starts_from_the_same_state():
     (cell,) = cells(norm="batch", optimizer="adam", lr=1.0)
-    step, ends = Step(cell, 0, None, CPU), []
+    step, ends = PlainStep(cell, 0, None, CPU), []
     for _ in range(3):
         step.restore()
         assert torch.equal(
@@ -75,7 +75,7 @@ def test_a_step_that_is_not_finite_gets_no_time(tmp_path):
 
 def test_an_error_while_timing_is_kept_and_tried_again(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Step, "footprint", lambda self: 1 / 0)
+        patch.setattr(PlainStep, "footprint", lambda self: 1 / 0)
         assert "ZeroDivisionError" in bench(tmp_path).timing_errors[0]
     assert list(bench(tmp_path).timings.status) == ["ok"]
 
@@ -101,7 +101,7 @@ def test_interrupted_timing_resumes_where_it_stopped(tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Step, "inference_seconds", interrupt_the_fourth)
+        patch.setattr(PlainStep, "inference_seconds", interrupt_the_fourth)
         with pytest.raises(KeyboardInterrupt):
             bench(tmp_path, norm=["none", "batch"])
     assert sorted(trainlab.load(tmp_path).timings.passes) == [1, 2]
@@ -111,7 +111,7 @@ def test_interrupted_timing_resumes_where_it_stopped(tmp_path, monkeypatch):
 
 def test_an_odenet_is_timed_on_its_trained_weights_too(tmp_path, monkeypatch):
     timed = []
-    monkeypatch.setattr(Step, "inference_seconds", lambda step: timed.append(step) or 1.0)
+    monkeypatch.setattr(PlainStep, "inference_seconds", lambda step: timed.append(step) or 1.0)
     results = bench(tmp_path, model=SMALL_ODENET, batch_size=None, seeds=[5])
     (row,) = results.timings.itertuples()
     assert min(row.step_ms, row.trained_step_ms, row.trained_step_nfe_forward) > 0
@@ -137,7 +137,7 @@ def test_the_footprint_of_a_known_computation():
 def test_peak_bytes_of_a_wide_model_are_its_weights_gradients_and_state(optimizer, copies):
     model = {"name": "mlp", "depth": 4, "width": 512}
     (cell,) = cells(model=model, batch_size=2, optimizer=optimizer)
-    peak = Step(cell, 0, None, CPU).footprint().peak_bytes
+    peak = PlainStep(cell, 0, None, CPU).footprint().peak_bytes
     assert peak == pytest.approx(copies * 4 * cell.parameters, rel=0.01)
 
 
@@ -146,7 +146,7 @@ def test_adjoint_memory_stays_flat_while_direct_memory_grows():
         (cell,) = cells(
             model={"name": "odenet", "solver": "rk4", "steps": steps, "adjoint": adjoint}
         )
-        return Step(cell, 0, None, CPU).footprint().peak_bytes
+        return PlainStep(cell, 0, None, CPU).footprint().peak_bytes
 
     assert peak(8, adjoint=False) > 3 * peak(2, adjoint=False)
     assert peak(8, adjoint=True) == pytest.approx(peak(2, adjoint=True), rel=0.05)

@@ -10,8 +10,8 @@ from torch import nn
 
 import trainlab
 from trainlab import TrainlabError
-from trainlab.training.engines.execute import execute, fingerprint
-from trainlab.training.switches import flushes_denormals
+from trainlab.engines.execute import execute, fingerprint
+from trainlab.runtime.switches import flushes_denormals
 
 
 @pytest.mark.parametrize("engine", ["fused", "reference"])

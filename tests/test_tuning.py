@@ -5,23 +5,24 @@ from helpers import assert_same_tables, run
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainlab.training import dispatch, tuning
-from trainlab.training.engines import fused
-from trainlab.training.engines.execute import execute
+from trainlab.engines import fused
+from trainlab.engines.execute import execute
+from trainlab.execution import dispatch
+from trainlab.search import ladder
 
 
 def tune(cost, usual=0.01):
     costs = {}
-    while (search := tuning.search(usual, costs)).pending:
+    while (search := ladder.search(usual, costs)).pending:
         costs |= {lr: cost(lr) for lr in search.pending}
     return search.chosen, sorted(costs)
 
 
 def test_the_first_ladder_spans_a_hundredfold_around_the_usual_rate():
-    assert tuning.search(0.01, {}).pending == (0.001, 0.00316, 0.01, 0.0316, 0.1)
+    assert ladder.search(0.01, {}).pending == (0.001, 0.00316, 0.01, 0.0316, 0.1)
 
 
-@given(st.integers(tuning.LOWEST_RUNG + 1, tuning.HIGHEST_RUNG - 1))
+@given(st.integers(ladder.LOWEST_RUNG + 1, ladder.HIGHEST_RUNG - 1))
 def test_it_finds_the_bottom_of_a_bowl_and_stops_one_rung_past_it(rung):
     best = 0.01 * 10 ** (rung / 2)
     chosen, tried = tune(lambda lr: 1 + math.log10(lr / best) ** 2)

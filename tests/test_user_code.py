@@ -9,11 +9,11 @@ from helpers import cells, run
 
 import trainlab
 from trainlab import TrainlabError
-from trainlab.store import Store
-from trainlab.training.plan import make_plan
-from trainlab.training.runner import Runner
-from trainlab.training.timing.cases import Timer, Untimeable, cases
-from trainlab.training.workers import Processes
+from trainlab.execution.plan import make_plan
+from trainlab.execution.runner import Runner
+from trainlab.execution.workers import Processes
+from trainlab.store.folder import Store
+from trainlab.timing.cases import Timer, Untimeable, cases
 
 
 @pytest.fixture

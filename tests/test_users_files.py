@@ -11,7 +11,7 @@ import trainlab
 from trainlab import TrainlabError
 from trainlab.cli import app
 from trainlab.own_files import OwnFiles
-from trainlab.store import Store
+from trainlab.store.folder import Store
 
 NAMES = st.sampled_from(["a", "b c", "deep/d"])
 CONTENTS = st.dictionaries(NAMES, st.sampled_from([b"1", b"2"]))

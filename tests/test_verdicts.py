@@ -6,7 +6,7 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainlab.claims import wording
+from trainlab.claims import phrases
 from trainlab.claims.claim import Check, Claim, Finding, Range, Source, above, below, overall
 
 NAN = math.nan
@@ -66,8 +66,8 @@ def test_a_claims_verdict(verdicts, shortened, full_length, expected):
 
 def test_wording():
     found = finding([-0.01, -0.02, -0.03, NAN], Range(low=-0.03), unit="points")
-    assert wording.rule(found.check) == "≥ −3 points"
-    assert wording.measured(found) == "−2 points (−4.48 to 0.484); 1 of 4 seeds gave no value"
+    assert phrases.rule(found.check) == "≥ −3 points"
+    assert phrases.measured(found) == "−2 points (−4.48 to 0.484); 1 of 4 seeds gave no value"
 
 
 @pytest.mark.parametrize("rule", [above(0), below(0)])

@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 
 import trainlab
 from trainlab import TrainlabError
-from trainlab.analysis.verification import chosen
 from trainlab.cli import app
-from trainlab.training import environment
-from trainlab.training.components.schedules import SCHEDULES
+from trainlab.components.schedules import SCHEDULES
+from trainlab.execution import provenance
+from trainlab.verification.outcome import chosen
 
 
 def verify(results, *studies, **options):
@@ -51,7 +51,7 @@ def test_a_sample_holds_every_level_and_diverged_trials(benched):
 def test_a_difference_has_its_first_step_its_gap_and_the_environment(tmp_path, monkeypatch):
     stored = run(tmp_path / "stored", epochs=3)
     monkeypatch.setattr(SCHEDULES["constant"], "factor", lambda _, at, epochs: 1 if at < 1 else 0.5)
-    monkeypatch.setattr(environment, "IMPORTED_CODE", "edited")
+    monkeypatch.setattr(provenance, "IMPORTED_SOURCES", (b"edited",))
     was, now = (r.history.train_loss[1] for r in (stored, run(tmp_path / "changed", epochs=3)))
     done = command(stored.folder)
     assert done.exit_code == 1
@@ -73,7 +73,7 @@ def test_a_difference_has_its_first_step_its_gap_and_the_environment(tmp_path, m
 )
 def test_other_ways_to_differ(tmp_path, monkeypatch, target, change, step, gap):
     stored = run(tmp_path)
-    monkeypatch.setattr(f"trainlab.training.components.{target}", change)
+    monkeypatch.setattr(f"trainlab.components.{target}", change)
     (found,) = verify(stored).differences
     assert found.step == step
     assert gap in found.gap

@@ -12,12 +12,13 @@ import torch
 from helpers import CPU, bench, run, study
 
 from trainlab import TrainlabError
-from trainlab.study import default_studies
-from trainlab.training import cluster, memory, runner, workers
-from trainlab.training.engines.fused import FusedLearner
-from trainlab.training.engines.reference import ReferenceLearner
-from trainlab.training.jobs import Done, Job
-from trainlab.training.process import Worker
+from trainlab.engines.fused import FusedLearner
+from trainlab.engines.reference import ReferenceLearner
+from trainlab.execution import cluster, runner, workers
+from trainlab.execution.jobs import Done, Job
+from trainlab.execution.process import Worker
+from trainlab.runtime import memory
+from trainlab.study.settings import default_studies
 
 
 @pytest.fixture

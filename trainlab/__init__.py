@@ -34,8 +34,6 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from trainlab.analysis.gate.verdict import Comparison, Rules
-    from trainlab.analysis.merging import merge
     from trainlab.analysis.results import Results, load
     from trainlab.api import (
         baseline,
@@ -52,14 +50,16 @@ if TYPE_CHECKING:
         verify,
     )
     from trainlab.errors import TrainlabError
-    from trainlab.study import Study
+    from trainlab.execution.merging import merge
+    from trainlab.gate.judge.verdict import Comparison, Rules
+    from trainlab.study.settings import Study
 else:
 
     def __getattr__(name: str) -> object:
         """Nothing loads before its use: every pytest session imports this for the plugin."""
         if name not in __all__:
             raise AttributeError(f"module 'trainlab' has no attribute '{name}'")
-        home = "trainlab.analysis.merging" if name == "merge" else "trainlab.api"
+        home = "trainlab.execution.merging" if name == "merge" else "trainlab.api"
         return getattr(import_module(home), name)
 
     def __dir__() -> list[str]:

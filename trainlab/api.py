@@ -7,14 +7,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from trainlab.analysis import verification
-from trainlab.analysis.gate.verdict import Comparison, Rules
 from trainlab.analysis.results import Results, load
 from trainlab.errors import TrainlabError, differences
-from trainlab.gating.seeds import BASELINE_BUDGET, Budget
-from trainlab.shards import Shard
-from trainlab.store import Store
-from trainlab.study import Study, default_studies
+from trainlab.execution.shards import Shard
+from trainlab.gate.judge.verdict import Comparison, Rules
+from trainlab.gate.seeds import BASELINE_BUDGET, Budget
+from trainlab.store.folder import Store
+from trainlab.study.settings import Study, default_studies
+from trainlab.verification import outcome
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from trainlab.claims.reproduction import Reproduction
-    from trainlab.training.workers import Workers
+    from trainlab.execution.workers import Workers
 
 StudyLike = Study | str | Path  # a study, the name of a built-in one, or a TOML file
 ResultsLike = Results | str | Path  # a run, or the folder whose newest run is meant
@@ -82,9 +82,9 @@ def estimate(
 
     import pandas as pd
 
-    from trainlab.training.estimate import estimates
-    from trainlab.training.plan import make_plan
-    from trainlab.training.workers import local_workers
+    from trainlab.execution.plan import make_plan
+    from trainlab.execution.workers import local_workers
+    from trainlab.timing.estimate import estimates
 
     pool, store = local_workers(workers), None if out is None else Store(out)
     machine = pool.machine(device)
@@ -113,20 +113,20 @@ def probe(
     `where`, such as `{"init": "normal", "norm": ["none", "batch"]}`, chooses combinations. If the
     newest run in `out` has them, the detail is added to that run.
     """
-    from trainlab.training import inspection
-    from trainlab.training.plan import make_plan
-    from trainlab.training.runner import Runner
-    from trainlab.training.workers import local_workers
+    from trainlab.execution.plan import make_plan
+    from trainlab.execution.runner import Runner
+    from trainlab.execution.workers import local_workers
+    from trainlab.probing import watching
 
     alone = _read(study).model_copy(update={"include": (), "include_on_cuda": ()})
-    narrowed, store = partial(inspection.matching, where=where or {}), Store(out)
+    narrowed, store = partial(watching.matching, where=where or {}), Store(out)
     with local_workers(workers) as pool:
         machine = pool.machine(device)
         plan = make_plan([alone], machine, engine, narrowed=narrowed, workers=pool, store=store)
-        with store.recording(inspection.run_to_join(plan.manifest, store)):
+        with store.recording(watching.run_to_join(plan.manifest, store)):
             for planned in plan.studies:
                 Runner([planned], plan.device, store).run(pool, progress)
-                inspection.inspect(planned, plan.device, store, progress)
+                watching.inspect(planned, plan.device, store, progress)
             return load(out)
 
 
@@ -138,7 +138,7 @@ def report(
     A list of runs, oldest first, gets a comparison. `target` is the accuracy to time the way to.
     A folder that `reproduce` last ran in gets its verdicts.
     """
-    from trainlab.analysis.report.writing import write_report
+    from trainlab.reporting.writing import write_report
 
     runs = [results] if isinstance(results, Results | str | Path) else results
     if not runs:
@@ -157,14 +157,14 @@ def report(
 
 def figures(results: ResultsLike) -> "dict[str, Figure]":
     """The figures of a run's report, by name. A notebook shows them inline."""
-    from trainlab.analysis.report.writing import figures
+    from trainlab.reporting.writing import figures
 
     return figures(_opened(results))
 
 
 def compare(base: ResultsLike, new: ResultsLike, rules: Rules | None = None) -> Comparison:
     """Judge the run `new` against `base`, from their stored tables alone."""
-    from trainlab.analysis.gate.compare import compare
+    from trainlab.gate.judge.compare import compare
 
     return compare(_opened(base), _opened(new), rules or Rules())
 
@@ -184,11 +184,11 @@ def baseline(
 
     It also trains spare seeds, up to `max_seeds` for a study and for at most `max_minutes`.
     """
-    from trainlab.gating import commands
-    from trainlab.gating.sitting import Job
+    from trainlab.gate import commands
+    from trainlab.gate.passes import Options
 
-    job = Job(device, engine, workers, progress, budget=Budget(max_seeds, max_minutes))
-    return commands.baseline(commands.this_side("base", study), Path(out), job)
+    options = Options(device, engine, workers, progress, budget=Budget(max_seeds, max_minutes))
+    return commands.baseline(commands.this_side("base", study), Path(out), options)
 
 
 def regress(
@@ -211,13 +211,12 @@ def regress(
     Or else interleave it with the git ref `base`, the environment `base_venv`, or both. While it
     cannot decide, it adds seeds: up to `max_seeds` for a study, and for at most `max_minutes`.
     """
-    from trainlab.analysis.gate import formats
-    from trainlab.gating import commands
-    from trainlab.gating.sitting import Job
+    from trainlab.gate import commands, formats
+    from trainlab.gate.passes import Options
 
     formats.remove_files(Path(out))
     new = commands.this_side("new", study)
-    job = Job(device, engine, workers, progress, budget=Budget(max_seeds, max_minutes))
+    options = Options(device, engine, workers, progress, budget=Budget(max_seeds, max_minutes))
     if isinstance(baseline, str | Path) and not Store(baseline).exists():
         raise TrainlabError(
             f"there is no baseline in {baseline}; store one with `make baseline`, or interleave "
@@ -225,33 +224,33 @@ def regress(
         )
     stored = None if baseline is None else _opened(baseline)
     with commands.base_of(new, base, base_venv, stored) as earlier:
-        return commands.regress(earlier, new, Path(out), job, rules or Rules())
+        return commands.regress(earlier, new, Path(out), options, rules or Rules())
 
 
 def verify(
     results: ResultsLike,
     *studies: StudyLike,
-    sample: int | None = verification.SAMPLE,
+    sample: int | None = outcome.SAMPLE,
     device: str | None = None,
     workers: int | None = None,
     progress: bool = True,
-) -> verification.Verification:
+) -> outcome.Verification:
     """Train a sample of a run's trials again, or with `sample=None` all, and compare their bits.
 
     Custom code runs only if one of your own `studies` names it. The device defaults to the run's.
     """
     results = _opened(results)
-    wanted = verification.chosen(results, sample)
+    wanted = outcome.chosen(results, sample)
 
-    from trainlab.training.retraining import Retraining
-    from trainlab.training.workers import local_workers
+    from trainlab.execution.retraining import Retraining
+    from trainlab.execution.workers import local_workers
 
     pool = local_workers(workers)
     machine = pool.machine(device or results.environment["device"])
     retraining = Retraining(results.studies, list(map(_read, studies)), machine)
     records = retraining.run(wanted.to_dict("records"), pool, progress)
     now = machine.environment | {"data": retraining.data}
-    return verification.verification(results, wanted, records, now)
+    return outcome.verification(results, wanted, records, now)
 
 
 def predict(
@@ -268,8 +267,8 @@ def predict(
     It takes the trial that is best on validation, among those that `where` leaves. Custom code
     runs only if one of your own `studies` names it.
     """
-    from trainlab.predicting import predict
-    from trainlab.training.data.sheet import Dialect
+    from trainlab.data.csv_reader import Dialect
+    from trainlab.prediction.command import predict
 
     own, dialect = list(map(_read, studies)), Dialect(encoding, decimal)
     return predict(_opened(results), examples, own, where or {}, device, dialect)
@@ -320,9 +319,9 @@ def _carry_out(
     part = None if shard is None else Shard.parse(shard)
     rates = None if rates_from is None else _opened(rates_from).rates
 
-    from trainlab.training.environment import this_machine
-    from trainlab.training.plan import make_plan
-    from trainlab.training.runner import Runner
+    from trainlab.execution.plan import make_plan
+    from trainlab.execution.provenance import this_machine
+    from trainlab.execution.runner import Runner
 
     with _workers(count, scheduler) as workers, workers:
         machine = workers.machine(device)
@@ -344,7 +343,7 @@ def _carry_out(
             for planned in plan.studies:
                 Runner([planned], plan.device, store).run(workers, progress)
             if timed:
-                from trainlab.training.timing.session import time_plan
+                from trainlab.timing.session import time_plan
 
                 workers.stop()
                 time_plan(plan, store, retime=retime, progress=progress)
@@ -357,13 +356,13 @@ def _workers(
     count: int | None, scheduler: "str | Client | None"
 ) -> "AbstractContextManager[Workers]":
     if scheduler is None:
-        from trainlab.training.workers import local_workers
+        from trainlab.execution.workers import local_workers
 
         return nullcontext(local_workers(count))
     if count is not None:
         raise TrainlabError("give workers or a scheduler, not both: a cluster has its own workers")
     if not find_spec("distributed"):
         raise TrainlabError("a scheduler needs Dask: install trainlab with its extra, [dask]")
-    from trainlab.training.cluster import connected
+    from trainlab.execution.cluster import connected
 
     return connected(scheduler)

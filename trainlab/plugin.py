@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from trainlab.training.timing.suite import BoundCase, Suite
+    from trainlab.timing.suite import BoundCase, Suite
 
 _FIXTURE = "trainlab_case"
 _SUITE = pytest.StashKey["Suite"]()
@@ -37,7 +37,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         return
     from trainlab.analysis.results import load
     from trainlab.errors import TrainlabError
-    from trainlab.training.timing.suite import Suite
+    from trainlab.timing.suite import Suite
 
     config = metafunc.config
     try:

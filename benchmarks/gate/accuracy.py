@@ -18,12 +18,12 @@ import pandas as pd
 from benchmarks.gate.faults import planting
 from benchmarks.gate.tally import report
 from trainlab import Comparison, Results, Rules, load
-from trainlab.analysis.gate.pairing import Pairing
-from trainlab.analysis.gate.quality import Quality
-from trainlab.analysis.gate.stability import Stability
-from trainlab.analysis.gate.trials import Trials
-from trainlab.gating.seeds import Allowance, Budget
-from trainlab.study import built_in_studies
+from trainlab.gate.judge.pairing import Pairing
+from trainlab.gate.judge.quality import Quality
+from trainlab.gate.judge.stability import Stability
+from trainlab.gate.judge.trials import Trials
+from trainlab.gate.seeds import Allowance, Budget
+from trainlab.study.settings import built_in_studies
 
 _SEEDS_EACH = 3
 _WEAKENED_TO = 0.25  # which costs Adam 2.5 points on the full grid

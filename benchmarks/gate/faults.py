@@ -26,8 +26,8 @@ def plant() -> None:
 
 def slow(by: float, where: dict[str, Any], fused_too: bool = True) -> None:
     """Steps with these settings spin for a further share of their own time."""
-    from trainlab.training.engines.loop import Loop
-    from trainlab.training.engines.reference import ReferenceLearner
+    from trainlab.engines.loop import Loop
+    from trainlab.engines.reference import ReferenceLearner
 
     def slowed(update: Any, settings_of: Any) -> Any:
         def wrapper(self: Any, argument: Any) -> Any:
@@ -50,7 +50,7 @@ def slow(by: float, where: dict[str, Any], fused_too: bool = True) -> None:
 
 def reorder() -> None:
     """Each batch is reversed, which changes nothing but the order of its sums."""
-    from trainlab.training.data.feed import Batch, Cursor
+    from trainlab.data.feed import Batch, Cursor
 
     cursor: Any = Cursor
     take = cursor.take
@@ -59,7 +59,7 @@ def reorder() -> None:
 
 def weaken_adam(to: float) -> None:
     """The fused engine's Adam takes this share of its step, as if a factor had been lost."""
-    from trainlab.training.components.optimizers import Adam
+    from trainlab.components.optimizers import Adam
 
     adam: Any = Adam
     direction = adam.direction

@@ -21,9 +21,9 @@ from pytest_benchmark.utils import parse_compare_fail
 from benchmarks.gate.faults import planting
 from benchmarks.gate.tally import report
 from trainlab import Results, Rules, Study, compare, load
-from trainlab.gating import commands
-from trainlab.gating.seeds import Budget
-from trainlab.gating.sitting import Job
+from trainlab.gate import commands
+from trainlab.gate.passes import Options
+from trainlab.gate.seeds import Budget
 
 STUDY = Path(__file__).with_name("small.toml")
 SCENARIOS = {
@@ -37,7 +37,7 @@ SCENARIOS = {
 
 Passes = list[list[pd.DataFrame]]  # each with the samples of both sides
 
-_JOB = Job(device="cpu", workers=1, progress=False, budget=Budget(max_seeds=0))
+_OPTIONS = Options(device="cpu", workers=1, progress=False, budget=Budget(max_seeds=0))
 _RULES = Rules(only=("speed",))
 _ALONE = ("quiet", "busy")  # the others run side by side, each comparison on a core of its own
 # It streams through memory, in bursts, on whichever core it is sent to.
@@ -89,7 +89,7 @@ def _compare_once(scenario: str, number: int, out: Path) -> dict[str, Any]:
     if fault := _fault(scenario, number):
         new = replace(new, variables=planting(slow=fault))
     stored = _baseline(number, out) if scenario == "stored" else None
-    comparison = commands.regress(stored or base, new, folder, _JOB, _RULES)
+    comparison = commands.regress(stored or base, new, folder, _OPTIONS, _RULES)
     named = [
         {facet: level for facet, level in change.levels.items() if facet != "engine"}
         for change in comparison.parts["speed"].regressions
@@ -107,7 +107,7 @@ def _baseline(number: int, out: Path) -> Results:
     folder = out / "baselines" / str(number)
     if (folder / "trainlab.json").exists():
         return load(folder)
-    return commands.baseline(commands.this_side("base", STUDY), folder, _JOB)
+    return commands.baseline(commands.this_side("base", STUDY), folder, _OPTIONS)
 
 
 def _fault(scenario: str, number: int) -> dict[str, Any]:

@@ -14,10 +14,10 @@ from typing import Any
 import psutil
 
 from trainlab.errors import last_line
+from trainlab.execution.provenance import code_digest, sources, this_machine
 from trainlab.own_files import OwnFiles
-from trainlab.records import digest
-from trainlab.store import Store
-from trainlab.training.environment import code_digest, this_machine
+from trainlab.store.folder import Store
+from trainlab.store.records import digest
 
 ROOT = Path(__file__).parents[2]
 STAGES = "benchmarks.gpu_check.stages"
@@ -30,7 +30,7 @@ class Check:
         self._started = time.monotonic()
         self._out, self._device, self._names = out, device, stages
         self._environment = this_machine(device).environment
-        code = [code_digest(ROOT / folder) for folder in ("trainlab", "benchmarks", "tests")]
+        code = code_digest(sources(*(ROOT / name for name in ("trainlab", "benchmarks", "tests"))))
         self._key = digest([self._environment, code])
         self._files = OwnFiles(out, ".trainlab-files")
         self._files.check(_RECORD, "summary.md", *(f"{name}.log" for name in stages))

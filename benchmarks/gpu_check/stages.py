@@ -20,13 +20,13 @@ from benchmarks.gate.faults import planting
 from benchmarks.gate.timing import STUDY as GATED
 from benchmarks.speed.race import race as run_race
 from trainlab import Results, Rules, Study
-from trainlab.gating import commands
-from trainlab.gating.sitting import Job
-from trainlab.store import Store
-from trainlab.training.environment import this_machine
-from trainlab.training.plan import make_plan
-from trainlab.training.recipe import recipes
-from trainlab.training.timing.session import time_plan
+from trainlab.engines.recipe import recipes
+from trainlab.execution.plan import make_plan
+from trainlab.execution.provenance import this_machine
+from trainlab.gate import commands
+from trainlab.gate.passes import Options
+from trainlab.store.folder import Store
+from trainlab.timing.session import time_plan
 
 Figures = Iterator[dict[str, object]]
 
@@ -176,8 +176,8 @@ def _gated(setup: Setup, variables: dict[str, str], rules: Rules, expected: str)
     base, new = (commands.this_side(name, GATED) for name in ("base", "new"))
     if setup.rehearses:  # beside other work, on a machine that may be busy
         rules = replace(rules, speed_margin=100)
-    job = Job(setup.device, workers=0 if setup.rehearses else 1)
-    found = commands.regress(base, replace(new, variables=variables), setup.out, job, rules)
+    options = Options(setup.device, workers=0 if setup.rehearses else 1)
+    found = commands.regress(base, replace(new, variables=variables), setup.out, options, rules)
     yield {"verdict": found.verdict} | {name: part.summary for name, part in found.parts.items()}
     if found.verdict != expected:
         sys.exit(f"the verdict should have been '{expected}'; see {setup.out / 'comparison.md'}")

@@ -12,7 +12,7 @@ import typer
 from benchmarks.speed.commands import watch_run
 from benchmarks.speed.race import race
 from trainlab import Study, TrainlabError
-from trainlab.training.environment import Machine, this_machine
+from trainlab.execution.provenance import Machine, this_machine
 
 
 class Part(StrEnum):

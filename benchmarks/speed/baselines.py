@@ -12,11 +12,11 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision import transforms
 
-from trainlab.training.components.optimizers import Optimizer
-from trainlab.training.data.splits import Split, Splits
-from trainlab.training.engines.base import Pack
-from trainlab.training.engines.fused.updates import Updates
-from trainlab.training.seeding import generator
+from trainlab.components.optimizers import Optimizer
+from trainlab.data.splits import Split, Splits
+from trainlab.engines.base import Pack
+from trainlab.engines.fused.updates import Updates
+from trainlab.runtime.seeding import generator
 
 _EVALUATION_BATCH = 1000
 

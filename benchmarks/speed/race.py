@@ -13,17 +13,17 @@ import torch
 
 import trainlab
 from benchmarks.speed.baselines import Baseline, Ensemble, LoaderLoop, PlainLoop, TunedLoop
-from trainlab.records import TrialRecord
-from trainlab.store import Store
-from trainlab.training.components.inits import weight_layers
-from trainlab.training.engines.base import Pack, Trial
-from trainlab.training.environment import Machine
-from trainlab.training.jobs import Done, Job
-from trainlab.training.plan import make_plan
-from trainlab.training.runner import Runner
-from trainlab.training.switches import pinned
-from trainlab.training.timing.footprint import clock, device_rates
-from trainlab.training.workers import ThisProcess
+from trainlab.components.inits import weight_layers
+from trainlab.engines.base import Pack, Trial
+from trainlab.execution.jobs import Done, Job
+from trainlab.execution.plan import make_plan
+from trainlab.execution.provenance import Machine
+from trainlab.execution.runner import Runner
+from trainlab.execution.workers import ThisProcess
+from trainlab.runtime.switches import pinned
+from trainlab.store.folder import Store
+from trainlab.store.records import TrialRecord
+from trainlab.timing.footprint import clock, device_rates
 
 STEPS_TIMED = 20  # the baselines would take hours in full, and their steps all cost the same
 _TRIAL = ["cell", "seed", "lr"]

@@ -9,17 +9,17 @@ from torch import nn
 
 import trainlab
 from trainlab.claims.sources.solvers import MEMORY
-from trainlab.training.components.activations import ACTIVATIONS
-from trainlab.training.components.norms import NORMS
-from trainlab.training.components.optimizers import OPTIMIZERS
-from trainlab.training.engines import graphs
-from trainlab.training.engines.execute import execute, make_learner
-from trainlab.training.engines.loop import Loop
-from trainlab.training.models import MODELS
-from trainlab.training.switches import pinned
-from trainlab.training.timing.footprint import Footprint
+from trainlab.components.activations import ACTIVATIONS
+from trainlab.components.models import MODELS
+from trainlab.components.norms import NORMS
+from trainlab.components.optimizers import OPTIMIZERS
+from trainlab.engines import graphs
+from trainlab.engines.execute import execute, make_learner
+from trainlab.engines.loop import Loop
+from trainlab.runtime.switches import pinned
+from trainlab.timing.footprint import Footprint
 
-pytestmark = pytest.mark.filterwarnings("error::trainlab.training.engines.graphs.UncapturedWarning")
+pytestmark = pytest.mark.filterwarnings("error::trainlab.engines.graphs.UncapturedWarning")
 
 CUDA = torch.device("cuda")
 OPTIONS = {"device": CUDA.type, "progress": False}

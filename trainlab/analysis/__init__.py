@@ -1,1 +1,1 @@
-"""Everything that reads stored results. None of it needs PyTorch."""
+"""Stored results as tables, and their statistics. None of it needs PyTorch."""

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from trainlab.analysis.wording import percent, plural, short, three_digits
-from trainlab.records import CellRecord, StudyRecord
+from trainlab.store.records import CellRecord, StudyRecord
 
 # Each lies beyond what the combinations of the grid that train well end with.
 _EXPLODED, _VANISHED = 1e3, 1e-3  # the spread of a layer's output, over that of the inputs

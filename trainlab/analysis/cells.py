@@ -5,7 +5,7 @@ import pandas as pd
 
 from trainlab.analysis import design
 from trainlab.analysis.stats import mean_interval
-from trainlab.records import StudyRecord
+from trainlab.store.records import StudyRecord
 
 _AVERAGED = ("train_loss", "val_loss", "val_accuracy", "test_loss", "nfe_forward", "nfe_backward")
 _TIMED = ("step_ms", "trained_step_ms", "peak_bytes", "trained_peak_bytes")

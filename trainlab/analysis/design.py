@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from trainlab.records import StudyRecord
+from trainlab.store.records import StudyRecord
 
 _LEAST_GAIN = 0.05  # over chance
 _LEAST_SHARE_OF_BEST = 0.25

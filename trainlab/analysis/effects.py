@@ -11,7 +11,7 @@ import pandas as pd
 
 from trainlab.analysis.design import contrast, is_whole, scored, terms
 from trainlab.analysis.stats import f_test, mean_interval
-from trainlab.records import StudyRecord
+from trainlab.store.records import StudyRecord
 
 _LABELS = ("factor", "level", "factor_2", "level_2")
 EFFECT_COLUMNS = (

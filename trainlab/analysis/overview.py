@@ -12,7 +12,7 @@ from trainlab.analysis.design import broken_levels
 from trainlab.analysis.ranking import ranked
 from trainlab.analysis.results import Results, of_study
 from trainlab.analysis.wording import MISSING, percent, plural, three_digits
-from trainlab.records import StudyRecord
+from trainlab.store.records import StudyRecord
 
 _MOST_SHOWN_WHOLE = 8
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from trainlab.analysis.design import validation_scores
-from trainlab.records import StudyRecord
+from trainlab.store.records import StudyRecord
 
 _FIRST_RATES = 1.01  # every search tries those within a decade of the usual one
 

@@ -13,7 +13,8 @@ from trainlab.analysis import causes, effects, ranking, rates, tradeoffs, versus
 from trainlab.analysis.cells import summarise
 from trainlab.analysis.timings import by_combination, newest_series
 from trainlab.errors import TrainlabError, unknown
-from trainlab.records import (
+from trainlab.store.folder import Store
+from trainlab.store.records import (
     KEYS,
     TRIAL_KEYS,
     InputRecord,
@@ -27,7 +28,6 @@ from trainlab.records import (
     TrialRecord,
     Weights,
 )
-from trainlab.store import Store
 
 TABLES = (
     *("cells", "trials", "history", "layers", "timings", "samples", "repeats", "inputs"),

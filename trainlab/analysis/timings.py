@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from trainlab.records import KEYS
+from trainlab.store.records import KEYS
 
 _CASE = [*KEYS, "weights"]
 _TIMED_TWICE = (

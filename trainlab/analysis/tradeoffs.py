@@ -5,7 +5,7 @@ import pandas as pd
 
 from trainlab.analysis.design import chance
 from trainlab.errors import TrainlabError
-from trainlab.records import StudyRecord
+from trainlab.store.records import StudyRecord
 
 _SHARE_OF_BEST = 0.8  # of its gain over chance
 

@@ -8,7 +8,7 @@ import pandas as pd
 from trainlab.analysis.design import chance, scores
 from trainlab.analysis.stats import mean_interval
 from trainlab.errors import TrainlabError, unknown
-from trainlab.records import StudyRecord
+from trainlab.store.records import StudyRecord
 
 COLUMNS = (
     *("study", "axis", "level", "against", "factor", "within", "combinations"),

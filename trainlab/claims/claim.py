@@ -14,7 +14,7 @@ from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Experiment, with_prerequisites
 
 if TYPE_CHECKING:
-    from trainlab.analysis.report.document import Picture
+    from trainlab.reporting.document import Picture
 
 Verdict = Literal["reproduced", "not reproduced", "inconclusive", "not run", "open question"]
 Unit = Literal["%", "points", ""]  # the first two are of fractions, and are shown times 100

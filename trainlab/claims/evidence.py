@@ -10,8 +10,8 @@ from trainlab.analysis.overview import Overview
 from trainlab.analysis.results import Results
 from trainlab.claims.experiments import Experiment, Measurement, Training
 from trainlab.errors import last_line
-from trainlab.records import MeasurementRecord, ReproductionRecord
-from trainlab.store import Store
+from trainlab.store.folder import Store
+from trainlab.store.records import MeasurementRecord, ReproductionRecord
 
 
 class Evidence:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from trainlab.study import Study
+from trainlab.study.settings import Study
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,15 +10,15 @@ from typing import Any
 from trainlab.claims import measurements
 from trainlab.claims.experiments import Measurement
 from trainlab.claims.measurements.setup import Setup
+from trainlab.execution.provenance import Machine, code_digest, sources
+from trainlab.execution.workers import ThisProcess, Workers, results
 from trainlab.progress import Progress
-from trainlab.records import Manifest, MeasurementRecord, digest
-from trainlab.store import Store
-from trainlab.training.environment import Machine, code_digest
-from trainlab.training.seeding import seeded
-from trainlab.training.switches import pinned
-from trainlab.training.workers import ThisProcess, Workers, results
+from trainlab.runtime.seeding import seeded
+from trainlab.runtime.switches import pinned
+from trainlab.store.folder import Store
+from trainlab.store.records import Manifest, MeasurementRecord, digest
 
-_CODE = code_digest(Path(measurements.__file__).parent)
+_CODE = code_digest(sources(Path(measurements.__file__).parent))
 
 
 def provenances(

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from trainlab.analysis.report import origin
-from trainlab.analysis.report.document import Block, Heading, Paragraph, Table, bold, code
-from trainlab.analysis.report.writing import write
-from trainlab.claims import figures, wording
+from trainlab.claims import figures, phrases
 from trainlab.claims.claim import Outcome, unless_nothing_survived
 from trainlab.claims.experiments import Training
 from trainlab.claims.reproduction import Reproduction
-from trainlab.records import KEYS
+from trainlab.reporting import origin
+from trainlab.reporting.document import Block, Heading, Paragraph, Table, bold, code
+from trainlab.reporting.writing import write
+from trainlab.store.records import KEYS
 
 _HOW = (
     "A quantity reproduces if its 95% interval over seeds lies wholly inside the range that its "
@@ -78,9 +78,9 @@ def _claim(outcome: Outcome, reproduction: Reproduction) -> Iterator[Block]:
     rows = pd.DataFrame(
         {
             "quantity": found.check.what,
-            "measured": wording.measured(found),
+            "measured": phrases.measured(found),
             "seeds": "" if found.check.exact else str(len(found.values)),
-            "rule": wording.rule(found.check),
+            "rule": phrases.rule(found.check),
             "lies": _INSIDE.get(found.verdict or "", ""),
         }
         for found in outcome.findings

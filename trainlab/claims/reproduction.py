@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from trainlab.claims import wording
+from trainlab.claims import phrases
 from trainlab.claims.claim import Claim, Outcome, judged
 from trainlab.claims.evidence import Evidence
 from trainlab.claims.sources import CLAIMS
 from trainlab.errors import TrainlabError, differences, unknown
-from trainlab.records import deciding
-from trainlab.store import Store
+from trainlab.store.folder import Store
+from trainlab.store.records import deciding
 
 _CHECK_COLUMNS = (
     *("claim", "quantity", "unit", "mean", "low", "high", "seeds"),
@@ -109,4 +109,4 @@ def headline(outcome: Outcome) -> str:
     """The quantity that decided the verdict, or else the first."""
     decisive = (found for found in outcome.findings if found.verdict == outcome.verdict)
     found = next(decisive, next(iter(outcome.findings), None))
-    return f"{found.check.what}: {wording.measured(found)}" if found else ""
+    return f"{found.check.what}: {phrases.measured(found)}" if found else ""

@@ -9,16 +9,16 @@ from trainlab.claims.experiments import Experiment, Measurement, Training, with_
 from trainlab.claims.measurements.digits import write_files
 from trainlab.claims.measuring import measure, provenances
 from trainlab.claims.sources import digits
+from trainlab.data.datasets import DATASETS
+from trainlab.data.download import data_root
 from trainlab.errors import TrainlabError
-from trainlab.records import ReproductionRecord
-from trainlab.store import Store
-from trainlab.training import inspection
-from trainlab.training.data.datasets import DATASETS
-from trainlab.training.data.download import data_root
-from trainlab.training.environment import incidental_environment
-from trainlab.training.plan import PlannedStudy, make_plan
-from trainlab.training.runner import Runner
-from trainlab.training.workers import local_workers
+from trainlab.execution.plan import PlannedStudy, make_plan
+from trainlab.execution.provenance import incidental_environment
+from trainlab.execution.runner import Runner
+from trainlab.execution.workers import local_workers
+from trainlab.probing import watching
+from trainlab.store.folder import Store
+from trainlab.store.records import ReproductionRecord
 
 
 def carry_out(
@@ -59,7 +59,7 @@ def carry_out(
             for training, planned in zip(trainings, plan.studies, strict=True):
                 if training.probed is not None:
                     chosen = _probed(training, planned)
-                    inspection.inspect(
+                    watching.inspect(
                         chosen, plan.device, store, progress, training.probes_every_seed
                     )
         measure(measured, record.measurements, full, machine, store, workers, progress)
@@ -78,7 +78,7 @@ def _still_standing(
 
 
 def _probed(training: Training, planned: PlannedStudy) -> PlannedStudy:
-    keys = {recipe.key for recipe in inspection.matching(planned.study, training.probed or {})}
+    keys = {recipe.key for recipe in watching.matching(planned.study, training.probed or {})}
     return replace(planned, cells=[cell for cell in planned.cells if cell.recipe.key in keys])
 
 

@@ -9,13 +9,13 @@ import typer
 from rich.console import Console
 
 from trainlab import api
-from trainlab.analysis.gate import formats
-from trainlab.analysis.gate.verdict import PARTS, Comparison, Rules
 from trainlab.analysis.results import load
-from trainlab.analysis.summary import summary
-from trainlab.analysis.verification import SAMPLE
 from trainlab.cli.options import STUDY_HELP, Device, Engine, Folder, OwnStudies, Run, Workers
-from trainlab.gating.seeds import BASELINE_BUDGET, Budget
+from trainlab.gate import formats
+from trainlab.gate.judge.verdict import PARTS, Comparison, Rules
+from trainlab.gate.seeds import BASELINE_BUDGET, Budget
+from trainlab.reporting.terminal import summary
+from trainlab.verification.outcome import SAMPLE
 
 app = typer.Typer()
 

@@ -52,7 +52,7 @@ def reproduce(
 
 
 def _list(names: list[str]) -> None:
-    from trainlab.claims import wording
+    from trainlab.claims import phrases
     from trainlab.claims.reproduction import named
 
     console = Console()
@@ -60,6 +60,6 @@ def _list(names: list[str]) -> None:
         table = Table.grid(padding=(0, 2))
         table.add_column(min_width=26, no_wrap=True)
         for claim in claims:
-            rules = "".join(f"\n{c.what}: {wording.rule(c)}" for c in claim.checks if c.rule)
+            rules = "".join(f"\n{c.what}: {phrases.rule(c)}" for c in claim.checks if c.rule)
             table.add_row(f"  {claim.name}", Text.assemble(claim.statement, (rules, "dim")))
         console.print(Text(source.citation, "bold"), table, "")

@@ -64,7 +64,7 @@ def levels(where: list[str] | None) -> dict[str, list[str]]:
 
 
 def report_folder(given: Path | None, out: Path) -> Path:
-    from trainlab.analysis.report.writing import check_place
+    from trainlab.reporting.writing import check_place
 
     check_place(folder := given or out / "report")
     return folder

@@ -9,10 +9,7 @@ import typer
 from rich.console import Console
 
 from trainlab import api
-from trainlab.analysis import export
-from trainlab.analysis.merging import merge as merge_shards
 from trainlab.analysis.results import TABLES, load
-from trainlab.analysis.summary import summary, versus_summary
 from trainlab.analysis.wording import plural
 from trainlab.cli.options import (
     Device,
@@ -24,7 +21,10 @@ from trainlab.cli.options import (
     levels,
 )
 from trainlab.errors import TrainlabError
+from trainlab.execution.merging import merge as merge_shards
 from trainlab.own_files import OwnFiles
+from trainlab.reporting import export
+from trainlab.reporting.terminal import summary, versus_summary
 
 app = typer.Typer()
 

@@ -9,7 +9,6 @@ from rich.table import Table
 from rich.text import Text
 
 from trainlab import api
-from trainlab.analysis.summary import estimate_summary, probe_summary, summary
 from trainlab.cli.options import (
     STUDY_HELP,
     Device,
@@ -28,7 +27,8 @@ from trainlab.cli.options import (
     report_folder,
 )
 from trainlab.errors import TrainlabError
-from trainlab.study import Study, built_in_studies
+from trainlab.reporting.terminal import estimate_summary, probe_summary, summary
+from trainlab.study.settings import Study, built_in_studies
 
 app = typer.Typer()
 
@@ -154,7 +154,7 @@ def probe(
 @app.command("list")
 def list_built_ins() -> None:
     """List the built-in studies, data sets, models and levels."""
-    from trainlab.training.recipe import CATALOGS
+    from trainlab.engines.recipe import CATALOGS
 
     table = Table.grid(padding=(0, 2))
     table.add_row(Text("study", "bold"))

@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trainlab.analysis.export import as_csv
 from trainlab.analysis.results import load
 from trainlab.claims.measurements.setup import Setup, readings
+from trainlab.data.columns import pixel_names
+from trainlab.data.csv_reader import Dialect
+from trainlab.data.datasets import Mnist
+from trainlab.data.download import data_root
 from trainlab.own_files import OwnFiles
-from trainlab.predicting import predict
-from trainlab.records import Reading
-from trainlab.training.data.columns import pixel_names
-from trainlab.training.data.datasets import Mnist
-from trainlab.training.data.download import data_root
-from trainlab.training.data.sheet import Dialect
+from trainlab.prediction.command import predict
+from trainlab.reporting.export import as_csv
+from trainlab.store.records import Reading
 
 _LABELLED = 42_000  # of MNIST's 70,000; the others make test.csv
 _WRITTEN = ".trainlab-files"

@@ -9,14 +9,14 @@ from numpy.random import RandomState  # the published cases are defined by its s
 from torch import Tensor, nn
 
 from trainlab.claims.measurements.setup import Setup, readings
-from trainlab.records import Reading
-from trainlab.training.components.activations import Sigmoid
-from trainlab.training.components.optimizers import SGD
-from trainlab.training.data.feed import Batch
-from trainlab.training.engines.base import Learner
-from trainlab.training.engines.execute import make_learner
-from trainlab.training.engines.fused import FusedLearner
-from trainlab.training.engines.reference import ReferenceLearner
+from trainlab.components.activations import Sigmoid
+from trainlab.components.optimizers import SGD
+from trainlab.data.feed import Batch
+from trainlab.engines.base import Learner
+from trainlab.engines.execute import make_learner
+from trainlab.engines.fused import FusedLearner
+from trainlab.engines.reference import ReferenceLearner
+from trainlab.store.records import Reading
 
 _ACTIVATIONS = ("sigmoid", "softplus")
 _FINITE_STEP = 1e-5

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from trainlab.records import Reading
-from trainlab.study import Study
-from trainlab.training.engines.base import Cell, Pack, Trial
-from trainlab.training.environment import Machine
-from trainlab.training.plan import Planner
-from trainlab.training.recipe import recipes
+from trainlab.engines.base import Cell, Pack, Trial
+from trainlab.engines.recipe import recipes
+from trainlab.execution.plan import Planner
+from trainlab.execution.provenance import Machine
+from trainlab.store.records import Reading
+from trainlab.study.settings import Study
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from trainlab.analysis.results import load
 from trainlab.claims.measurements.setup import Setup, readings
-from trainlab.records import Reading
-from trainlab.training.data.feed import Batch
-from trainlab.training.engines.reference import ReferenceLearner
-from trainlab.training.models.odenet import ODEBlock, ODENet
-from trainlab.training.models.residual import Residual
-from trainlab.training.timing.footprint import clock
-from trainlab.training.timing.routine import Step
+from trainlab.components.models.odenet import ODEBlock, ODENet
+from trainlab.components.models.residual import Residual
+from trainlab.data.feed import Batch
+from trainlab.engines.reference import ReferenceLearner
+from trainlab.store.records import Reading
+from trainlab.timing.footprint import clock
+from trainlab.timing.routine import PlainStep
 
 _UNLIMITED = 100_000  # evaluations
 _TRUTH_TOLERANCE = 1e-7
@@ -91,7 +91,7 @@ def memory(setup: Setup, depths: Sequence[int]) -> Iterator[Reading]:
         }
         for series, model in models.items():
             cell = setup.cell(dataset={"name": "generated", "examples": 200}, model=model)
-            step = Step(cell, setup.seed, None, setup.device)
+            step = PlainStep(cell, setup.seed, None, setup.device)
             yield from readings(series, depth, megabytes=step.footprint().peak_bytes / 1e6)
             if setup.device.type == "cuda":
                 torch.cuda.reset_peak_memory_stats()

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from trainlab.claims.measurements.setup import Setup, readings
-from trainlab.records import Reading
-from trainlab.training.components.optimizers import Adam
-from trainlab.training.models.odenet import SolverError, solver_failures
-from trainlab.training.seeding import generator
-from trainlab.training.timing.footprint import clock
+from trainlab.components.models.odenet import SolverError, solver_failures
+from trainlab.components.optimizers import Adam
+from trainlab.runtime.seeding import generator
+from trainlab.store.records import Reading
+from trainlab.timing.footprint import clock
 
 SPIRALS, WINDOW, SAMPLED, NOISE = 1000, 100, 30, 0.3
 _POINTS, _END = 1000, 6 * math.pi  # along a whole spiral, and its last angle

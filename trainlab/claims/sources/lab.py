@@ -10,7 +10,7 @@ from trainlab.claims import figures
 from trainlab.claims.claim import Check, Claim, Range, Source, Unit, above, around
 from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Training
-from trainlab.study import Study
+from trainlab.study.settings import Study
 
 SOURCE = Source(
     "Initialisation, batch norm and optimizers on CIFAR-10", "Lab 6, part 1, of aivclab/dlcourse"

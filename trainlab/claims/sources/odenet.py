@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trainlab.analysis.report.document import Picture
-from trainlab.analysis.report.figures import costs
 from trainlab.claims import figures
 from trainlab.claims.claim import Check, Claim, Range, Source, above, around, below
 from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Measurement, Training
-from trainlab.study import Study
+from trainlab.reporting.document import Picture
+from trainlab.reporting.figures import costs
+from trainlab.study.settings import Study
 
 TITLE = "ResNet against ODE-net"
 PAPER = Source(TITLE, "Chen et al., Neural Ordinary Differential Equations (2018)")

@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from trainlab.analysis.report.document import Picture
 from trainlab.claims import figures
 from trainlab.claims.claim import Check, Claim, Range, above, around, below
 from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Measurement
 from trainlab.claims.sources.odenet import NOTEBOOK, PAPER
+from trainlab.reporting.document import Picture
 
 _ORDERS = {"euler": 1, "midpoint": 2, "rk4": 4}
 _TOLERANCES = [1e-2, 1e-3, 1e-4, 1e-5, 1e-6]

@@ -6,11 +6,11 @@ from functools import partial
 
 import pandas as pd
 
-from trainlab.analysis.report.document import Picture
 from trainlab.claims import figures
 from trainlab.claims.claim import Check, Claim, Range, Source, above, around, below
 from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Measurement, Training
+from trainlab.reporting.document import Picture
 
 SOURCE = Source(
     "A two-layer MLP with known answers",

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from trainlab.analysis.report.document import Picture
 from trainlab.claims import figures
 from trainlab.claims.claim import Check, Claim, Range, Source, above, around
 from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Training
+from trainlab.reporting.document import Picture
 
 SOURCE = Source(
     "Variance in a residual network",

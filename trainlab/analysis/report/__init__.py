@@ -1,1 +1,0 @@
-"""Reports: a page that needs nothing else, and beside it Markdown, figures and tables."""

@@ -1,0 +1,180 @@
+"""A level is data that checks itself; a catalog finds the levels of one setting by name."""
+
+import inspect
+import json
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, PrivateAttr, ValidationError
+from pydantic.fields import FieldInfo
+
+from trainlab.components import live_code, user_code
+from trainlab.errors import TrainlabError, explain, unknown
+from trainlab.study.level_spec import CODE, LevelSpec
+
+
+class Level(BaseModel):
+    """Its fields are the options that a study file may set."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: ClassVar[str]
+    _folder: Path = PrivateAttr(Path())  # where its study's paths start
+    _held: dict[str, Any] = PrivateAttr(default_factory=dict)  # as in `LevelSpec`
+
+    @cached_property
+    def label(self) -> str:
+        """The name, with the options that differ from their defaults."""
+        return _label(self.name, self.model_dump(mode="json", by_alias=True, exclude_defaults=True))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True)
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What it is. A label tells that only for a level that is built in and names no file."""
+        return self.label, *map(id, self._held.values())
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether no file holds it, as in a notebook, so that it travels with its trials."""
+        return bool(self._held)
+
+    @classmethod
+    def option_fields(cls) -> dict[str, FieldInfo]:
+        return {field.alias or name: field for name, field in cls.model_fields.items()}
+
+
+class UserLevel(Level):
+    """A level named as "module:attribute", whose options are keyword arguments."""
+
+    target: str
+    folder: Path | None
+    arguments: dict[str, Any]
+    code: str  # a digest of the file that it stands in, or of the code that no file holds
+    by_name: bool  # and not as an object, which the caller would go on holding after an edit
+
+    @cached_property
+    def label(self) -> str:
+        return _label(self.target, dict(sorted(self.arguments.items())))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.arguments
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.label, self.code, self.source
+
+    @property
+    def source(self) -> str | None:
+        """The module that a process takes it from; None for PyTorch's own."""
+        module = "__main__" if self.in_memory else user_code.module_of(self.target)
+        return None if module.partition(".")[0] == "torch" else f"{module} in {self._folder}"
+
+    def attribute(self) -> Any:
+        """The class or the function."""
+        return self._held.get(CODE) or user_code.load(self.target, self.folder)
+
+    def __call__(self, *positional: Any, **keywords: Any) -> Any:
+        return self.attribute()(*positional, **keywords, **self.arguments)
+
+    def takes(self) -> Mapping[str, inspect.Parameter]:
+        """The parameters that its options leave open."""
+        try:
+            parameters = inspect.signature(self.attribute()).parameters
+        except ValueError:  # it is written in C
+            return {}
+        return {name: each for name, each in parameters.items() if name not in self.arguments}
+
+
+def _check_options(spec: LevelSpec, attribute: Any) -> None:
+    try:
+        json.dumps(spec.options)  # they are stored with the results
+        if spec.options:
+            inspect.signature(attribute).bind_partial(**spec.options)
+    except (TypeError, ValueError) as error:
+        raise TrainlabError(f"bad options for {spec.name}: {error}") from None
+
+
+def _label(name: str, options: dict[str, Any]) -> str:
+    def spell(value: object) -> str:
+        return value if isinstance(value, str) else json.dumps(value)
+
+    written = ", ".join(f"{option}={spell(value)}" for option, value in options.items())
+    return f"{name}({written})" if written else name
+
+
+OWN = "own"  # the level of a setting that is left to the model's own code
+
+L = TypeVar("L", bound=Level)
+C = TypeVar("C", bound=type[Level])
+
+
+class Catalog(Generic[L]):
+    def __init__(self, setting: str) -> None:
+        self.setting = setting
+        self._user_level: Any = None
+        self._levels: dict[str, Any] = {}
+
+    def add_user_level(self, level: C) -> C:
+        """The class that stands for any "module:attribute"."""
+        self._user_level = level
+        return level
+
+    def add(self, name: str) -> Callable[[C], C]:
+        def register(level: C) -> C:
+            level.name = name
+            self._levels[name] = level
+            return level
+
+        return register
+
+    def __iter__(self) -> Iterator[str]:
+        """The levels that any built-in model could take."""
+        return (name for name in self._levels if name != OWN)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._levels
+
+    def __getitem__(self, name: str) -> type[L]:
+        if name not in self:
+            raise TrainlabError(unknown(self.setting, name, self))
+        level: type[L] = self._levels[name]
+        return level
+
+    def resolve(self, spec: LevelSpec, folder: Path | None = None) -> L:
+        level = self._users(spec, folder) if ":" in spec.name else self._built_in(spec)
+        level._folder = (folder or Path.cwd()).absolute()
+        return level
+
+    def _users(self, spec: LevelSpec, folder: Path | None) -> L:
+        if not self._user_level:
+            raise TrainlabError(f"{self.setting} takes only its built-in levels, not {spec.name}")
+        live = live_code.find(spec.name, spec.held.get(CODE))
+        if by_name := not (live or spec.held):
+            user_code.forget_if_stale(spec.name, {})
+        attribute = live or user_code.load(spec.name, folder)
+        code = live_code.digest(live) if live else user_code.module_digest(spec.name)
+        _check_options(spec, attribute)
+        level: L = self._user_level(
+            target=spec.name, folder=folder, arguments=spec.options, code=code, by_name=by_name
+        )
+        level._held = {CODE: live} if live else {}
+        return level
+
+    def _built_in(self, spec: LevelSpec) -> L:
+        kind = self[spec.name]
+        try:
+            level = kind.model_validate(spec.options)
+        except ValidationError as error:
+            problem = explain(error, "option", kind.option_fields())
+            raise TrainlabError(f"{self.setting} {spec.name}: {problem}") from None
+        level._held = spec.held
+        return level

@@ -1,0 +1,68 @@
+"""A network from its kept weights, and a check that the user's code still makes that network."""
+
+from contextlib import suppress
+
+import torch
+from torch import Tensor, nn
+
+from trainlab.components import user_code
+from trainlab.engines.base import kept_state
+from trainlab.engines.recipe import Recipe
+from trainlab.engines.reference import logits
+from trainlab.errors import FAULTS, TrainlabError
+from trainlab.runtime.seeding import generator, seeded
+from trainlab.store.records import Preprocessing, Weights
+
+_EXAMPLES = 4
+_TOLERANCES = {"bfloat16": 0.05}  # of the largest logit; another device rounds otherwise
+_TOLERANCE = 0.005
+
+
+def with_response(
+    about: Preprocessing, recipe: Recipe, seed: int, weights: Weights, device: torch.device
+) -> Preprocessing:
+    """Weights alone do not fix a network whose code reads a setting from somewhere."""
+    with suppress(*FAULTS):  # it may take only inputs like the real ones
+        if about.code:
+            network = restored(about, recipe, seed, weights, device)
+            one, other = (_response(network, about, recipe, device, draw) for draw in (0, 1))
+            if torch.equal(one, other):
+                return about.model_copy(update={"response": tuple(one.tolist())})
+    return about
+
+
+def restored(
+    about: Preprocessing, recipe: Recipe, seed: int, weights: Weights, device: torch.device
+) -> nn.Module:
+    """Ready to evaluate."""
+    changed = TrainlabError(
+        f"the code of {' or '.join(recipe.network_code) or recipe.model.label}, or something that "
+        "it reads, has changed since these weights were kept; run the study again, or restore it"
+    )
+    if not recipe.network_code.items() <= about.code.items():
+        raise changed
+    with user_code.blamed(recipe.model.label):
+        # With the trial's seed, for whatever the constructor draws and does not store.
+        network = recipe.built(about.shape, len(about.classes), seed, device)
+        network.to(device, recipe.torch_dtype).eval()
+        shapes = {name: tuple(value.shape) for name, value in kept_state(network).items()}
+        if shapes != {name: array.shape for name, array in weights.items()}:
+            raise changed
+        network.load_state_dict({k: torch.tensor(v) for k, v in weights.items()}, strict=False)
+        if about.response:
+            kept = torch.tensor(about.response)
+            gap = (_response(network, about, recipe, device, 0) - kept).abs().max()
+            if gap > _TOLERANCES.get(recipe.precision, _TOLERANCE) * kept.abs().max():
+                raise changed
+    return network
+
+
+@torch.no_grad()
+def _response(
+    network: nn.Module, about: Preprocessing, recipe: Recipe, device: torch.device, draw: int
+) -> Tensor:
+    # From 0 to 1, which also suits a model that takes a logarithm, or looks its inputs up.
+    x = torch.rand(_EXAMPLES, *about.shape, generator=generator("response"))
+    with seeded("response", draw, device=device):
+        found = logits(network, x.to(device, recipe.torch_dtype), recipe.precision)
+    return found.flatten().float().nan_to_num().cpu()

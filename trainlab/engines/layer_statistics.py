@@ -1,0 +1,170 @@
+"""Per-layer statistics of activations and gradients, for the `layers` table.
+
+In the functions that both engines call, a tensor's first axis is the model.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from trainlab.components.inits import weight_layers
+from trainlab.runtime.device import row_sums
+from trainlab.runtime.seeding import seeded
+from trainlab.store.records import LayerRecord, Moment
+
+Statistics = dict[str, Tensor]  # under the names of `LayerRecord`
+Kinds = tuple[type[nn.Module], ...]
+
+_FLAT_BELOW = 0.05  # of the steepest slope within ±1; for tanh, beyond ±0.975
+_LANDMARKS = (-20, -1, -0.01, 0.01, 1, 20)  # inputs that show an activation's shape
+
+
+def probe(
+    network: nn.Module, activations: Kinds, loss: Callable[[], Tensor], moment: Moment
+) -> list[LayerRecord]:
+    """Watch the pass that `loss` makes. That moves running statistics, so use a spare network."""
+    layers = weight_layers(network)
+    statistics: dict[str, Statistics] = {}
+
+    def at_layer(name: str, x: Tensor, y: Tensor) -> None:
+        statistics[name] = of_input(x[None]) | of_output(y.flatten(1).T[None])
+
+    def at_activation(name: str, module: nn.Module, x: Tensor) -> None:
+        flat, bounded = flatness(module, x)
+        units = flat.movedim(-1 if isinstance(layers[name], nn.Linear) else 1, 0)
+        statistics[name] |= of_units(units.flatten(1)[None], bounded)
+
+    with watching(network, activations, at_layer, at_activation):
+        for name, gradient in gradients(network, loss).items():
+            if name in statistics:
+                statistics[name] |= of_gradient(gradient[None])
+    learning = {name: numbers for name, numbers in statistics.items() if "gradient_std" in numbers}
+    return layer_records(learning, moment)[0] if learning else []
+
+
+@contextmanager
+def watching(
+    network: nn.Module,
+    activations: Kinds,
+    at_layer: Callable[[str, Tensor, Tensor], None],
+    at_activation: Callable[[str, nn.Module, Tensor], None],
+) -> Iterator[None]:
+    """Show each layer's input and output, and the input of the first activation after it."""
+    seen: set[str] = set()
+    latest: str | None = None
+
+    def after_layer(name: str, _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
+        nonlocal latest
+        # An ODE's layers run many times, first at t = 0. A call by keyword shows no input.
+        latest = name if inputs and name not in seen else None
+        if latest:
+            seen.add(name)
+            at_layer(name, inputs[0].detach(), output.detach())
+
+    def before_activation(module: nn.Module, inputs: tuple[Tensor]) -> None:
+        nonlocal latest
+        if latest and inputs:
+            at_activation(latest, module, inputs[0].detach())
+        latest = None
+
+    def after_network(*_: object) -> None:
+        nonlocal latest
+        latest = None  # the adjoint method runs activations in the backward pass too
+
+    with ExitStack() as hooks:
+        hooks.enter_context(network.register_forward_hook(after_network))
+        for name, layer in weight_layers(network).items():
+            hooks.enter_context(layer.register_forward_hook(partial(after_layer, name)))
+        for module in network.modules():
+            if type(module) in activations:
+                hooks.enter_context(module.register_forward_pre_hook(before_activation))
+        yield
+
+
+def gradients(network: nn.Module, loss: Callable[[], Tensor]) -> dict[str, Tensor]:
+    """Of the weights that learn and reach the loss. Nothing is added to their `grad`."""
+    layers = weight_layers(network).items()
+    with seeded("probe", device=next(network.parameters()).device):
+        value = loss()
+        weights = {name: layer.weight for name, layer in layers if layer.weight.requires_grad}
+        found = (
+            torch.autograd.grad(value, [*weights.values()], allow_unused=True) if weights else ()
+        )
+    return {name: each for name, each in zip(weights, found, strict=True) if each is not None}
+
+
+def flatness(activation: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Where the activation passes hardly any gradient, and whether it is flat at both its ends."""
+    landmarks = x.new_tensor(_LANDMARKS).view(-1, *[1] * (x.ndim - 1)).expand(-1, *x.shape[1:])
+    shape = _slopes(activation, landmarks).flatten(1).amax(1)
+    threshold = _FLAT_BELOW * shape[1:-1].max()
+    return _slopes(activation, x) < threshold, shape[0].maximum(shape[-1]) < threshold
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def _slopes(activation: nn.Module, x: Tensor) -> Tensor:
+    x = x.clone().requires_grad_()
+    y = activation.forward(x.clone())  # past its hooks, and on a copy in case it works in place
+    return torch.autograd.grad(y.sum(), x)[0].abs()
+
+
+def of_input(values: Tensor) -> Statistics:
+    mean, variance = _moments(_rows(values))
+    return {"input_mean": mean, "input_std": variance.sqrt()}
+
+
+def of_output(values: Tensor) -> Statistics:
+    """From (model, feature, example)."""
+    mean, variance = _moments(_rows(values))
+    return {"output_mean": mean, "output_std": variance.sqrt(), "unit_variance": of_spread(values)}
+
+
+def of_spread(values: Tensor) -> Tensor:
+    """Each feature's variance over the examples, averaged. From (model, feature, example)."""
+    _, variances = _moments(_rows(values.flatten(0, 1)))
+    return _means(variances.view(values.shape[:2]))
+
+
+def of_units(flat: Tensor, bounded: Tensor) -> Statistics:
+    """From `flatness`, as (model, unit, value). A ReLU is flat half the time and not saturated."""
+    return {
+        "saturated": _means(_rows(flat)).where(bounded, torch.nan),
+        "dead": _means(_rows(flat.all(2))),
+    }
+
+
+def of_gradient(gradient: Tensor) -> Statistics:
+    rows = _rows(gradient)
+    return {"gradient_mean_abs": _means(rows.abs()), "gradient_std": _moments(rows)[1].sqrt()}
+
+
+def layer_records(statistics: Mapping[str, Statistics], moment: Moment) -> list[list[LayerRecord]]:
+    """Each model's records, from each layer's statistics."""
+    by_layer = []
+    for index, (name, numbers) in enumerate(statistics.items(), start=1):
+        rows = torch.stack(list(numbers.values()), 1).tolist()
+        fields = [dict(zip(numbers, row, strict=True)) for row in rows]
+        for row in fields:
+            if math.isnan(row.get("saturated", 0)):
+                del row["saturated"]
+        by_layer.append([LayerRecord(moment=moment, layer=index, name=name, **f) for f in fields])
+    return [list(records) for records in zip(*by_layer, strict=True)]
+
+
+def _rows(values: Tensor) -> Tensor:
+    # Exploding layers have squares beyond float32.
+    return values.detach().flatten(1).double().contiguous()
+
+
+def _means(rows: Tensor) -> Tensor:
+    return row_sums(rows) / rows.shape[1]
+
+
+def _moments(rows: Tensor) -> tuple[Tensor, Tensor]:
+    mean = _means(rows)
+    return mean, _means((rows - mean[:, None]).square_())

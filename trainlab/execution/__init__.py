@@ -1,0 +1,1 @@
+"""From studies to stored trials: planning, the runner, workers, Dask and shards."""

@@ -1,0 +1,259 @@
+"""From studies to the combinations to train. Every bad setting is refused here, before any work."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import torch
+
+from trainlab.components import user_code
+from trainlab.data.splits import Source, open_source
+from trainlab.engines import fused
+from trainlab.engines.base import Cell
+from trainlab.engines.recipe import Recipe, recipes, told_apart
+from trainlab.errors import TrainlabError, unknown
+from trainlab.execution.provenance import Machine, incidental_environment
+from trainlab.execution.refusals import check_precision, check_settings
+from trainlab.execution.rehearsal import (
+    Rehearsal,
+    check_this_process,
+    forget_stale_modules,
+    rehearse,
+)
+from trainlab.execution.reuse import Reuse
+from trainlab.execution.shards import Shard, assign
+from trainlab.execution.sizing import Sizer
+from trainlab.execution.workers import Workers
+from trainlab.runtime.switches import pinned
+from trainlab.search import ladder
+from trainlab.store.folder import Store
+from trainlab.store.records import CellRecord, Engine, Manifest, Rates, StudyRecord, digest
+from trainlab.study.settings import EngineChoice, Study, with_included
+
+# A larger model fills the device by itself, so stacking would only add its padding.
+_LARGEST_WORTH_STACKING = 250_000
+
+_S = TypeVar("_S", Study, StudyRecord)
+
+
+@dataclass(frozen=True)
+class PlannedStudy:
+    study: Study
+    cells: list[Cell]
+    timed: bool = True
+
+
+@dataclass(frozen=True)
+class Plan:
+    studies: list[PlannedStudy]
+    device: torch.device
+    manifest: Manifest
+
+    def part(self, shard: Shard) -> "Plan":
+        """One shard's combinations, under the whole run's manifest."""
+        places = assign(self.manifest.studies, shard.count)
+        studies = [
+            replace(
+                planned, cells=[c for c in planned.cells if places[c.recipe.key] == shard.number]
+            )
+            for planned in self.studies
+        ]
+        environment = self.manifest.environment | {"shard": str(shard)}
+        return Plan(
+            studies, self.device, self.manifest.model_copy(update={"environment": environment})
+        )
+
+    def with_more_seeds(self, seeds: Mapping[str, list[int]], spare: bool) -> "Plan":
+        """`seeds` are by study. Those that are `spare` train, but stay out of the tables."""
+
+        def extended(study: _S, field: str) -> _S:
+            more = [*getattr(study, field), *seeds.get(study.name, [])]
+            return study.model_copy(update={field: type(study.seeds)(more)})
+
+        studies = [replace(each, study=extended(each.study, "seeds")) for each in self.studies]
+        records = [extended(s, "spare_seeds" if spare else "seeds") for s in self.manifest.studies]
+        return Plan(studies, self.device, self.manifest.model_copy(update={"studies": records}))
+
+    def as_stored(self, manifest: Manifest) -> "Plan":
+        """Under the provenances that an earlier process found for the same studies."""
+        stored = {(s.name, c.cell): c.provenance for s in manifest.studies for c in s.cells}
+        studies = []
+        for planned in self.studies:
+            keys = [(planned.study.name, cell.recipe.key) for cell in planned.cells]
+            pairs = zip(planned.cells, keys, strict=True)
+            cells = [replace(cell, provenance=stored[key]) for cell, key in pairs if key in stored]
+            studies.append(replace(planned, cells=cells))
+        return Plan(studies, self.device, manifest)
+
+
+def make_plan(
+    studies: Sequence[Study],
+    machine: Machine,
+    engine: str = "auto",
+    rates: Rates | None = None,
+    narrowed: Callable[[Study], list[Recipe]] | None = None,
+    *,
+    workers: Workers | None = None,
+    store: Store | None = None,
+    afresh: bool = False,
+) -> Plan:
+    """A combination with a rate in `rates` trains at it, and is not tuned.
+
+    `narrowed` chooses among a study's combinations. To be trained, a plan with the user's code
+    needs `workers` to rehearse it, and the `store` whose trials it keeps, unless `afresh`.
+    """
+    if engine not in (engines := get_args(EngineChoice)):
+        raise TrainlabError(unknown("engine", engine, engines))
+    named = with_included(studies, machine.device.type)
+    if engine != "auto":
+        named = [study.model_copy(update={"engine": engine}) for study in named]
+    loaded = set(user_code.users_modules().values())
+    with pinned():
+        for _ in range(2):  # only a rehearsal shows all that this process must import again
+            # Names are resolved first, since opening a data set may download it.
+            resolved = told_apart([(s, list((narrowed or recipes)(s))) for s in named])
+            planner = Planner(machine, rates, Reuse(store, afresh))
+            every = [recipe for _, found in resolved for recipe in found]
+            rehearsals = planner.rehearse(every, workers) if workers else {}
+            if not forget_stale_modules(rehearsals):
+                break
+        if refusal := next((each.refusal for each in rehearsals.values() if each.refusal), None):
+            raise TrainlabError(refusal)
+        if workers and workers.beside_this_process and rehearsals:
+            new = {f for f, module in user_code.users_modules().items() if module not in loaded}
+            check_this_process(rehearsals, machine.device, workers, new)
+        planned = [part for study, found in resolved for part in planner.parts(study, found)]
+    names = [part.study.name for part in planned]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise TrainlabError(f"two studies are named '{repeated[0]}'; give one another name")
+    manifest = Manifest(
+        started=datetime.now(UTC),
+        environment=planner.environment | incidental_environment() | {"data": planner.checksums},
+        studies=[_study_record(study, planner.device) for study in planned],
+    )
+    return Plan(planned, planner.device, manifest)
+
+
+class Planner:
+    def __init__(
+        self, machine: Machine, rates: Rates | None = None, reuse: Reuse | None = None
+    ) -> None:
+        self.device, self.environment = machine
+        self._rates, self._reuse = rates or {}, reuse or Reuse(None, afresh=False)
+        self._sources: dict[object, Source] = {}
+        self._sizer = Sizer(self.device)
+        self._rehearsals: dict[Recipe, Rehearsal] = {}
+
+    @property
+    def checksums(self) -> dict[str, str]:
+        """Of each data set that has been opened, and joined where several have one label."""
+        found = defaultdict(set)
+        for source in self._sources.values():
+            found[source.dataset.label].add(source.checksum)
+        return {label: "+".join(sorted(each)) for label, each in found.items()}
+
+    def rehearse(self, found: Sequence[Recipe], workers: Workers) -> dict[Cell, Rehearsal]:
+        """Each combination with code of the user's, and one for each function that gives data."""
+        wanted = {r if r.own_levels else r.dataset.identity: r for r in found if r.code_sources}
+        drafts = [Cell(r, self._source(r), "reference", 1, 0, "") for r in wanted.values()]
+        rehearsals = rehearse(drafts, self.device, workers)
+        self._rehearsals = {c.recipe: each for c, each in rehearsals.items() if c.recipe.own_levels}
+        return rehearsals
+
+    def parts(self, study: Study, found: list[Recipe]) -> Iterator[PlannedStudy]:
+        """On both engines, what was stacked trains again as a second study, at the same rates."""
+        engine = study.engine
+        cells = [self._settled(self.cell(recipe, engine)) for recipe in found]
+        yield PlannedStudy(study, cells)
+        stacked = [cell for cell in cells if engine == "both" and cell.engine == "fused"]
+        if twins := [self._settled(self._twin(cell)) for cell in stacked]:
+            renamed = study.model_copy(update={"name": f"{study.name}-reference"})
+            yield PlannedStudy(renamed, twins, timed=False)  # its steps are the first study's
+
+    def _settled(self, cell: Cell) -> Cell:
+        return self._reuse.settled(cell, self._rehearsals.get(cell.recipe, Rehearsal()))
+
+    def _twin(self, stacked: Cell) -> Cell:
+        twin = self.cell(stacked.recipe, "reference")
+        if twin.recipe.lr or twin.given_lr:
+            return twin
+        provenance = digest([twin.provenance, stacked.provenance])
+        return replace(twin, provenance=provenance, tuned_under=stacked.provenance)
+
+    def cell(self, recipe: Recipe, requested_engine: str) -> Cell:
+        source = self._source(recipe)
+        rehearsal = self._rehearsals.get(recipe) or Rehearsal(
+            self._sizer.parameters(recipe, source)
+        )
+        engine = _engine(recipe, rehearsal.parameters, requested_engine)
+        stack_size = fused.stack_size(recipe, source, self.device) if engine == "fused" else 1
+        code = [level.code for level in recipe.user_levels], rehearsal.checksum
+        lr = None if recipe.lr else self._rates.get(recipe.key)
+        deciding = [self.environment, source.checksum, engine, code, lr, recipe.deterministic]
+        size = stack_size, rehearsal.parameters
+        return Cell(recipe, source, engine, *size, digest(deciding), lr, ending=rehearsal.ending)
+
+    def _source(self, recipe: Recipe) -> Source:
+        """Its data, if its settings suit them and this machine."""
+        if (identity := recipe.dataset.identity) not in self._sources:
+            self._sources[identity] = open_source(recipe.dataset)
+        source = self._sources[identity].holding_out(recipe.validation)
+        check_settings(recipe, source)
+        check_precision(recipe, self.environment)
+        return source
+
+
+def _engine(recipe: Recipe, parameters: int, requested: str) -> Engine:
+    obstacle = fused.obstacle(recipe)
+    if requested == "fused":
+        if obstacle:
+            raise TrainlabError(f"the fused engine cannot stack the {obstacle}; use 'auto'")
+        return "fused"
+    if requested == "reference" or obstacle:
+        return "reference"
+    return "fused" if parameters <= _LARGEST_WORTH_STACKING else "reference"
+
+
+def _study_record(planned: PlannedStudy, device: torch.device) -> StudyRecord:
+    levels: dict[str, dict[str, dict[str, Any]]] = {}
+    for cell in planned.cells:
+        for setting, level in cell.recipe.levels.items():
+            if level.label not in levels.setdefault(setting, {}):
+                levels[setting][level.label] = level.options
+    cells = [
+        CellRecord(
+            cell=cell.recipe.key,
+            provenance=cell.provenance,
+            settings=cell.recipe.settings,
+            engine=cell.engine,
+            stack_size=cell.stack_size if device.type == "cuda" else None,
+            parameters=cell.parameters,
+            updates=cell.recipe.updates(cell.source),
+            classes=cell.source.classes,
+            commonest_share=cell.source.commonest_share,
+            usual_lr=None if cell.recipe.lr or cell.given_lr else _first_rate(cell.recipe),
+            deterministic=cell.recipe.deterministic,
+            owner=cell.recipe.owner,
+        )
+        for cell in planned.cells
+    ]
+    study, used = planned.study, [cell.recipe for cell in planned.cells]
+    in_memory = any(level.in_memory for recipe in used for level in recipe.levels.values())
+    reads_files = any(recipe.dataset.reads_files for recipe in used)
+    return StudyRecord(
+        name=study.name,
+        description=study.description,
+        seeds=list(study.seeds),
+        axes=study.axes,
+        levels=levels,
+        cells=cells,
+        written=study.written if planned.timed and not in_memory else None,
+        folder=str(study.folder or Path.cwd()) if reads_files else None,
+    )
+
+
+def _first_rate(recipe: Recipe) -> float:
+    return ladder.rate(recipe.optimizer.usual_lr(), rung=0)

@@ -1,0 +1,220 @@
+"""Training whatever a study still lacks, and storing each pack as it finishes."""
+
+import math
+import random
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+import torch
+
+from trainlab.engines import fused
+from trainlab.engines.base import Cell, Pack, Trial
+from trainlab.engines.execute import Outcome
+from trainlab.execution.completed import CompletedTrials
+from trainlab.execution.dispatch import Dispatcher
+from trainlab.execution.plan import PlannedStudy
+from trainlab.execution.workers import Workers
+from trainlab.progress import Progress
+from trainlab.search import ladder
+from trainlab.store.folder import Store
+from trainlab.store.records import stack_signature
+from trainlab.study.settings import Study
+
+
+@dataclass(eq=False)
+class _Family:
+    """Combinations that can share a stack. They tune in rounds, which keeps their stacks full."""
+
+    study: Study
+    cells: list[Cell]
+    trials_out: int = 0
+    trials_ahead: int = 0  # as far as can be told before the search ends
+    trials_done: int = 0
+    seconds_spent: float = 0
+    # Rates that were trained before their search asked for them, by combination; None while out.
+    # They are stored only if it does ask, so the tables never depend on who shared a stack.
+    guesses: dict[tuple[str, float], Outcome | None] = field(default_factory=dict)
+
+
+class Runner:
+    def __init__(self, studies: Sequence[PlannedStudy], device: torch.device, store: Store) -> None:
+        """Several studies keep the workers busier, but must not depend on each other's trials."""
+        self._title = studies[0].study.name if len(studies) == 1 else f"{len(studies)} studies"
+        self._device, self._store = device, store
+        self._completed = CompletedTrials(store)
+        self._families = [family for planned in studies for family in _families(planned)]
+        self._family_of = {cell: family for family in self._families for cell in family.cells}
+        self._dispatcher = Dispatcher()
+
+    def run(self, workers: Workers, progress: bool = False) -> None:
+        rounds = [packs for family in self._families if (packs := self._next_round(family))]
+        if not rounds:
+            return
+        # One pack of each family goes first, so that the estimate soon knows what each costs.
+        self._dispatcher.add(pack for packs in reversed(rounds) for pack in packs[:-1])
+        self._dispatcher.add(packs[-1] for packs in reversed(rounds))
+
+        with Progress(self._title, self._trials_ahead(), "trials", shown=progress) as bar, workers:
+            reported = -math.inf
+
+            def report(at_most_every: float = 1) -> None:
+                """This sums over all families, so doing it for each pack would be quadratic."""
+                nonlocal reported
+                if time.monotonic() - reported >= at_most_every:
+                    done = sum(family.trials_done for family in self._families)
+                    seconds = _seconds_ahead(self._families, workers.size(self._device))
+                    bar.update(done, done + self._trials_ahead(), seconds)
+                    reported = time.monotonic()
+
+            for pack, outcomes, seconds in self._dispatcher.outcomes(workers, report):
+                self._finish(self._family_of[pack.cell], outcomes, seconds)
+            report(at_most_every=0)
+
+    def _trials_ahead(self) -> int:
+        return sum(family.trials_ahead for family in self._families)
+
+    def _finish(self, family: _Family, outcomes: Sequence[Outcome], seconds: float) -> None:
+        wanted = []
+        for outcome in outcomes:
+            record = outcome.record
+            if record.phase == "tune" and (record.cell, record.lr) in family.guesses:
+                family.guesses[record.cell, record.lr] = outcome
+            else:
+                wanted.append(outcome)
+        self._keep(family, wanted)
+        family.trials_out -= len(outcomes)
+        family.trials_ahead -= len(wanted)
+        family.seconds_spent += seconds
+        if not family.trials_out:
+            # To the front: finishing a family first leaves whole results behind an interruption.
+            self._dispatcher.add(self._next_round(family))
+
+    def _keep(self, family: _Family, outcomes: Sequence[Outcome]) -> None:
+        for record, weights, preprocessing in outcomes:
+            if weights and preprocessing:  # first, so that a stored trial always has them
+                self._store.add_weights(record, weights, preprocessing)
+            self._completed.add(record)
+        self._store.add([outcome.record for outcome in outcomes])
+        family.trials_done += len(outcomes)
+
+    def _searches(self, family: _Family) -> dict[Cell, ladder.Search]:
+        """Each combination's search, taken as far as the guesses allow."""
+        while True:
+            searches = {cell: self._completed.search(cell) for cell in family.cells}
+            asked = ((cell.recipe.key, lr) for cell, s in searches.items() for lr in s.pending)
+            guessed = [outcome for key in asked if (outcome := family.guesses.pop(key, None))]
+            if not guessed:
+                return searches
+            self._keep(family, guessed)
+
+    def _guess(self, family: _Family, searches: Mapping[Cell, ladder.Search]) -> list[Trial]:
+        """Fill a small round with the rates most likely to come next, which saves whole rounds."""
+        pending = sum(len(search.pending) for search in searches.values())
+        room = max(0, fused.nearly_free(family.cells[0], self._device) - pending)
+        ranked = sorted(
+            (
+                (distance, Trial(cell, "tune", ladder.TUNING_SEED, lr))
+                for cell, search in searches.items()
+                for distance, lr in enumerate(search.beyond)
+                if (cell.recipe.key, lr) not in family.guesses
+            ),
+            key=lambda guess: guess[0],
+        )
+        trials = [trial for _, trial in ranked[:room]]
+        family.guesses |= {(trial.cell.recipe.key, trial.lr): None for trial in trials}
+        return trials
+
+    def _next_round(self, family: _Family) -> list[Pack]:
+        searches = self._searches(family)
+        tuning_trials = [
+            Trial(cell, "tune", ladder.TUNING_SEED, lr)
+            for cell, search in searches.items()
+            for lr in search.pending
+        ]
+        final_trials = [
+            Trial(cell, "final", seed, search.chosen)
+            for cell, search in searches.items()
+            if search.chosen
+            for seed in self._missing_seeds(cell, family.study)
+        ]
+        undecided = sum(bool(search.pending) for search in searches.values())
+        family.trials_ahead = (
+            len(tuning_trials) + len(final_trials) + undecided * len(family.study.seeds)
+        )
+        if tuning_trials:
+            packs = list(self._packs(tuning_trials + self._guess(family, searches), family.study))
+        else:
+            packs = list(self._packs(final_trials, family.study))
+            family.guesses.clear()
+        family.trials_out = sum(len(pack.trials) for pack in packs)
+        return packs
+
+    def _missing_seeds(self, cell: Cell, study: Study) -> Iterator[int]:
+        statuses = self._completed.finals(cell)
+        for seed in study.seeds:
+            if seed not in statuses or (
+                statuses[seed] == "ok"
+                and _keeps_weights(cell, study)
+                and not self._store.has_weights(*cell.key, seed)
+            ):
+                yield seed
+
+    def _packs(self, trials: Iterable[Trial], study: Study) -> Iterator[Pack]:
+        return packed(
+            trials, self._device, lambda t: t.phase == "final" and _keeps_weights(t.cell, study)
+        )
+
+
+def _seconds_ahead(families: Sequence[_Family], workers: int) -> float | None:
+    """A family that has not started is taken to cost what the others of its study do.
+
+    One study's trials can cost a thousand times another's, so each must have been sampled.
+    """
+    costs = {f: f.seconds_spent / f.trials_done for f in families if f.trials_done}
+    by_study = defaultdict(list)
+    for family, cost in costs.items():
+        by_study[family.study.name].append(cost)
+    usual = {name: fmean(sampled) for name, sampled in by_study.items()}
+    ahead = [family for family in families if family.trials_ahead]
+    if any(family.study.name not in usual for family in ahead):
+        return None
+    return sum(f.trials_ahead * costs.get(f, usual[f.study.name]) for f in ahead) / workers
+
+
+def _keeps_weights(cell: Cell, study: Study) -> bool:
+    return study.keep_weights or cell.recipe.model.timed_when_trained
+
+
+def packed(
+    trials: Iterable[Trial], device: torch.device, keeps_weights: Callable[[Trial], bool]
+) -> Iterator[Pack]:
+    """As few packs as will hold the trials."""
+    groups = defaultdict(list)
+    # Neighbours with the same optimizer are updated together.
+    for trial in sorted(trials, key=lambda trial: trial.cell.recipe.optimizer.label):
+        seed = None if fused.mixes_seeds(trial.cell.source) else trial.seed
+        groups[_family_key(trial.cell), trial.phase, seed].append(trial)
+    for alike in groups.values():
+        size = math.ceil(len(alike) / math.ceil(len(alike) / alike[0].cell.stack_size))
+        for start in range(0, len(alike), size):
+            yield Pack(tuple(alike[start : start + size]), device, keeps_weights(alike[0]))
+
+
+def _family_key(cell: Cell) -> Hashable:
+    if cell.engine != "fused":
+        return cell
+    recipe = cell.recipe
+    shared = cell.source, recipe.activation.identity, recipe.deterministic
+    return stack_signature(recipe.settings), shared
+
+
+def _families(planned: PlannedStudy) -> list[_Family]:
+    """In a mixed order, so that the work done so far is a fair sample of what is left."""
+    groups: dict[Hashable, list[Cell]] = defaultdict(list)
+    for cell in planned.cells:
+        groups[_family_key(cell)].append(cell)
+    families = [_Family(planned.study, group) for group in groups.values()]
+    return random.Random(0).sample(families, len(families))

@@ -1,0 +1,118 @@
+"""Which cases two runs share, and why the others cannot be judged."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import pandas as pd
+
+from trainlab.analysis.design import scores
+from trainlab.analysis.results import Results
+from trainlab.analysis.wording import plural
+from trainlab.errors import last_line
+from trainlab.gate.judge.groups import Groups, spelled
+from trainlab.gate.judge.verdict import Part, Rules
+
+SIDES = ("base", "new")
+
+_OF_A_SIDE = ("provenance", "status", "lr", "data")
+_STATUSES = ["ok", "diverged", "unfinished", "error"]
+
+
+class Pairing:
+    """A case is a combination on an engine. The index of `cases` numbers them."""
+
+    def __init__(self, base: Results, new: Results) -> None:
+        self.runs = {"base": base, "new": new}
+        sides = [_cases(run) for run in self.runs.values()]
+        # A combination that each side has once is one case, even if it changed engine.
+        twice = {cell for side in sides for cell in side.cell[side.cell.duplicated()]}
+        earlier, later = (s.assign(slot=s.engine.where(s.cell.isin(twice), "")) for s in sides)
+        every = later.merge(earlier, "left", ["cell", "slot"], suffixes=("", "_base"))
+        every = every.rename(columns=lambda c: f"{c}_new" if c in _OF_A_SIDE else c)
+        shared = every.provenance_base.notna()
+        kept = pd.MultiIndex.from_frame(earlier[["cell", "slot"]]).isin(
+            pd.MultiIndex.from_frame(later[["cell", "slot"]])
+        )
+        self._left_out = {
+            "missing from the new run": earlier[~kept],
+            "missing from the base": every[~shared],
+            "on other data than the base's": every[shared & (every.data_new != every.data_base)],
+        }
+        self.cases = every[shared & (every.data_new == every.data_base)].reset_index(drop=True)
+
+        axes = (axis for study in new.studies for axis in study.axes)
+        self.facets = list(dict.fromkeys(["engine", "model", "study", *axes]))
+
+    @cached_property
+    def trained(self) -> pd.DataFrame:
+        """The cases that both sides finished."""
+        statuses = self.cases[[f"status_{side}" for side in SIDES]]
+        return self.cases[statuses.isin(["ok", "diverged"]).all(axis=1)].reset_index(drop=True)
+
+    @cached_property
+    def groups(self) -> Groups:
+        return Groups(self.trained, self.facets)
+
+    @cached_property
+    def trials(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Each side's final trials of the `trained` cases, with their `case` and `score`."""
+        return self._trials("base"), self._trials("new")
+
+    def _trials(self, side: str) -> pd.DataFrame:
+        keys = self.trained[["cell", f"provenance_{side}", "chance"]].reset_index(names="case")
+        final = self.runs[side].trials.query("phase == 'final'")
+        if side == "base" and len(spare := self.runs[side].spare_trials):
+            needed = spare.merge(self.runs["new"].trials[["study", "cell", "seed"]])
+            final = pd.concat([final, needed[needed.status != "error"]])
+        trials = final.merge(keys.rename(columns={f"provenance_{side}": "provenance"}))
+        return trials.assign(score=scores(trials, trials.chance)).drop_duplicates(["case", "seed"])
+
+    def coverage(self, rules: Rules) -> Part:
+        summary = f"{plural(len(self.cases), 'case')} on both sides"
+        return Part("cases", summary, doubts=list(self._gaps(rules)))
+
+    def _gaps(self, rules: Rules) -> Iterator[str]:
+        for why, cases in self._left_out.items():
+            if len(cases):
+                yield counted(cases, why)
+        for side, run in self.runs.items() if rules.judges_learning else []:
+            status = self.cases[f"status_{side}"]
+            if len(cases := self.cases[status == "error"]):
+                yield f"{counted(cases, f'raised in the {side} run')}. {last_line(run.errors[0])}"
+            if len(cases := self.cases[status == "unfinished"]):
+                yield counted(cases, f"unfinished in the {side} run")
+
+
+def counted(cases: pd.DataFrame, what: str) -> str:
+    """Such as "3 cases unfinished, such as norm=batch"."""
+    example = spelled(cases.own_levels.iloc[0])
+    return f"{plural(len(cases), 'case')} {what}{',' if len(cases) == 1 else ', such as'} {example}"
+
+
+def _cases(run: Results) -> pd.DataFrame:
+    rows = []
+    for study in run.studies:
+        for cell in study.cells:
+            levels = {name: _word(level) for name, level in cell.settings.items()}
+            rows.append(
+                {
+                    "study": study.name,
+                    **cell.model_dump(
+                        include={"cell", "provenance", "engine", "classes", "deterministic"}
+                    ),
+                    "levels": levels,
+                    "own_levels": {axis: levels[axis] for axis in study.axes or ["model"]},
+                    "chance": cell.chance,
+                    "data": run.environment["data"][cell.settings["dataset"]],
+                }
+            )
+    cases = pd.DataFrame(rows).merge(run.cells[["study", "cell", "status", "lr"]])
+    # A case that several studies have is as unfinished as the worst of them.
+    ranks = cases.status.map(_STATUSES.index).groupby([cases.cell, cases.engine]).transform("max")
+    return cases.assign(status=[_STATUSES[rank] for rank in ranks]).drop_duplicates(
+        ["cell", "engine"]
+    )
+
+
+def _word(level: object) -> str:
+    return f"{level:g}" if isinstance(level, float) else str(level)

@@ -1,0 +1,63 @@
+"""The final trials of the cases that both sides finished, side by side."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from trainlab.gate.judge.estimates import Flags, Floats, row_means
+from trainlab.gate.judge.pairing import Pairing
+from trainlab.gate.judge.verdict import Part
+
+_NEAR_CHANCE = 0.02
+_NEAR_UNIFORM = 0.9  # of the loss of equal probabilities for all classes
+
+
+class Trials:
+    def __init__(self, pairing: Pairing) -> None:
+        self.cases, self.groups = pairing.trained, pairing.groups
+        self.sides = self.base, self.new = pairing.trials
+        both = self.base.merge(self.new, on=["case", "seed"], suffixes=("_base", ""))
+        self.both = both.assign(
+            same_bits=(both.fingerprint.fillna("") == both.fingerprint_base.fillna(""))
+            & (both.score == both.score_base)
+            & (both.test_loss.fillna(0) == both.test_loss_base.fillna(0))
+            & (both.diverged_step.fillna(0) == both.diverged_step_base.fillna(0))
+        )
+        self._seeds = sorted({*self.base.seed, *self.new.seed})
+
+    @cached_property
+    def paired(self) -> Flags:
+        """The cases that have the same seeds, and from each the same weights and batches."""
+        both = self.both
+        alike = (both.draws == both.draws_base) | both.same_bits
+        return np.asarray(self.same_seeds & (self.by_case(both, alike) == 1))
+
+    @cached_property
+    def same_seeds(self) -> Flags:
+        base, new, both = (
+            np.bincount(trials.case, minlength=len(self.cases))
+            for trials in (self.base, self.new, self.both)
+        )
+        return np.asarray((base == both) & (new == both))
+
+    @cached_property
+    def learns_nothing(self) -> Flags:
+        """In the base. Where one class is far the commonest, only the loss shows learning."""
+        base = self.base
+        near_chance = self.by_case(base, base.score - base.chance) < _NEAR_CHANCE
+        uniform = np.log(self.cases.classes.to_numpy(float))
+        low_loss = self.by_case(base, base.test_loss) < _NEAR_UNIFORM * uniform
+        return np.asarray(near_chance & ~low_loss)
+
+    def by_seed(self, trials: pd.DataFrame, values: pd.Series) -> Floats:
+        """A row for each case, and a column for each seed of either side."""
+        table = trials.assign(value=values).pivot(index="case", columns="seed", values="value")
+        return np.asarray(table.reindex(self.cases.index, columns=self._seeds), dtype=float)
+
+    def by_case(self, trials: pd.DataFrame, values: pd.Series) -> Floats:
+        return row_means(self.by_seed(trials, values.astype(float)))
+
+
+def nothing_to_judge(name: str) -> Part:
+    return Part(name, "not compared", doubts=["no case is finished on both sides"])

@@ -1,0 +1,74 @@
+"""How combinations learn: over time, and at other rates."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from trainlab.analysis import rates
+from trainlab.analysis.overview import Overview
+from trainlab.reporting.canvas import COLOURS, MARKERS, Canvas, logarithmic
+from trainlab.reporting.document import Picture
+
+_MOST_MARKED = 10  # points on a line
+
+
+def lines(panel: Axes, rows: pd.DataFrame, x: str, y: str, names: list[str]) -> None:
+    """The mean of `y` for each of `names`, which the column `name` holds."""
+    for name, colour, marker in zip(names, COLOURS, MARKERS, strict=False):
+        own = rows[rows["name"] == name].groupby(x)[y].mean()
+        every = max(1, len(own) // _MOST_MARKED)
+        style = {"color": colour, "marker": marker, "markevery": every, "markersize": 5}
+        sns.lineplot(x=own.index.to_numpy(), y=own.to_numpy(), ax=panel, **style)
+
+
+def legend(canvas: Canvas, names: list[str]) -> None:
+    handles = (Line2D([], [], color=c, marker=m) for c, m in zip(COLOURS, MARKERS, strict=True))
+    canvas.legend(list(zip(handles, names, strict=False)))
+
+
+def curves(overview: Overview) -> Iterator[Picture]:
+    history = overview.table("history").query("phase == 'final' and status == 'ok'")
+    if not (history.epoch > 1).any():
+        return
+    history = history.assign(name=overview.names(history), val=100 * history.val_accuracy)
+    names = list(history["name"].unique())
+
+    def draw(canvas: Canvas) -> None:
+        loss, accuracy = canvas.panels(2, 2, 3)
+        lines(loss, history, "step", "train_loss", names)
+        lines(accuracy, history, "step", "val", names)
+        if history.train_loss.max() > 20 * history.train_loss.min() > 0:
+            logarithmic(loss, "y")
+        loss.set(xlabel="Updates", ylabel="Training loss")
+        accuracy.set(xlabel="Updates", ylabel="Validation accuracy (%)")
+        legend(canvas, names)
+
+    yield Picture("curves", "Learning curves", "Means over the surviving seeds.", draw)
+
+
+def sensitivity(overview: Overview) -> Iterator[Picture]:
+    tuned, tried = overview.table("tuning"), rates.searched(overview.study, overview.trials)
+    tried = tried[tried.cell.isin(tuned.cell) & (tried.among_first | overview.is_small)]
+    if tried.empty:
+        return
+    by = overview.names(tried) if overview.is_small else tried.optimizer
+    tried = tried.assign(name=by, val=100 * tried.score)
+    names = list(by.unique())
+
+    def draw(canvas: Canvas) -> None:
+        (panel,) = canvas.panels(1, 1, 3)
+        lines(panel, tried, "lr", "val", names)
+        logarithmic(panel, "x")
+        panel.set(xlabel="Learning rate", ylabel="Validation accuracy (%)")
+        legend(canvas, names)
+
+    caption = "On the tuning seed. A diverged trial scores chance."
+    if not overview.is_small:
+        caption += " Each line is a mean over an optimizer's combinations, at the five rates that "
+        caption += "all of them tried; the middle one is its usual rate."
+    if len(names) > len(COLOURS):
+        caption += f" Only the first {len(COLOURS)} optimizers are drawn."
+    yield Picture("rates", "Sensitivity to the rate", caption, draw)

@@ -1,0 +1,271 @@
+"""A study's findings, in sentences. Levels are chosen on validation, and reported on test."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from trainlab.analysis import design
+from trainlab.analysis.effects import SEED_NOISE, differences
+from trainlab.analysis.overview import Overview
+from trainlab.analysis.ranking import tie_margin
+from trainlab.analysis.stats import CONFIDENCE
+from trainlab.analysis.wording import listed, ordinal, percent, plural, short, three_digits
+from trainlab.reporting import rivals
+from trainlab.reporting.document import bold, code
+
+_MOST_NAMED, _MOST_AVOIDED = 4, 6
+_NOTABLE = 0.05  # about twice what one trial's accuracy varies by
+_ON_ACCURACY = 'tune_on = "accuracy"'
+
+
+def findings(overview: Overview) -> list[str]:
+    parts = [_caveats, _rivals_of_own, _best, _avoid, _shares, _levels, _failures, _tuning, _speed]
+    if overview.is_small:
+        parts = [_caveats, _rivals_of_own, _best, _costs, _levels, _failures, _tuning]
+    return [sentence for part in parts for sentence in part(overview)]
+
+
+def _some(names: list[str], last: str = "and") -> str:
+    more = [f"{len(names) - _MOST_NAMED:,} more"] if len(names) > _MOST_NAMED else []
+    return listed([*map(code, names[:_MOST_NAMED]), *more], last)
+
+
+def _of(count: int, overview: Overview) -> str:
+    return f"{count:,} of {plural(len(overview.cells), 'combination')}"
+
+
+def _caveats(overview: Overview) -> Iterator[str]:
+    statuses = overview.cells.status
+    if lacking := int(statuses.isin(["unfinished", "error"]).sum()):
+        raised = (statuses == "error").sum()
+        errors = f", {raised:,} of them because of an error" if raised else ""
+        yield (
+            f"{bold('Unfinished.')} Trials are missing for {_of(lacking, overview)}{errors}. "
+            f"Those are not ranked. {overview.effects_caveat}"
+        ).strip()
+    if unranked := overview.unvalidated:
+        yield (
+            f"{bold('No validation split.')} {_of(unranked, overview)} trained without one. Those "
+            "are not ranked, since the test split plays no part in any choice."
+        )
+    if len(overview.study.seeds) == 1 and len(statuses) > 1:
+        yield f"{bold('One seed.')} It gives no interval, so any difference here may be noise."
+
+
+def _rivals_of_own(overview: Overview) -> Iterator[str]:
+    for rows in rivals.each(overview.table("rivals")):
+        yield f"{bold(f'Your {rows.axis.iloc[0]}.')} {rivals.sentence(rows, code)}"
+
+
+def _best(overview: Overview) -> Iterator[str]:
+    board = overview.table("leaderboard")
+    board = board.assign(name=overview.names(board))
+    for dataset, ranked in board.groupby("dataset", sort=False):
+        where = f" on {code(dataset)}" if "dataset" in overview.study.axes else ""
+        first, tied = ranked.iloc[0], ranked[ranked.tied.fillna(False)]
+        reached = f"{percent(first.test_accuracy)}% on the test split"
+        if pd.notna(first.test_accuracy_low):
+            reached += (
+                f" ({percent(first.test_accuracy_low)} to {percent(first.test_accuracy_high)})"
+            )
+        leader = code(first["name"])
+        if overview.cells.set_index("cell").fails[first.cell]:
+            yield f"{bold('Nothing trains.')} The best{where}, {leader}, reaches {reached}."
+        elif len(overview.cells) == 1:
+            yield f"{bold('Result.')} {leader} reaches {reached}."
+        elif len(tied) == len(ranked) > 1:
+            yield (
+                f"{bold('No detectable difference.')} All {len(ranked):,} ranked combinations"
+                f"{where} lie within noise ({percent(first.tie_margin)} points) of the best on "
+                f"validation, {leader}, which reaches {reached}."
+            )
+        else:
+            lead = f"{bold('Best.')} {leader} leads on validation{where}, and reaches {reached}."
+            yield lead + _rivals(overview, ranked, tied)
+
+
+def _rivals(overview: Overview, ranked: pd.DataFrame, tied: pd.DataFrame) -> str:
+    if len(tied) < 2:
+        return " Its lead is larger than noise." if len(tied) else ""
+    if overview.is_small:
+        behind = list(ranked["name"].drop(tied.index))
+        return (
+            f" {_some(list(tied['name'][1:]))} cannot be told from it. {_some(behind)} "
+            f"{'is' if len(behind) == 1 else 'are'} detectably worse."
+        )
+    traits = [
+        f"{axis} {_some([overview.spelled(axis, level) for level in tied[axis].unique()], 'or')}"
+        for axis in overview.study.axes
+        if axis != "dataset" and tied[axis].nunique() <= ranked[axis].nunique() / 2
+    ]
+    shared = (
+        f"; all have {', and '.join(traits)}" if traits and len(overview.study.axes) > 1 else ""
+    )
+    return f" {plural(len(tied) - 1, 'other')} cannot be told from it{shared}."
+
+
+def _avoid(overview: Overview) -> Iterator[str]:
+    cells = overview.cells
+    if not (broken := overview.broken_levels[:_MOST_AVOIDED]):
+        return
+    names = [f"{axis} {code(overview.spelled(axis, level))}" for axis, level in broken]
+    members = [cells[cells[axis].map(str) == level] for axis, level in broken]
+    shares = listed(f"{percent(rows.fails.mean(), 0)}%" for rows in members)
+    their, them = ("their", "them") if len(broken) > 1 else ("its", "it")
+    more = len(overview.broken_levels) - len(broken)
+    others = f" and {plural(more, 'more level')}" if more else ""
+    well = cells[cells.trains_well]
+    exceptions = f", with {plural(well.fails.sum(), 'exception')}" if well.fails.any() else ""
+    board = overview.table("leaderboard")
+    tied = board.cell[board.tied.fillna(False)]
+    rescued = [n for n, rows in zip(names, members, strict=True) if rows.cell.isin(tied).any()]
+    yield (
+        f"{bold('Avoid')} {listed(names)}: {shares} of {their} combinations fail. Without "
+        f"{them}{others}, the other {len(well):,} train well{exceptions}."
+        + (
+            f" In the right company, {listed(rescued)} can still tie with the best."
+            if rescued
+            else ""
+        )
+    )
+
+
+def _shares(overview: Overview) -> Iterator[str]:
+    table = overview.table("variance").set_index("term")
+    terms = table[table.factor.notna()]
+    if len(terms) < 2:
+        return
+
+    def split(column: str) -> str:
+        largest = [*terms[column].nlargest(2).dropna().index, SEED_NOISE]
+        shares = table[column][largest].dropna()
+        return listed(f"{term} {percent(share, 0)}%" for term, share in shares.items())
+
+    sentence = f"{bold('What matters.')} Of the variance in accuracy: {split('share')}."
+    if overview.broken_levels and terms.well_share.notna().any():
+        sentence += f" Among those that train well: {split('well_share')}."
+    yield sentence
+
+
+def _levels(overview: Overview) -> Iterator[str]:
+    table, everything = overview.table("variance"), design.scored(overview.study, overview.trials)
+    well = everything[everything.cell.isin(overview.cells.cell[overview.cells.trains_well])]
+    axes = table[table.factor.notna() & table.factor_2.isna()]
+    # With one axis, the leaderboard has said it all.
+    if len(axes) < 2 or overview.cells.fails.all() or overview.unvalidated:
+        return
+    for term in axes[axes.factor != "dataset"].itertuples():
+        if overview.broken_levels and well[term.factor].nunique() > 1:
+            verdict = _verdict(overview, term.factor, term.well_p, well, everything)
+        else:
+            verdict = _verdict(overview, term.factor, term.p, everything)
+        yield f"{bold(f'{term.factor}.')} {verdict}"
+
+
+def _verdict(
+    overview: Overview, axis: str, p: float, final: pd.DataFrame, whole: pd.DataFrame | None = None
+) -> str:
+    """On the trials in `final`, which are those that train well if `whole` is given."""
+    scope = " over all" if overview.broken_levels else ""
+    scope = scope if whole is None else " among those that train well"
+    if p >= 1 - CONFIDENCE:
+        return f"No detectable difference{scope}."
+    validation = design.validation_scores(overview.study, final)
+    by_seed = validation.groupby([final[axis], final.seed], sort=False).mean().unstack(sort=False)
+    means = by_seed.mean(axis=1).sort_values(ascending=False, kind="stable")
+    best, worst = means.index[0], means.index[-1]
+    leads = differences(final, axis, best)
+    lead = leads.loc[worst]
+    if lead.low <= 0 or lead["mean"] <= 0:
+        return f"The order of its levels{scope} is not settled."
+
+    def named(level: str) -> str:
+        return code(overview.spelled(axis, level))
+
+    interval = "" if pd.isna(lead.low) else f" ({percent(lead.low)} to {percent(lead.high)})"
+    verb = "beats" if interval else "leads"
+    sentence = f"{named(best)} {verb} {named(worst)} by {percent(lead['mean'])} points{interval}"
+    sentence += scope
+    if whole is not None:
+        overall = differences(whole, axis, best)["mean"][worst]
+        sentence += (
+            f", {'and' if overall > 0 else 'but trails it'} by {percent(abs(overall))} over all"
+        )
+    sentence += "."
+    near = means.max() - means <= tie_margin(by_seed.loc[means.index])
+    tied = means.index[near & (leads.low[means.index] <= 0)].drop(best, errors="ignore")
+    if close := [overview.spelled(axis, level) for level in tied]:
+        sentence += f" {_some(close)} cannot be told from {named(best)}."
+    updates = final.cell.map(overview.cells.set_index("cell").updates).groupby(final[axis]).mean()
+    if axis == "batch_size" and updates[best] != updates[worst]:
+        sentence += (
+            f" But {named(best)} makes {updates[best]:,.0f} updates and {named(worst)} makes "
+            f"{updates[worst]:,.0f}; the setting {code('steps')} makes them equal."
+        )
+    return sentence
+
+
+def _failures(overview: Overview) -> Iterator[str]:
+    failing = overview.table("failures")
+    if failing.empty:
+        return
+    if len(failing) <= 2:
+        for name, evidence in zip(overview.names(failing), failing.evidence, strict=True):
+            yield f"{bold('Fails.')} {code(name)}: {evidence}."
+        return
+    causes = (f"{cause} {count:,}" for cause, count in failing.cause.value_counts().items())
+    yield f"{bold('Failures.')} {_of(len(failing), overview)} fail. By cause: {', '.join(causes)}."
+
+
+def _tuning(overview: Overview) -> Iterator[str]:
+    tuned = overview.table("tuning").dropna(subset="usual_accuracy")
+    if overview.cells.fails[overview.cells.cell.isin(tuned.cell)].all():
+        return
+    gain = (tuned.tuned_accuracy - tuned.usual_accuracy).mean()
+    sentence = (
+        f"{bold('Tuning')} {'adds' if gain >= 0 else 'loses'} {percent(abs(gain))} points on "
+        "average, against one seed at the usual rate."
+    )
+    means = tuned.groupby("optimizer", sort=False)[["usual_accuracy", "tuned_accuracy"]].mean()
+    winner = means.tuned_accuracy.idxmax()
+    if (place := int(means.usual_accuracy.rank(ascending=False, method="min")[winner])) > 1:
+        sentence += (
+            f" {code(winner)} is first when tuned, but {ordinal(place)} of {len(means)} untuned."
+        )
+    if on_edge := int(tuned.lr_on_edge.sum()):
+        sentence += f" For {_of(on_edge, overview)} the rate lies at an end of the search."
+    if len(misled := tuned[tuned.forgone > _NOTABLE]):
+        who = _some(list(overview.names(misled))) if overview.is_small else f"{len(misled):,}"
+        sentence += (
+            f" For {who}, the rate with the lowest loss was up to {percent(misled.forgone.max())} "
+            f"points less accurate than another, so {code(_ON_ACCURACY)} may do better."
+        )
+    yield sentence
+
+
+def _speed(overview: Overview) -> Iterator[str]:
+    arrived = overview.table("tradeoffs").dropna(subset="seconds_to_target")
+    arrived = arrived[arrived.cell.isin(overview.cells.cell[~overview.cells.fails])]
+    if arrived.dataset.nunique() == 1:
+        first = arrived.nsmallest(1, "seconds_to_target")
+        yield (
+            f"{bold('Speed.')} {code(overview.names(first).iloc[0])} is quickest to "
+            f"{100 * first.target.iloc[0]:g}% on validation, in "
+            f"{short(first.seconds_to_target.iloc[0])} s; {_of(len(arrived), overview)} get there "
+            "on every seed."
+        )
+
+
+def _costs(overview: Overview) -> Iterator[str]:
+    board = overview.table("leaderboard")
+    cells = overview.cells[overview.cells.cell.isin(board.cell[board.tied.fillna(True)])]
+    cells = cells.assign(ms=cells.trained_step_ms.fillna(cells.step_ms)).dropna(subset="ms")
+    if cells.dataset.nunique() != 1 or not cells.ms.max() > 1.5 * cells.ms.min():
+        return
+    among = "Among those tied with the best, a" if board.tied.notna().any() else "A"
+    cheap, dear = (cells.loc[row] for row in (cells.ms.idxmin(), cells.ms.idxmax()))
+    weights = " on trained weights" if pd.notna(dear.trained_step_ms) else ""
+    yield (
+        f"{bold('Cost.')} {among} step takes from {three_digits(cheap.ms)} ms for "
+        f"{code(cheap['name'])} to {three_digits(dear.ms)} ms for {code(dear['name'])}{weights}."
+    )

@@ -1,0 +1,281 @@
+"""One study's part of the report."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+import pandas as pd
+
+from trainlab.analysis.design import varied
+from trainlab.analysis.overview import Overview, accuracy
+from trainlab.analysis.stats import rank_correlation
+from trainlab.analysis.wording import MISSING, ordinal, percent, plural, points, short, three_digits
+from trainlab.reporting import explorer, rivals
+from trainlab.reporting.document import (
+    Block,
+    Explorer,
+    Heading,
+    Paragraph,
+    Picture,
+    Table,
+    code,
+)
+from trainlab.reporting.figures import costs, effects, learning, probes
+from trainlab.store.records import MOST_PROBED
+from trainlab.study.settings import VALIDATION_SHARE
+
+_BEST_SHOWN, _QUICKEST_SHOWN, _MOST_LEVELS_SHOWN = 10, 5, 60
+_FEWEST_TO_CORRELATE = 5
+
+
+def study_blocks(overview: Overview) -> Iterator[Block]:
+    study = overview.study
+    yield Heading(2, study.name)
+    description = f"{study.description.rstrip('.')}. " if study.description else ""
+    yield Paragraph(f"{description}{overview.size}: {overview.outcome}. {overview.effects_caveat}")
+    yield Paragraph(_shared_settings(overview), minor=True)
+    yield from _unlike_defaults(overview)
+    sections: dict[str, Callable[[Overview], Iterable[Block]]] = {
+        "Your own levels": _own_levels,
+        "Side by side": _side_by_side,
+        "Effects": _effects,
+        "Interactions": effects.interactions,
+        "Leaderboard": _leaderboard,
+        "Tuning": _tuning,
+        "Speed": _speed,
+        "Failures": _failures,
+        "Probes": _probes,
+        "Every combination": lambda overview: [Explorer(explorer.data(overview))],
+    }
+    for title, section in sections.items():
+        if blocks := list(section(overview)):
+            yield Heading(3, title)
+        for block in blocks:
+            if isinstance(block, Picture):
+                block = replace(block, name=f"{study.name}-{block.name}")
+            yield block
+
+
+def _shared_settings(overview: Overview) -> str:
+    """Those on which all combinations agree, less those that are switched off or usual."""
+    first, *others = (cell.settings for cell in overview.study.cells)
+    shared = [
+        f"{setting} {code(value)}"
+        for setting, value in first.items()
+        if value
+        and (setting, value) != ("validation", VALIDATION_SHARE)
+        and all(other[setting] == value for other in others)
+    ]
+    defaults = [
+        f" Unless stated, {code(label)} has "
+        + ", ".join(f"{name} {code(value)}" for name, value in options.items() if value is not None)
+        + "."
+        for label, options in overview.study.levels["model"].items()
+        if "(" not in label
+    ]
+    return f"All have {', '.join(shared)}." + "".join(defaults)
+
+
+def _unlike_defaults(overview: Overview) -> Iterator[Block]:
+    settings = [name for name in overview.study.cells[0].settings if name != "lr"]
+    unlike = [name for name in varied(overview.cells, settings) if name not in overview.study.axes]
+    if unlike:
+        owners = varied(overview.cells, ["dataset", "model"])
+        yield Paragraph(f"These come from the defaults of each {' and '.join(owners)}, and differ:")
+        rows = overview.cells[[*owners, *unlike]].drop_duplicates()
+        yield Table(rows.map(code), labels=rows.shape[1])
+
+
+def _own_levels(overview: Overview) -> Iterator[Block]:
+    for rows in rivals.each(table := overview.table("rivals")):
+        yield Paragraph(f"{code(rows.level.iloc[0])} less {code(rows.against.iloc[0])}:")
+        yield Table(rivals.as_text(rows, code))
+        yield from effects.duel(rows)
+    if len(table):
+        yield Paragraph(rivals.CAUTION, minor=True)
+
+
+def _side_by_side(overview: Overview) -> Iterator[Block]:
+    if not overview.is_small:
+        return
+    rows = overview.rows(_BEST_SHOWN)
+    rows["combination"] = rows.combination.map(code)
+    tied = overview.cells.cell.map(overview.table("leaderboard").set_index("cell").tied)
+    if tied.notna().any():
+        rows.insert(4, "tied with best", tied.map(_yes_or_no))
+    yield Table(rows)
+    if overview.legend:
+        yield Paragraph(overview.legend, minor=True)
+    yield from costs.side_by_side(overview)
+    yield from learning.curves(overview)
+
+
+def _yes_or_no(flag: object) -> str:
+    return MISSING if pd.isna(flag) else "yes" if flag else "no"
+
+
+def _effects(overview: Overview) -> Iterator[Block]:
+    rows = overview.main_effects
+    if rows.empty or (overview.is_small and len(overview.study.axes) < 2):
+        return
+    yield from effects.main_effects(overview)
+    if len(rows) <= _MOST_LEVELS_SHOWN:
+        columns = {
+            "axis": rows.factor,
+            "level": [code(overview.spelled(row.factor, row.level)) for row in rows.itertuples()],
+            "test %": rows.score.map(percent),
+            "effect": list(map(points, rows.effect, rows.effect_low, rows.effect_high)),
+        }
+        if rows.diverged.any():
+            columns["diverged"] = rows.diverged.map("{:,}".format)
+            columns["survivors"] = rows.survivors_effect.map(lambda e: percent(e, sign="+"))
+        if overview.broken_levels:
+            well = rows.well_effect, rows.well_effect_low, rows.well_effect_high
+            columns["training well"] = list(map(points, *well))
+        yield Table(pd.DataFrame(columns), labels=2)
+    yield from effects.variance(overview)
+
+
+def _leaderboard(overview: Overview) -> Iterator[Block]:
+    board = overview.table("leaderboard")
+    if overview.is_small or board.empty:
+        return
+    best = board[board["rank"] <= _BEST_SHOWN]
+    cells = overview.cells.set_index("cell").loc[best.cell]
+    columns = {
+        "rank": list(best["rank"].map(str)),
+        "combination": list(cells["name"].map(code)),
+        "lr": list(best.lr.map("{:g}".format)),
+        "val %": list(best.val_accuracy.map(percent)),
+        "test % (95%)": list(map(accuracy, cells.itertuples())),
+    }
+    note = "Ranked on validation, among the combinations whose every seed survived."
+    if board.tied.notna().any():
+        columns["tied with best"] = list(best.tied.map(_yes_or_no))
+        by_data = board.dropna(subset="tie_margin").drop_duplicates("dataset")
+        margins = " and ".join(
+            f"{percent(row.tie_margin)} points" + f" on {code(row.dataset)}" * (len(by_data) > 1)
+            for row in by_data.itertuples()
+        )
+        note += (
+            f" Tied means within {margins} of the leader, as {board.tied.sum():,} of "
+            f"{len(board):,} are: the true best lies that near in 95% of such studies."
+        )
+    yield Table(pd.DataFrame(columns), labels=2)
+    yield Paragraph(note, minor=True)
+
+
+def _tuning(overview: Overview) -> Iterator[Block]:
+    tuned = overview.table("tuning").dropna(subset="usual_accuracy")
+    if tuned.empty:
+        return
+    by = overview.names(tuned) if overview.is_small else tuned.optimizer
+    groups = tuned.groupby(by.rename("name"), sort=False)
+    means = groups[["usual_accuracy", "tuned_accuracy", "sensitivity"]].mean()
+    ranks = means.rank(ascending=False, method="min").map(lambda rank: f" ({ordinal(int(rank))})")
+    ranks = ranks if len(means) > 1 else ranks.map(lambda _: "")
+    columns = {
+        "combination" if overview.is_small else "optimizer": means.index.map(code),
+        "usual rate": groups.usual_lr.first().map("{:g}".format),
+        "val % there": means.usual_accuracy.map(percent) + ranks.usual_accuracy,
+        "val % tuned": means.tuned_accuracy.map(percent) + ranks.tuned_accuracy,
+        "median rate": groups.lr.quantile(0.5, interpolation="lower").map("{:g}".format),
+        "sensitivity": means.sensitivity.map(percent),
+        "on edge": groups.lr_on_edge.sum().map("{:,}".format),
+    }
+    yield Table(pd.DataFrame(columns))
+    note = (
+        "The usual rate was tried on the tuning seed alone, so it has no interval; the tuned one "
+        "is scored on the study's seeds. Sensitivity is how many points the best of the five first "
+        "rates beats their mean by. On edge counts searches that ended at their lowest or highest "
+        "rate, where a wider one might do better."
+    )
+    agreement = rank_correlation(tuned.usual_accuracy, tuned.tuned_accuracy)
+    if len(tuned) >= _FEWEST_TO_CORRELATE and pd.notna(agreement):
+        note += (
+            f" The two rankings of the combinations have a Spearman correlation of {agreement:.2f}."
+        )
+    yield Paragraph(note, minor=True)
+    yield from learning.sensitivity(overview)
+
+
+def _speed(overview: Overview) -> Iterator[Block]:
+    table = overview.table("tradeoffs")
+    if table.train_seconds.isna().all():
+        if overview.timings.empty:
+            yield Paragraph(f"Nothing was timed. {code('trainlab bench')} times what it trains.")
+        return
+    if not overview.is_small:
+        yield from costs.step_times(overview)
+    if table.val_accuracy.isna().all():
+        return
+    if not overview.is_small:
+        yield from costs.pareto(overview)
+        best = costs.front(overview)
+        rows = _times(overview, best).drop(columns=["s to target", "updates to target"])
+        rows.insert(0, "on the front", [str(number) for number in range(1, len(best) + 1)])
+        yield Table(rows, labels=2)
+        if (on_front := int(table.on_front.sum())) > len(best):
+            yield Paragraph(f"These are {len(best)} of the {on_front} on the front.", minor=True)
+        table = table.dropna(subset="seconds_to_target")
+        table = table.nsmallest(_QUICKEST_SHOWN, "seconds_to_target")
+    targets = " or ".join(
+        f"{100 * aim:g}%" for aim in overview.table("tradeoffs").target.dropna().unique()
+    )
+    if table.empty:
+        yield Paragraph(f"No combination reaches {targets} on validation on every seed.")
+    else:
+        yield Paragraph(
+            f"Time to {targets} on validation, checked after each epoch. It is given only where "
+            "every seed gets there."
+        )
+        rows = _times(overview, table)
+        if overview.is_small:
+            rows["on the Pareto front"] = table.on_front.map(_yes_or_no)
+        yield Table(rows)
+    if bound := int(overview.timings.overhead_bound.sum()):
+        yield Paragraph(
+            f"{bound:,} of {plural(len(overview.timings), 'step')} are bound by overhead: they "
+            "measure Python and kernel launches, and say little about the device.",
+            minor=True,
+        )
+
+
+def _times(overview: Overview, rows: pd.DataFrame) -> pd.DataFrame:
+    columns = {
+        "combination": overview.names(rows).map(code),
+        "val %": rows.val_accuracy.map(percent),
+        "s to train": rows.train_seconds.map(three_digits),
+        "s to target": rows.seconds_to_target.map(three_digits),
+        "updates to target": rows.updates_to_target.map(lambda n: short(n, 4 if n > 999 else 3)),
+    }
+    return pd.DataFrame(columns)
+
+
+def _failures(overview: Overview) -> Iterator[Block]:
+    failing = overview.table("failures")
+    if failing.empty:
+        return
+    yield Paragraph(
+        "A combination fails if a seed diverges, or if its validation accuracy beats chance by "
+        "under 5 points, or by under a quarter of what the best does. Its cause is read from the "
+        "layers of its worst seed."
+    )
+    if not overview.is_small:
+        yield from effects.failures(overview)
+        sizes = failing.groupby("cause").cause.transform("size")
+        by_size = failing.assign(size=sizes).sort_values("size", ascending=False, kind="stable")
+        failing = by_size.drop_duplicates("cause")
+    columns = {
+        "cause": failing.cause,
+        "combination" if overview.is_small else "example": overview.names(failing).map(code),
+        "evidence": failing.evidence + failing.seed.map(" (seed {})".format),
+    }
+    yield Table(pd.DataFrame(columns), labels=3)
+
+
+def _probes(overview: Overview) -> Iterator[Block]:
+    trials = overview.probed
+    if len(trials) > MOST_PROBED:
+        yield Paragraph(f"These are the first {MOST_PROBED} of {len(trials):,} probed trials.")
+    for trial in trials.head(MOST_PROBED).itertuples():
+        yield from probes.probed(overview, trial.cell, trial.seed)

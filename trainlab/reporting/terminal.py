@@ -1,0 +1,130 @@
+"""A run on one screen."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from trainlab.analysis.overview import Overview
+from trainlab.analysis.results import Results
+from trainlab.analysis.wording import MISSING, plural, short
+from trainlab.reporting import rivals
+
+_UNITS = {"days": 86_400, "h": 3600, "min": 60, "s": 1}
+_BEST_SHOWN = 3
+_MOST_SHOWN_BY_LAYER = 4
+
+
+def summary(results: Results) -> RenderableType:
+    parts: list[RenderableType] = [_device(results)]
+    if shard := results.environment.get("shard"):
+        parts.append(Text(f"Shard {shard}: the others' combinations count as unfinished here"))
+    for study in results.studies:
+        parts += [Text(), *_study(Overview(results, study))]
+    if others := [run for run in results.runs if run != results.run]:
+        newest = ", ".join(reversed(others[-3:]))
+        parts += [Text(), Text(f"Kept apart: {plural(len(others), 'other run')} (--run {newest})")]
+    return Group(*parts)
+
+
+def probe_summary(results: Results) -> RenderableType:
+    """The outcome of each probed combination's worst seed, and if they are few, their layers."""
+    parts: list[RenderableType] = [_device(results)]
+    for overview in (Overview(results, study) for study in results.studies):
+        probed = overview.probed
+        for cell in overview.cells.merge(probed).itertuples():
+            outcome = overview.probed_outcome(cell.cell, cell.seed)
+            parts.append(Text.assemble((cell.name, "bold"), f": {outcome}"))
+            if len(probed) <= _MOST_SHOWN_BY_LAYER:
+                layers = overview.table("layers")
+                own = layers[(layers.cell == cell.cell) & (layers.seed == cell.seed)]
+                parts += [
+                    _table(_layer_rows(own)),
+                    Text(f" seed {cell.seed}, initial→trained\n", "dim"),
+                ]
+    return Group(*parts)
+
+
+def versus_summary(results: Results, table: pd.DataFrame) -> RenderableType:
+    parts: list[RenderableType] = [_device(results)]
+    for rows in rivals.each(table):
+        heading = Text.assemble((rows.study.iloc[0], "bold"), f": {rivals.sentence(rows)}")
+        parts += [Text(), heading, _table(rivals.as_text(rows))]
+    if table.empty:
+        return Group(*parts, Text("No combination is finished with both levels."))
+    return Group(*parts, Text(f"\n{rivals.CAUTION}", "dim"))
+
+
+def estimate_summary(table: pd.DataFrame) -> RenderableType:
+    counts = table[["combinations", "tuning_trials", "final_trials", "stored_trials"]]
+    rows = table[["study", "engine"]].join(counts.map("{:,}".format))
+    rows = rows.rename(columns=lambda name: name.removesuffix("_trials"))
+    rows["time"] = table.seconds.map(_duration)
+    trials = plural(table.tuning_trials.sum() + table.final_trials.sum(), "trial")
+    note = (
+        f"{trials} to train, or more if a search widens: "
+        if table.tuning_trials.any()
+        else f"{trials} to train: "
+    )
+    workers = plural(table.workers.max(), "worker")
+    note += f"about {_duration(table.seconds.sum())} on {workers}. "
+    note += "That leaves out their start, which takes some seconds, and any timing or report."
+    return Group(Text(f"Device {table.attrs['device']}\n"), _table(rows), Text(f"\n{note}"))
+
+
+def _duration(seconds: float) -> str:
+    unit, size = next(pair for pair in _UNITS.items() if seconds >= 2 * pair[1] or pair[1] == 1)
+    return f"{short(seconds / size)} {unit}"
+
+
+def _layer_rows(layers: pd.DataFrame) -> pd.DataFrame:
+    numbers = {
+        "output std": layers.output_std,
+        "mean |gradient|": layers.gradient_mean_abs,
+        "saturated %": (100 * layers.saturated).round(),
+        "dead %": (100 * layers.dead).round(),
+    }
+    words = pd.DataFrame(numbers).dropna(axis="columns", how="all").map(short)
+    by_layer = words.groupby(layers["name"].rename("layer"), sort=False).agg("→".join)
+    return by_layer.replace(f"{MISSING}→{MISSING}", MISSING).reset_index()
+
+
+def _device(results: Results) -> Text:
+    return Text(f"Device {results.device}, PyTorch {results.environment['torch']}")
+
+
+def _table(rows: pd.DataFrame) -> Table:
+    table = Table(box=None, padding=(0, 0, 0, 1), header_style="dim")
+    table.add_column(rows.columns[0], overflow="fold")
+    for column in rows.columns[1:]:
+        table.add_column(column, justify="right", no_wrap=True)
+    for row in rows.itertuples(index=False):
+        table.add_row(*map(Text, row))
+    return table
+
+
+def _study(overview: Overview) -> Iterator[RenderableType]:
+    yield Text.assemble((overview.study.name, "bold"), f": {overview.size}")
+    yield Text(overview.outcome)
+
+    rows = overview.rows(_BEST_SHOWN).drop(columns="val %")  # to fit 80 columns
+    if not overview.is_small:
+        rows = rows.rename(columns={"combination": "best on validation"})
+    if not rows.empty:
+        yield _table(rows)
+        if overview.legend:
+            yield Text(f" {overview.legend}", "dim")
+
+    if not overview.is_small and not overview.main_effects.empty:
+        yield Text(" mean test % by level, counting a diverged seed as chance", "dim")
+        levels = Table.grid(padding=(0, 0, 0, 1), pad_edge=True)
+        for factor, effects in overview.main_effects.groupby("factor", sort=False):
+            ranked = effects.sort_values("score", ascending=False, kind="stable")
+            means = (f"{row.level}: {100 * row.score:.0f}" for row in ranked.itertuples())
+            levels.add_row(factor, Text("  ".join(means)))
+        yield levels
+    yield from (Text(f" {rivals.sentence(rows)}") for rows in rivals.each(overview.table("rivals")))
+    if overview.effects_caveat:
+        yield Text(f" {overview.effects_caveat}")

@@ -1,0 +1,1 @@
+"""Results folders: their records, and reading and writing them."""

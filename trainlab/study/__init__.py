@@ -1,0 +1,1 @@
+"""What a study may say, with each setting declared once."""

@@ -1,0 +1,182 @@
+"""A plan's combinations as benchmark cases, whose timings go into a results folder."""
+
+import random
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+import pytest
+from pytest_benchmark.fixture import BenchmarkFixture
+
+from trainlab.components.models.odenet import SolverError
+from trainlab.engines.base import Cell
+from trainlab.engines.execute import error_message
+from trainlab.errors import FAULTS, last_line
+from trainlab.execution.completed import CompletedTrials
+from trainlab.execution.jobs import CRASHED, TIMED_OUT
+from trainlab.execution.plan import Plan, PlannedStudy
+from trainlab.execution.runner import Runner
+from trainlab.execution.workers import Processes
+from trainlab.runtime import inputs
+from trainlab.store.folder import Store
+from trainlab.store.records import Moment, Status, TimingRecord, Weights
+from trainlab.study.settings import Study
+from trainlab.timing.routine import Rounds, measure, under, unlisted
+
+TIMING_SEED = 0
+_SECONDS_BETWEEN_WRITES = 3
+
+
+@dataclass(frozen=True)
+class Case:
+    study: Study
+    cell: Cell
+    weights: Moment
+    pass_number: int = 1
+    names_its_study: bool = False  # only where it must, or `-k odenet` would match the ResNets
+
+    @property
+    def key(self) -> tuple[str, str, Moment]:
+        return *self.cell.key, self.weights
+
+    @property
+    def id(self) -> str:
+        """Such as mlp-kaiming-relu-batch-adam-bs32, in characters that `pytest -k` accepts."""
+        words = [self.study.name] if self.names_its_study else []
+        for setting in dict.fromkeys(["model", *self.study.axes]):
+            level = self.cell.recipe.settings[setting]
+            prefix = "bs" if setting == "batch_size" else f"{setting}_"
+            words.append(level if isinstance(level, str) else f"{prefix}{level}")
+        if self.weights == "trained":
+            words.append("trained")
+        return "-".join(re.sub(r"[^\w.+-]+", "_", word).strip("_") for word in words)
+
+    def __repr__(self) -> str:
+        return self.id
+
+
+def cases(plan: Plan) -> list[Case]:
+    """Shuffled, so that a machine's drift over the minutes cannot pass for a level's effect."""
+    found: dict[tuple[object, ...], Case] = {}
+    for planned in plan.studies:
+        for cell in planned.cells if planned.timed else []:
+            moments: list[Moment] = ["initial"]
+            if cell.recipe.model.timed_when_trained:
+                moments.append("trained")
+            for weights in moments:
+                case = Case(planned.study, cell, weights)
+                found.setdefault(case.key, case)
+    uses = Counter(case.id for case in found.values())
+    named = [replace(case, names_its_study=uses[case.id] > 1) for case in found.values()]
+    return random.Random(0).sample(named, len(named))
+
+
+class Untimeable(Exception):
+    pass
+
+
+def failure(error: BaseException, case: Case) -> tuple[Status, str]:
+    """The status and message of a timing that raised."""
+    if isinstance(error, FloatingPointError | SolverError):
+        return "diverged", str(error)
+    if isinstance(error, Untimeable):
+        return "error", str(error)
+    return "error", error_message(error, case.cell.recipe)
+
+
+class Timer:
+    def __init__(self, plan: Plan, store: Store) -> None:
+        self._device, self._store = plan.device, store
+        self._unwritten: list[TimingRecord] = []
+        self._written_at = time.monotonic()
+
+    def time(self, benchmark: BenchmarkFixture, case: Case) -> None:
+        """The body of a benchmark case. A case that raises is recorded too, and fails."""
+        benchmark.group = case.study.name
+        # Plain values, which JSON can hold and --benchmark-group-by=param:NAME can use.
+        benchmark.params = {**case.cell.recipe.settings, "weights": case.weights}
+        self._time(under(benchmark), case)
+
+    def time_again(self, case: Case) -> None:
+        """A later pass, outside any test. A failure is recorded."""
+        with suppress(Exception, pytest.skip.Exception):
+            self._time(unlisted, case)
+
+    def _time(self, rounds: Rounds, case: Case) -> None:
+        seed, weights = self._trained(case) if case.weights == "trained" else (TIMING_SEED, None)
+        try:
+            self.check(case)
+            figures = measure(rounds, case.cell, seed, weights, self._device)
+        except FAULTS as error:
+            status, message = failure(error, case)
+            self.add(case, seed, status, message=message)
+            if status == "diverged":
+                pytest.skip(f"diverged: {message}")
+            if isinstance(error, SystemExit):
+                raise Untimeable(message) from None
+            raise
+        if figures:
+            self.add(case, seed, "ok", **figures)
+
+    def check(self, case: Case) -> None:
+        """Timing happens in this process, so it must not meet code that ended a worker's."""
+        for message in [case.cell.ending, *self._completed.errors(case.cell)]:
+            if last_line(message).startswith((CRASHED, TIMED_OUT)):
+                raise Untimeable(f"it was not timed, since training gave {last_line(message)}")
+        for (kind, name), planned in case.cell.inputs.items():
+            if kind == "file" and inputs.checksum(kind, name) != planned:
+                raise Untimeable(inputs.changed_during_the_run(name))
+
+    @cached_property
+    def _completed(self) -> CompletedTrials:
+        return CompletedTrials(self._store)
+
+    def _trained(self, case: Case) -> tuple[int, Weights]:
+        """The first seed that survives training, trained here and now if the folder lacks it."""
+        for seed in case.study.seeds:
+            if not self._store.has_weights(*case.cell.key, seed):
+                alone = PlannedStudy(case.study.model_copy(update={"seeds": (seed,)}), [case.cell])
+                Runner([alone], self._device, self._store).run(Processes(1))
+            if self._store.has_weights(*case.cell.key, seed):
+                return seed, self._store.weights(*case.cell.key, seed)
+        if set(case.study.seeds) - CompletedTrials(self._store).finals(case.cell).keys():
+            pytest.fail("training raised an error, which the trials table holds")
+        pytest.skip("every seed diverged, so there are no trained weights")
+
+    def add(self, case: Case, seed: int, status: Status, **figures: Any) -> None:
+        cell, provenance = case.cell.key
+        self._unwritten.append(
+            TimingRecord(
+                cell=cell,
+                provenance=provenance,
+                weights=case.weights,
+                pass_number=case.pass_number,
+                seed=seed,
+                status=status,
+                timed_at=datetime.now(UTC).isoformat(timespec="seconds"),
+                **figures,
+            )
+        )
+        if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
+            self.write()
+
+    def write(self) -> None:
+        if self._unwritten:
+            self._store.add(self._unwritten)
+        self._unwritten, self._written_at = [], time.monotonic()
+
+
+@contextmanager
+def timing(plan: Plan, store: Store) -> Iterator[Timer]:
+    """A timer for a folder that is being recorded into."""
+    timer = Timer(plan, store)
+    try:
+        yield timer
+    finally:
+        timer.write()

@@ -1,0 +1,121 @@
+"""What a plan would train, and about how long that would take: `--dry-run`."""
+
+import math
+import random
+import time
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from trainlab.components import user_code
+from trainlab.components.models.odenet import SolverError, solver_failures
+from trainlab.data.feed import EVALUATION_BATCH
+from trainlab.engines.base import Pack, Trial
+from trainlab.engines.execute import make_learner
+from trainlab.engines.loop import Loop
+from trainlab.errors import FAULTS, TrainlabError, last_line
+from trainlab.execution.completed import CompletedTrials
+from trainlab.execution.plan import Plan, PlannedStudy
+from trainlab.execution.runner import packed
+from trainlab.runtime.seeding import seeded
+from trainlab.search import ladder
+from trainlab.store.folder import Store
+from trainlab.timing.footprint import clock
+
+_WIDENING = 1.2  # on the grid, a search tries six rates for its first five
+_SECONDS_TO_SAMPLE, _SECONDS_FOR_ONE = 10, 0.1
+_MOST_STEPS = 20
+
+
+class Estimate(NamedTuple):
+    study: str
+    engine: str
+    combinations: int
+    tuning_trials: int  # at least
+    final_trials: int
+    stored_trials: int
+    worker_seconds: float
+
+
+def estimates(plan: Plan, store: Store | None) -> Iterator[Estimate]:
+    """From a few steps of each kind of pack. Nothing is stored."""
+    completed = CompletedTrials(store)
+    for planned in plan.studies:
+        for engine in dict.fromkeys(cell.engine for cell in planned.cells):
+            cells = [cell for cell in planned.cells if cell.engine == engine]
+            trials = list(_due(PlannedStudy(planned.study, cells), completed))
+            tuned = sum(trial.phase == "tune" for trial in trials)
+            seconds = _total_seconds(list(packed(trials, plan.device, lambda _: False)))
+            stored = len(cells) * len(planned.study.seeds) - (len(trials) - tuned)
+            counts = len(cells), tuned, len(trials) - tuned, stored
+            yield Estimate(planned.study.name, engine, *counts, seconds)
+
+
+def _due(planned: PlannedStudy, completed: CompletedTrials) -> Iterator[Trial]:
+    for cell in planned.cells:
+        search, done = completed.search(cell), completed.finals(cell)
+        yield from (Trial(cell, "tune", ladder.TUNING_SEED, lr) for lr in search.pending)
+        lr = search.chosen or cell.recipe.optimizer.usual_lr()
+        yield from (
+            Trial(cell, "final", seed, lr) for seed in planned.study.seeds if seed not in done
+        )
+
+
+def _total_seconds(packs: list[Pack]) -> float:
+    """Each model and batch size is sampled, and its other shapes of pack while there is time."""
+    kinds: dict[Hashable, dict[Hashable, list[Pack]]] = defaultdict(lambda: defaultdict(list))
+    for pack in packs:
+        levels = pack.cell.recipe.settings
+        shape = levels["activation"], levels["norm"], levels["optimizer"], len(pack.trials)
+        kinds[levels["dataset"], levels["model"], levels["batch_size"]][shape].append(pack)
+    total = 0.0
+    for shapes in kinds.values():
+        deadline = time.monotonic() + _SECONDS_TO_SAMPLE / len(kinds)
+        seconds = work_sampled = 0.0
+        for alike in random.Random(0).sample(list(shapes.values()), len(shapes)):
+            seconds += _seconds(alike[0]) * _work(alike) / _work(alike[:1], widened=False)
+            work_sampled += _work(alike)
+            if time.monotonic() > deadline:
+                break
+        total += seconds * sum(map(_work, shapes.values())) / work_sampled
+    return total
+
+
+def _work(packs: list[Pack], widened: bool = True) -> float:
+    return sum(
+        len(pack.trials)
+        * pack.cell.recipe.updates(pack.cell.source)
+        * (_WIDENING if widened and pack.trials[0].phase == "tune" else 1)
+        for pack in packs
+    )
+
+
+def _seconds(pack: Pack) -> float:
+    recipe, source, device = pack.cell.recipe, pack.cell.source, pack.device
+    if ending := pack.cell.ending:
+        raise TrainlabError(f"a step of {recipe.model.label} gave {last_line(ending)}")
+    try:
+        with recipe.switches(), seeded("estimate", device=device), solver_failures():
+            feed = recipe.feed(source, device)
+            learner = make_learner(pack)
+            building = clock(lambda: make_learner(pack), device)
+            loop = Loop(pack, learner, feed)
+            steps: list[float] = []
+            while len(steps) < 2 or (sum(steps) < _SECONDS_FOR_ONE and len(steps) < _MOST_STEPS):
+                loop.start_epoch(len(steps) + 1)
+                steps.append(clock(lambda: loop.update(feed.batch_sizes[0]), device))
+            batch = next(feed.evaluation(feed.splits.test))
+            evaluating = clock(lambda: learner.evaluate(batch), device)
+    except SolverError:
+        return 0  # it diverges at once
+    except FAULTS as error:
+        levels = ", ".join(level.label for level in recipe.user_levels)
+        raise TrainlabError(
+            f"a step of {levels or recipe.model.label} raised: {user_code.described(error)}"
+        ) from error
+    updates, splits = recipe.updates(source), feed.splits
+    batches = [
+        math.ceil(len(split.y) / EVALUATION_BATCH) for split in (splits.validation, splits.test)
+    ]
+    evaluations = batches[0] * math.ceil(updates / len(feed.batch_sizes)) + batches[1]
+    return building + updates * sum(steps[1:]) / len(steps[1:]) + evaluations * evaluating

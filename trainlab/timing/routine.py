@@ -1,0 +1,211 @@
+"""The one routine that times a combination, for `trainlab bench` and `pytest benchmarks` alike."""
+
+import copy
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from pytest_benchmark.fixture import BenchmarkFixture
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from trainlab.components.catalog import UserLevel
+from trainlab.components.models.odenet import solver_failures
+from trainlab.data.feed import batch_sizes
+from trainlab.engines.base import Cell, Pack, Trial
+from trainlab.engines.execute import make_learner
+from trainlab.engines.fused.packing import models_in_stack
+from trainlab.engines.loop import Loop
+from trainlab.engines.reference import ReferenceLearner
+from trainlab.runtime.device import synchronize
+from trainlab.runtime.seeding import seeded
+from trainlab.runtime.switches import flushes_denormals
+from trainlab.store.records import Sample, Weights
+from trainlab.timing.footprint import Footprint, clock
+from trainlab.timing.yardstick import yardstick_ms
+
+ROUNDS = 15
+WARMUP_ROUNDS = 3
+INFERENCE_ROUNDS = 7
+STACKED_MODELS = 16
+OVERHEAD_BOUND_BELOW = 0.1  # of device load
+# Python and a launch take less than this for one operator, so a slower step has uncounted work.
+_MOST_OVERHEAD_SECONDS = 200e-6
+
+
+class Repeatable:
+    """A training step that can be made again and again from the same state."""
+
+    device: torch.device
+    models = 1  # how many it updates
+    graphed = False
+    _saved: list[tuple[Tensor, Tensor]]
+
+    @torch.no_grad()
+    def restore(self) -> None:
+        for live, saved in self._saved:
+            live.copy_(saved)
+        synchronize(self.device)
+
+    def __call__(self) -> None:
+        raise NotImplementedError
+
+
+class PlainStep(Repeatable):
+    """One step of plain PyTorch."""
+
+    def __init__(
+        self, cell: Cell, seed: int, weights: Weights | None, device: torch.device
+    ) -> None:
+        recipe = cell.recipe
+        self.device = device
+        self.learner = ReferenceLearner(Pack((_trial(cell, seed),), device))
+        self.batch = next(recipe.feed(cell.source, device).training(seed, epoch=1))
+        network = self.learner.network
+        if weights:
+            network.load_state_dict({k: torch.from_numpy(v) for k, v in weights.items()}, False)
+
+        self._saved = [(live, live.clone()) for live in network.state_dict().values()]
+        loss, _ = self.learner.update(self.batch)  # an optimizer makes its state on first use
+        if not (loss.isfinite() and self.learner.finite()):
+            raise FloatingPointError("the very first step is not finite")
+        self._saved += [
+            (live, live.clone())
+            for state in self.learner.optimizer.state.values()
+            for live in state.values()
+            if isinstance(live, Tensor)
+        ]
+        # A user's optimizer may keep counts and lists too, and replace its tensors.
+        is_users = isinstance(recipe.optimizer, UserLevel)
+        self._whole = copy.deepcopy(self.learner.optimizer.state_dict()) if is_users else None
+
+    def restore(self) -> None:
+        if self._whole:
+            self.learner.optimizer.load_state_dict(copy.deepcopy(self._whole))
+        super().restore()
+
+    def __call__(self) -> None:
+        self.learner.update(self.batch)
+        synchronize(self.device)
+
+    def footprint(self) -> Footprint:
+        self.restore()
+        self.learner.optimizer.zero_grad()
+        learner = self.learner
+        held = self.batch, learner.network.state_dict(), [*learner.optimizer.state.values()]
+        resident = (each for each in tree_leaves(held) if isinstance(each, Tensor))
+        with Footprint(self.device, resident) as footprint:
+            self()
+        return footprint
+
+    @torch.no_grad()
+    def inference_seconds(self) -> float:
+        self.restore()
+        network = self.learner.network.eval()
+        rounds = range(WARMUP_ROUNDS + INFERENCE_ROUNDS)
+        seconds = [clock(lambda: self.learner.logits(self.batch.x), self.device) for _ in rounds]
+        network.train()
+        return statistics.median(seconds[WARMUP_ROUNDS:])
+
+
+class StackStep(Repeatable):
+    """One step of the fused engine, on a stack of copies of one model."""
+
+    def __init__(self, cell: Cell, seed: int, device: torch.device) -> None:
+        pack = Pack((_trial(cell, seed),) * min(cell.stack_size, STACKED_MODELS), device)
+        feed = cell.recipe.feed(cell.source, device)
+        self.device, self._size = device, feed.batch_sizes[0]
+        self.models = models_in_stack(pack)
+        self._loop = Loop(pack, make_learner(pack), feed)
+        self._loop.start_epoch(1)
+        self.graphed = self._loop.graphed
+        self._saved = [(live, live.clone()) for live in self._loop.carried_state() or []]
+
+    def __call__(self) -> None:
+        self._loop.update(self._size)
+        synchronize(self.device)
+
+
+def _trial(cell: Cell, seed: int) -> Trial:
+    return Trial(cell, "final", seed, cell.recipe.lr or cell.recipe.optimizer.usual_lr())
+
+
+Rounds = Callable[[Repeatable], list[float] | None]  # the seconds of each
+
+
+def under(benchmark: BenchmarkFixture) -> Rounds:
+    def rounds(step: Repeatable) -> list[float] | None:
+        benchmark.pedantic(step, setup=step.restore, rounds=ROUNDS, warmup_rounds=WARMUP_ROUNDS)
+        return None if benchmark.stats is None else benchmark.stats.stats.data
+
+    return rounds
+
+
+def unlisted(step: Repeatable) -> list[float]:
+    """The same rounds, for a pass that pytest-benchmark's table does not show."""
+    seconds = []
+    for _ in range(WARMUP_ROUNDS + ROUNDS):
+        step.restore()
+        seconds.append(clock(step, step.device))
+    return seconds[WARMUP_ROUNDS:]
+
+
+def measure(
+    rounds: Rounds,
+    cell: Cell,
+    seed: int,
+    weights: Weights | None,
+    device: torch.device,
+) -> dict[str, Any] | None:
+    """The figures of a `TimingRecord`, or None where pytest-benchmark is switched off.
+
+    A step that diverges raises `FloatingPointError` or `SolverError`: it has no time to give.
+    """
+    recipe = cell.recipe
+    with recipe.switches(), seeded(seed, "timing", device=device), solver_failures():
+        step = PlainStep(cell, seed, weights, device)
+        before = yardstick_ms(beside=clock(step, device))
+        if not (times := rounds(step)):
+            return None
+        median = statistics.median(times)
+        yardstick = max(before, yardstick_ms(beside=median))
+        sample = Sample(engine="reference", step_ms=1000 * median, yardstick_ms=yardstick)
+        footprint = step.footprint()
+        forward, backward = step.learner.solver_evaluations() or (None, None)
+        load = footprint.least_seconds(recipe.torch_dtype, recipe.precision) / median
+        could_be_overhead = median < footprint.operations * _MOST_OVERHEAD_SECONDS
+        return {
+            **_figures(cell, [1000 * seconds for seconds in times]),
+            "inference_ms": 1000 * step.inference_seconds(),
+            "peak_bytes": footprint.peak_bytes,
+            "step_nfe_forward": forward,
+            "step_nfe_backward": backward,
+            "device_load": load,
+            "overhead_bound": load < OVERHEAD_BOUND_BELOW and could_be_overhead,
+            "samples": [sample],
+        }
+
+
+def sampled_figures(cell: Cell, samples: Sequence[Sample]) -> dict[str, Any]:
+    """Those of a `TimingRecord`, from the gate's samples. Only the plain step is a step time."""
+    plain = [sample.step_ms for sample in samples if sample.engine == "reference"]
+    return {**_figures(cell, plain), "samples": samples}
+
+
+def _figures(cell: Cell, rounds_ms: Sequence[float]) -> dict[str, Any]:
+    q1, median, q3 = np.quantile(rounds_ms, [0.25, 0.5, 0.75]).tolist()
+    examples = batch_sizes(cell.source.train_size, cell.recipe.batch_size)[0]
+    return {
+        "step_ms": median,
+        "step_ms_min": min(rounds_ms),
+        "step_ms_q1": q1,
+        "step_ms_q3": q3,
+        "rounds": len(rounds_ms),
+        "examples_per_second": 1000 * examples / median,
+        "threads": torch.get_num_threads(),
+        "deterministic": torch.are_deterministic_algorithms_enabled(),
+        "tf32": torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32,
+        "flush_denormal": flushes_denormals(),
+    }

@@ -1,1 +1,0 @@
-"""Everything that needs PyTorch. It meets `analysis` only in the stored tables."""

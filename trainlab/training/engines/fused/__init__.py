@@ -1,6 +1,0 @@
-"""The fused engine: many same-shaped MLPs as one stack, trained with batched matrix products."""
-
-from trainlab.training.engines.fused.learner import FusedLearner
-from trainlab.training.engines.fused.packing import mixes_seeds, nearly_free, obstacle, stack_size
-
-__all__ = ["FusedLearner", "mixes_seeds", "nearly_free", "obstacle", "stack_size"]
