@@ -8,7 +8,8 @@ import pyarrow.parquet as pq
 import typer
 
 import trainlab
-from trainlab.store.folder import FOLDERS, Store, schema
+from trainlab.store.folder import FOLDERS, Store
+from trainlab.store.schema import schema
 
 FOLDER = Path(__file__).parent.parent / "reports" / "reference"
 CLAIMS = FOLDER / "claims"
@@ -26,7 +27,7 @@ def shrink(source: Path, out: Path) -> None:
     own |= set(reproduction.measurements.items() if reproduction else ())
     tables = {}
     for kind, name in FOLDERS.items():
-        rows = whole.read(kind, list(kind.model_fields)).to_pylist()
+        rows = whole.rows(kind, list(kind.model_fields))
         kept = [row for row in rows if (row.get("cell") or row["name"], row["provenance"]) in own]
         if kept:
             lighter = [_lighter(row, exact=bool(reproduction)) for row in kept]

@@ -1,4 +1,7 @@
+import loky
 import pytest
+import warm_workers as forked
+from helpers import stand_in_for_public_sets
 from hypothesis import settings
 
 import trainlab
@@ -16,6 +19,23 @@ def data_folder(tmp_path_factory):
         patch.setenv("TRAINLAB_DATA", str(folder))
         patch.delenv("PYTEST_XDIST_WORKER", False)  # or a pytest that we start would not time
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_workers():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loky, "ProcessPoolExecutor", forked.executor)
+        yield
+
+
+@pytest.fixture
+def cold_workers(monkeypatch):
+    monkeypatch.setattr(loky, "ProcessPoolExecutor", loky.process_executor.ProcessPoolExecutor)
+
+
+@pytest.fixture
+def made_up_public_sets(monkeypatch):
+    stand_in_for_public_sets(monkeypatch)
 
 
 @pytest.fixture

@@ -3,10 +3,16 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 
 import trainlab
+from trainlab.components.models import MODELS
+from trainlab.components.optimizers import OPTIMIZERS
+from trainlab.data.arrays import Arrays
+from trainlab.data.datasets import Cifar10, Mnist
+from trainlab.data.text import Shakespeare, Text
 from trainlab.engines.base import Pack, Trial
 from trainlab.execution.plan import make_plan
 from trainlab.execution.provenance import this_machine
@@ -22,6 +28,10 @@ SMALL = {
     "epochs": 1,
     "seeds": [0],
 }
+
+STACKABLE = [name for name in OPTIMIZERS if OPTIMIZERS[name]().stackable]
+CLASSIFIERS = [name for name in MODELS if name != "gpt"]
+TINY = {"layers": 1, "heads": 2, "width": 16}  # for a transformer
 
 
 def study(**settings):
@@ -53,6 +63,19 @@ def cells(engine="auto", **settings):
 def pack(members, seed=0, device=CPU, phase="final"):
     trials = tuple(Trial(cell, phase, seed, cell.recipe.lr) for cell in members)
     return Pack(trials, device, keep_weights=True)
+
+
+def stand_in_for_public_sets(patch):
+    """A few made-up examples in the shape of each set that would be downloaded."""
+
+    def images(shape):
+        x = np.random.default_rng(0).integers(256, size=(80, *shape), dtype=np.uint8)
+        y = np.arange(80) % 10
+        return lambda self, root: Arrays(x[:60], y[:60], x[60:], y[60:])
+
+    patch.setattr(Mnist, "read", images((1, 28, 28)))
+    patch.setattr(Cifar10, "read", images((3, 32, 32)))
+    patch.setattr(Shakespeare, "load", lambda *_: Text("to be or not " * 100, 0.1, "shakespeare"))
 
 
 def python(*arguments, **options):

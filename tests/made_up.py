@@ -56,8 +56,10 @@ def trained(folder, manifest, accuracy, *, draws="same", bits="same", environmen
         for seed in study.seeds:
             score = accuracy(cell.settings, seed)
             outcome = {"status": "ok", "fingerprint": f"{bits} {score}"}
-            outcome |= dict.fromkeys(["test_accuracy", "val_accuracy", "train_accuracy"], score)
-            outcome |= {"train_loss": 1.0}
+            scores = dict.fromkeys(
+                [study.metric.test, study.metric.val, study.tracked.train], score
+            )
+            outcome["scores"] = {"train_loss": 1.0} | scores
             if score is None:
                 outcome = {"status": "diverged", "diverged_step": 1}
             keys = {"cell": cell.cell, "provenance": cell.provenance, "seed": seed, "lr": 0.01}

@@ -105,7 +105,7 @@ def test_the_same_result_as_the_clean_file(load, how):
         ("", "is empty"),
         ("a,label\n", "no rows"),
         (FRAME.assign(label="oak").to_csv(index=False), "every example has the label 'oak'"),
-        (FRAME.assign(label=_draws.random(30)).to_csv(index=False), "trains classifiers"),
+        (FRAME.assign(label=_draws.random(30)).to_csv(index=False), 'Set task = "regression"'),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) and "\n" not in value else "",
 )

@@ -88,7 +88,7 @@ def test_scalings():
     pixels = torch.randint(256, (3000, 3, 4, 4), generator=torch.Generator().manual_seed(0))
     pixels[:, 1] //= 4
     elsewhere = Split(torch.zeros(9, 3, 4, 4), None)
-    splits = Splits(Split(pixels.to(torch.uint8), None), elsewhere, elsewhere)
+    splits = Splits(Split(pixels.to(torch.uint8), torch.zeros(3000)), elsewhere, elsewhere)
     scaled = {name: SCALINGS[name]().apply(pixels.double(), splits) for name in SCALINGS}
     for name, limits in {"none": (0, 255), "unit": (0, 1), "symmetric": (-1, 1)}.items():
         assert (scaled[name].min(), scaled[name].max()) == limits

@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 import torch
-from helpers import CPU, cells, pack
+from helpers import CPU, STACKABLE, cells, pack
 
 from trainlab.components.activations import ACTIVATIONS
 from trainlab.components.inits import INITS
 from trainlab.components.norms import NORMS
 from trainlab.components.optimizers import OPTIMIZERS
-from trainlab.data.datasets import Arrays, Generated
-from trainlab.data.feed import Batch
+from trainlab.data.arrays import Arrays
+from trainlab.data.datasets import Generated
+from trainlab.data.splits import Batch
 from trainlab.engines.execute import execute
 from trainlab.engines.fused.learner import FusedLearner
 from trainlab.engines.fused.updates import Updates
@@ -66,7 +67,7 @@ def assert_steps_agree(members, steps=3):
             loss, logits = reference.update(batch)
             assert_agree(outputs[index].T, logits, "outputs")
             assert_agree(score.loss[index] / len(batch.y), loss, "loss")
-            assert score.correct[index] == (logits.argmax(1) == batch.y).sum()
+            assert score.tally[index] == (logits.argmax(1) == batch.y).sum()
             for name, weight in reference.network.named_parameters():
                 assert_agree(fused.stack.gradient(name)[index], weight.grad, name)
             for name, (value,) in reference.state().items():
@@ -125,12 +126,14 @@ def test_further_settings(settings):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        *((name, {}) for name in OPTIMIZERS),
+        *((name, {}) for name in STACKABLE),
         ("momentum", {"momentum": 1.0}),
         ("adagrad", {"eps": 0.1}),
         ("rmsprop", {"alpha": 0.5, "eps": 0.1}),
         ("adam", {"betas": (0.3, 0.8), "eps": 0.1}),
-        ("adamw", {"weight_decay": 0.5}),
+        *((name, {"weight_decay": 0.5}) for name in STACKABLE),
+        ("sgd", {"momentum": 0.5}),
+        ("momentum", {"nesterov": True, "weight_decay": 0.1}),
     ],
 )
 def test_optimizers_on_identical_gradients(name, options):
@@ -163,11 +166,12 @@ def test_optimizers_on_identical_gradients(name, options):
         {"init": list(INITS), "optimizer": "sgd"},
         {"model": {"name": "mlp", "depth": 3, "width": 7}, "batch_size": 37, "norm": "batch"},
         {"schedule": "cosine", "l2": 0.01, "temperature": 2, "augment": "crop"},
+        {"schedule": {"name": "linear", "warmup": 0.3, "final": 0.1}, "clip": 0.05, "l2": 0.01},
     ],
     ids=str,
 )
 def test_whole_runs_where_training_is_well_conditioned(settings):
-    shared = {"init": "xavier", "activation": "tanh", "optimizer": list(OPTIMIZERS), "lr": 0.003}
+    shared = {"init": "xavier", "activation": "tanh", "optimizer": STACKABLE, "lr": 0.003}
     settings = shared | {"epochs": 2, "dtype": "float64"} | settings
     stacked = execute(pack(cells("fused", **settings)))
     for outcome, cell in zip(stacked, cells("reference", **settings), strict=True):
@@ -178,7 +182,7 @@ def test_whole_runs_where_training_is_well_conditioned(settings):
         for name, value in expected.weights.items():
             assert_agree(outcome.weights[name], value, name)
         for metric in ("train_loss", "train_accuracy", "val_loss", "test_loss", "test_accuracy"):
-            assert_agree(getattr(outcome.record, metric), getattr(expected.record, metric), metric)
+            assert_agree(outcome.record.scores[metric], expected.record.scores[metric], metric)
         assert len(expected.record.layers) == 6
         for found, layer in zip(outcome.record.layers, expected.record.layers, strict=True):
             assert found.model_dump() == pytest.approx(layer.model_dump(), abs=TOLERANCE)
@@ -206,7 +210,7 @@ def test_a_tie_between_logits_goes_to_the_first_class_as_in_argmax():
     learner.state()["output.weight"].zero_()
     learner.state()["output.bias"][0, [3, 7]] = 1
     y = torch.tensor([3, 3, 7, 7, 7, 0])
-    assert learner.evaluate(Batch(torch.ones(6, 1, 40), y)).correct.tolist() == [2]
+    assert learner.evaluate(Batch(torch.ones(6, 1, 40), y)).tally.tolist() == [2]
 
 
 @pytest.mark.parametrize("name", ["linear1.weight", "output.bias", "norm2.running_var"])

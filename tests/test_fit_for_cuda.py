@@ -3,17 +3,17 @@ on any read by the host."""
 
 import pytest
 import torch
-from helpers import CPU, cells, pack
+from helpers import CLASSIFIERS, CPU, STACKABLE, TINY, cells, pack
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from trainlab.components.activations import ACTIVATIONS
-from trainlab.components.models import MODELS
 from trainlab.components.models.odenet import ODEBlock
 from trainlab.components.norms import NORMS
 from trainlab.components.optimizers import OPTIMIZERS
 from trainlab.engines import graphs
-from trainlab.engines.execute import execute, make_learner
+from trainlab.engines.choice import make_learner
+from trainlab.engines.execute import execute
 from trainlab.engines.loop import Loop
 
 META = torch.device("meta")
@@ -82,7 +82,7 @@ def test_the_step_that_is_captured_touches_only_its_device(settings, monkeypatch
             step()
 
     monkeypatch.setattr(graphs, "replayable", watch_a_step)
-    loop, _ = loop_on_meta(cells(**{"optimizer": list(OPTIMIZERS), "batch_size": 2000} | settings))
+    loop, _ = loop_on_meta(cells(**{"optimizer": STACKABLE, "batch_size": 2000} | settings))
     loop.start_epoch(1)
     loop.make_updates()
     assert {"index_select", "bmm", "addcmul_"} <= watch.names
@@ -90,7 +90,7 @@ def test_the_step_that_is_captured_touches_only_its_device(settings, monkeypatch
 
 
 @pytest.mark.parametrize("dataset", ["mnist1d", IMAGES], ids=["sequences", "images"])
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", CLASSIFIERS)
 def test_an_epoch_of_each_model_never_waits_for_its_device(model, dataset):
     members = cells("reference", model=model, dataset=dataset, batch_size=2000, augment="crop")
     loop, learner = loop_on_meta(members)
@@ -102,7 +102,7 @@ def test_an_epoch_of_each_model_never_waits_for_its_device(model, dataset):
     assert all(weight.grad.device == META for weight in learner.network.parameters())
     feed = members[0].recipe.feed(members[0].source, META)
     score = learner.evaluate(next(feed.evaluation(feed.splits.test)))
-    assert score.loss.device == score.correct.device == META
+    assert score.loss.device == score.tally.device == META
 
 
 @pytest.mark.parametrize("norm", NORMS)
@@ -117,12 +117,17 @@ def test_nor_does_any_norm_or_optimizer_of_the_reference_engine(norm, optimizer)
 
 @pytest.mark.parametrize(
     "model",
-    [*MODELS, {"name": "odenet", "adjoint": True}, {"name": "odenet", "solver": "rk4"}],
+    [*CLASSIFIERS, {"name": "odenet", "adjoint": True}, {"name": "odenet", "solver": "rk4"}],
     ids=str,
 )
 def test_a_whole_trial_uses_nothing_that_deterministic_cuda_refuses(model):
     model = {"name": model} if isinstance(model, str) else model
-    small = {"cnn": {"channels": [2, 2]}, "resnet": {"channels": 4}, "odenet": {"channels": 4}}
+    small = {
+        "cnn": {"channels": [2, 2]},
+        "resnet": {"channels": 4},
+        "odenet": {"channels": 4},
+        "transformer": TINY,
+    }
     members = cells(model=model | small.get(model["name"], {}), dataset=IMAGES, augment="crop")
     with Watch() as watch:
         (outcome,) = execute(pack(members, device=CPU))

@@ -46,7 +46,11 @@ def test_the_gate_study_covers_every_pair_of_the_grids_levels_on_both_engines():
     assert len(stacked.cells) == 60
     assert [c.cell for c in plain.cells] == [c.cell for c in stacked.cells]
     assert [{c.engine for c in s.cells} for s in (stacked, plain)] == [{"fused"}, {"reference"}]
-    assert {label.partition("(")[0] for label in networks.levels["model"]} == {"resnet", "odenet"}
+    assert {label.partition("(")[0] for label in networks.levels["model"]} == {
+        "resnet",
+        "transformer",
+        "odenet",
+    }
     assert [s.name for s in trainlab.Study.read("gate").included("cuda")][-1] == "throughput"
 
 

@@ -4,13 +4,12 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import cells, pack
+from helpers import STACKABLE, cells, pack
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from trainlab.components.activations import ACTIVATIONS
 from trainlab.components.norms import NORMS
-from trainlab.components.optimizers import OPTIMIZERS
 from trainlab.engines import graphs
 from trainlab.engines.execute import execute
 
@@ -76,7 +75,7 @@ def records(members, graphed=False):
     ids=str,
 )
 def test_replayed_training_gives_the_same_records(tapes, settings):
-    shared = {"optimizer": list(OPTIMIZERS), "schedule": "cosine", "epochs": 2, "batch_size": 500}
+    shared = {"optimizer": STACKABLE, "schedule": "cosine", "epochs": 2, "batch_size": 500}
     members = cells(**shared, lr=[0.01, 1e12], **settings)
     expected = records(members)
     assert {record.status for record in expected} == {"ok", "diverged"}

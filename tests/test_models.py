@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import CPU, cells, pack, run
+from helpers import CLASSIFIERS, CPU, TINY, cells, pack, run
 from torch import nn
 
 from trainlab import TrainlabError
@@ -9,6 +9,7 @@ from trainlab.components.inits import weight_matrices
 from trainlab.components.models import MODELS, Blueprint
 from trainlab.components.norms import NORMS
 from trainlab.engines.execute import execute
+from trainlab.store.records import TensorSpec
 
 SEQUENCE, DIGIT, PHOTO = (1, 40), (1, 28, 28), (3, 32, 32)
 
@@ -16,7 +17,8 @@ SEQUENCE, DIGIT, PHOTO = (1, 40), (1, 28, 28), (3, 32, 32)
 def build(name, shape, norm=None, **options):
     model = MODELS[name](**options)
     norm = NORMS[norm or model.defaults()["norm"]]()
-    return model.build(Blueprint(shape, 10, ACTIVATIONS[model.defaults()["activation"]](), norm))
+    activation = ACTIVATIONS[model.defaults()["activation"]]()
+    return model.build(Blueprint((TensorSpec(shape=shape),), 10, False, activation, norm))
 
 
 @pytest.mark.parametrize(
@@ -48,7 +50,7 @@ def test_parameter_counts(name, options, shape, published):
     ("name", "norm"),
     [
         (name, norm)
-        for name in MODELS
+        for name in CLASSIFIERS
         for norm in (["own"] if MODELS[name]().defaults()["norm"] == "own" else NORMS)
         if not (name == "odenet" and NORMS[norm]().uses_batch())
     ],
@@ -65,9 +67,13 @@ def test_every_parameter_learns_on_sequences_and_images(name, norm, shape):
     assert idle == []
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", CLASSIFIERS)
 def test_each_model_trains_on_mnist1d_with_its_own_defaults(tmp_path, name):
-    small = {"cnn": {"channels": [16, 16], "dropout": False}, "resnet": {"blocks": 1}}
+    small = {
+        "cnn": {"channels": [16, 16], "dropout": False},
+        "resnet": {"blocks": 1},
+        "transformer": TINY,
+    }
     model = {
         "name": name,
         **small.get(name, {}),
@@ -106,7 +112,7 @@ def test_resnet_and_odenet_start_from_the_same_stem_and_head():
 def test_logistic_regression_reaches_mnist1ds_published_accuracy():
     model = {"name": "mlp", "depth": 1}
     members = cells(model=model, init="torch", batch_size=100, epochs=30, schedule="cosine")
-    assert execute(pack(members))[0].record.test_accuracy == pytest.approx(0.32, abs=0.02)
+    assert execute(pack(members))[0].record.scores["test_accuracy"] == pytest.approx(0.32, abs=0.02)
 
 
 def test_a_plain_network_is_the_residual_one_without_its_additions():

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import trainlab
 from trainlab import TrainlabError
 from trainlab.cli import app
-from trainlab.data.examples import stratified_order
+from trainlab.data.splits import stratified_order
 
 _draws = np.random.default_rng(0)
 NAMES = np.array(["cat", "dog", "=eel"])
@@ -63,7 +63,7 @@ def test_every_form_of_the_same_data_trains_to_the_same_bits(tmp_path):
 
 
 def test_a_function_may_give_its_own_test_split_and_its_fault_is_shown():
-    assert len(splits(as_datasets).splits.test.y) == 100
+    assert splits(as_datasets).splits.test.size == 100
     with pytest.raises(
         TrainlabError, match=r'(?s)test_own_data.py", line \d+, in broken.*KeyError'
     ):

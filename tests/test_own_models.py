@@ -103,12 +103,12 @@ def test_a_fault_in_its_constructor_has_its_traceback_and_the_others_finish(tmp_
     ("settings", "message"),
     [
         ({"model": Attending, "activation": "tanh"}, "takes no activation"),
-        ({"model": too_few_outputs}, r"a logit for each class, \[2, 10\].* gives \[2, 3\]"),
+        ({"model": too_few_outputs}, r"a logit for each class.* \[2, 10\].* gives \[2, 3\]"),
         ({"model": needs_depth}, "needs the argument depth"),
         ({"model": {"name": Asking, "width": 10**11}}, "GB of memory"),
         ({"model": too_few_outputs()}, "give the class, not an instance"),
         ({"activation": "torch.nn.functional:mish"}, "must be an nn.Module class"),
-        ({"schedule": "mine:Warmup"}, "takes only its built-in levels"),
+        ({"augment": "mine:Mixup"}, "takes only its built-in levels"),
     ],
 )
 def test_what_cannot_work_is_refused(settings, message):

@@ -150,9 +150,9 @@ def test_an_optimizer_with_modes_is_evaluated_and_stored_in_its_evaluation_mode(
     moded, plain = (
         execute(pack(cells(optimizer=o, epochs=2)))[0] for o in (Averaged, "torch.optim:SGD")
     )
-    assert moded.record.train_loss == plain.record.train_loss
+    assert moded.record.scores["train_loss"] == plain.record.scores["train_loss"]
     assert (2 * moded.weights["output.weight"] == plain.weights["output.weight"]).all()
-    assert moded.record.test_loss != plain.record.test_loss
+    assert moded.record.scores["test_loss"] != plain.record.scores["test_loss"]
 
 
 def test_batch_norms_statistics_follow_the_evaluated_weights():

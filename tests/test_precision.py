@@ -1,16 +1,15 @@
 import pytest
 import torch
-from helpers import CPU, bench, cells, pack, python, study
+from helpers import CLASSIFIERS, CPU, bench, cells, pack, python, study
 
 from trainlab import TrainlabError
-from trainlab.components.models import MODELS
 from trainlab.engines.reference import ReferenceLearner
 from trainlab.execution.plan import make_plan
 from trainlab.execution.provenance import Machine, this_machine
 from trainlab.runtime.switches import pinned
 
 
-@pytest.mark.parametrize("model", [*MODELS, {"name": "odenet", "adjoint": True}], ids=str)
+@pytest.mark.parametrize("model", [*CLASSIFIERS, {"name": "odenet", "adjoint": True}], ids=str)
 def test_bfloat16_reaches_every_layer_and_gives_nearly_the_same_gradients(model):
     gradients, seen = {}, {}
     for cell in cells("reference", model=model, precision=["full", "bfloat16"], batch_size=16):
@@ -65,7 +64,7 @@ def test_default_is_what_pytorch_starts_with():
     ("settings", "machine", "message"),
     [
         ({"precision": "tf32"}, {}, "only on CUDA"),
-        ({"precision": "half"}, {}, "'default', 'tf32' or 'bfloat16'"),
+        ({"precision": "half"}, {}, "'tf32', 'bfloat16' or 'float16'"),
         ({"precision": "bfloat16", "dtype": "float64"}, {}, "no effect on dtype float64"),
         ({"precision": "bfloat16"}, {"cuda_capability": [7, 5]}, "compute capability 8.0"),
         ({"precision": "bfloat16", "model": "lstm"}, {"cuda_capability": [9, 0]}, "in float16"),

@@ -34,7 +34,7 @@ TEXTBOOK = {
     "diverged": (LINEAR | {"lr": 0.1}, "diverged at step [23]; activations explode"),
     "vanishing activations": ({"init": "textbook:tiny", "activation": "tanh"}, "10 has .*e-14 of"),
     "dead units": ({"optimizer": "adam", "lr": 0.3}, r"of layer \d's units are dead after"),
-    "stalled": ({"init": "xavier", "lr": 1e-9}, "with 57 updates .* guessing gives 2.30"),
+    "stalled": ({"init": "xavier", "lr": 1e-9}, "with 57 updates .* guessing gives 2.31"),
 }
 
 

@@ -91,7 +91,7 @@ def test_a_comparison_says_what_the_gate_says(tmp_path):
         tmp_path / "new", manifest(), lambda s, n: healthy(s, n) - 0.1 * (s["norm"] == "batch")
     )
     (change,) = trainlab.compare(base, new).parts["accuracy"].regressions
-    assert f"**Less accurate** ({change.text})" in text([base, new], tmp_path)
+    assert f"**Worse accuracy** ({change.text})" in text([base, new], tmp_path)
     assert "**No change**" in text([base, base], tmp_path)
     assert "in accuracy and divergence, in 3 of 3" in text([base] * 3, tmp_path)
     with pytest.raises(TrainlabError, match="not to a comparison"):

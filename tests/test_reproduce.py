@@ -3,10 +3,9 @@
 import dataclasses
 import json
 
-import numpy as np
 import pandas as pd
 import pytest
-from helpers import python
+from helpers import python, stand_in_for_public_sets
 from typer.testing import CliRunner
 
 import trainlab
@@ -16,12 +15,14 @@ from trainlab.claims.measurements import digits, solvers, spirals
 from trainlab.claims.reproduction import Reproduction
 from trainlab.claims.sources import CLAIMS, odenet
 from trainlab.cli import app
-from trainlab.data.datasets import Arrays, Cifar10, Mnist
+from trainlab.data.datasets import Cifar10
+from trainlab.execution.resolving import recipes
 
 KNOWN_ANSWERS = [
     *("toy-answers", "toy-gradients", "no-overflow", "toy-training", "xor"),
     *("euler-is-residual", "solver-orders", "sigmoid-unit"),
 ]
+WHOLE_STUDY = Training.study
 EXPERIMENTS = with_prerequisites([each for claim in CLAIMS.values() for each in claim.needs])
 
 
@@ -29,14 +30,8 @@ def reproduce(*claims, out, **options):
     return trainlab.reproduce(*claims, out=out, device="cpu", workers=0, progress=False, **options)
 
 
-def made_up(shape):
-    x = np.random.default_rng(0).integers(256, size=(80, *shape), dtype=np.uint8)
-    y = np.arange(80) % 10
-    return lambda self, root: Arrays(x[:60], y[:60], x[60:], y[60:])
-
-
-def cut_short(training, full, whole=Training.study):
-    settings = whole(training, full).written
+def cut_short(training, full):
+    settings = WHOLE_STUDY(training, full).written
     settings.pop("epochs", None)
     if settings.pop("tune_on", None):
         settings["lr"] = 0.001
@@ -52,8 +47,7 @@ def everything(tmp_path_factory):
         return {name: cheap.get(name, value) for name, value in measurement.arguments.items()}
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Mnist, "read", made_up((1, 28, 28)))
-        patch.setattr(Cifar10, "read", made_up((3, 32, 32)))
+        stand_in_for_public_sets(patch)
         patch.setattr(digits, "_LABELLED", 50)
         patch.setattr(solvers, "_TRUTH_TOLERANCE", 1e-4)
         patch.setattr(Training, "study", cut_short)
@@ -112,10 +106,10 @@ def test_a_known_answer_holds(name, tmp_path):
 
 
 @pytest.mark.parametrize("full", [False, True])
-def test_every_study_is_valid_on_both_budgets(full):
-    studies = [each.study(full) for each in EXPERIMENTS if isinstance(each, Training)]
+def test_every_study_is_valid_on_both_budgets(everything, full):
+    studies = [WHOLE_STUDY(each, full) for each in EXPERIMENTS if isinstance(each, Training)]
     assert len({study.name for study in studies}) == len(studies)
-    assert all(list(trainlab.engines.recipe.recipes(study)) for study in studies)
+    assert all(list(recipes(study.beside(everything.folder))) for study in studies)
 
 
 def test_missing_data_and_a_missing_gpu_are_reasons_and_the_rest_still_runs(tmp_path, monkeypatch):
@@ -180,7 +174,7 @@ def test_where_everything_diverges_nothing_is_reproduced_and_the_report_is_writt
         settings = cut_short(training, full).written
         return trainlab.Study(**settings | {"lr": 1e30, "optimizer": "sgd"})
 
-    monkeypatch.setattr(Cifar10, "read", made_up((3, 32, 32)))
+    stand_in_for_public_sets(monkeypatch)
     monkeypatch.setattr(Training, "study", diverging)
     monkeypatch.setitem(vars(odenet.TOLERANCES), "seeds", [0, 1])
     monkeypatch.setitem(spirals._STEP_LIMIT, "max_num_steps", 0)

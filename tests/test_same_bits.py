@@ -5,13 +5,12 @@ from functools import cache
 
 import pytest
 import torch
-from helpers import cells, pack, run
+from helpers import STACKABLE, cells, pack, run
 from hypothesis import given
 from hypothesis import strategies as st
 
 from trainlab.components.activations import ACTIVATIONS
 from trainlab.components.norms import NORMS
-from trainlab.components.optimizers import OPTIMIZERS
 from trainlab.engines.execute import execute
 from trainlab.engines.fused import entry
 
@@ -48,11 +47,11 @@ def test_alone_among_others_and_beside_a_diverging_trial(activation, norm, width
     activation=st.sampled_from(list(ACTIVATIONS)),
     norm=st.sampled_from(list(NORMS)),
     dtype=st.sampled_from(["float32", "float64"]),
-    places=st.lists(st.integers(0, len(list(OPTIMIZERS)) - 1), min_size=2, max_size=12),
+    places=st.lists(st.integers(0, len(STACKABLE) - 1), min_size=2, max_size=12),
 )
 def test_any_shape_in_any_place(width, places, **settings):
     model = {"name": "mlp", "depth": 3, "width": width}
-    members = cells(model=model, optimizer=list(OPTIMIZERS), **settings)
+    members = cells(model=model, optimizer=STACKABLE, **settings)
     together = records([members[place] for place in places])
     for position in (0, -1):
         assert together[position].status == "ok"

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from helpers import CPU, cells, pack, study
+from helpers import CPU, STACKABLE, cells, pack, study
 from torch.utils.flop_counter import FlopCounterMode
 
 import trainlab
@@ -19,7 +19,9 @@ WELL_CONDITIONED = {"init": "xavier", "activation": "tanh", "lr": 0.003, "dtype"
 def assert_same_result(baseline, trials):
     list(baseline.epoch())
     records = [outcome.record for outcome in execute(trials)]
-    expected = [number for r in records for number in (r.test_loss, r.test_accuracy)]
+    expected = [
+        number for r in records for number in (r.scores["test_loss"], r.scores["test_accuracy"])
+    ]
     assert baseline.evaluate("test").flatten().tolist() == pytest.approx(expected, abs=1e-6)
 
 
@@ -41,7 +43,7 @@ def test_a_loop_ends_where_the_engine_does(loop, settings):
     assert_same_result(loop(trials), trials)
 
 
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("optimizer", STACKABLE)
 def test_the_fastest_form_of_each_optimizer_does_the_same(optimizer):
     trials = pack(cells(**WELL_CONDITIONED, optimizer=optimizer))
     assert_same_result(TunedLoop(trials), trials)
@@ -83,5 +85,5 @@ def test_nor_is_it_charged_for_rates_that_were_only_tried_ahead(tmp_path):
 
 
 def test_the_tuned_loop_takes_each_fused_optimizer_that_pytorch_has():
-    fused = {name for name in OPTIMIZERS if has_fused_form(OPTIMIZERS[name](), CPU)}
-    assert fused == set(OPTIMIZERS) - {"rmsprop"}
+    fused = {name for name in STACKABLE if has_fused_form(OPTIMIZERS[name](), CPU)}
+    assert fused == set(STACKABLE) - {"rmsprop"}

@@ -143,7 +143,7 @@ def test_each_data_set_has_its_own_ranks(tmp_path):
 
 @given(st.lists(st.tuples(st.integers(1, 5), st.integers(1, 5)), min_size=1, max_size=12))
 def test_the_front_is_what_nothing_dominates(points):
-    table = pd.DataFrame(points, columns=["train_seconds", "val_accuracy"]).assign(dataset="a")
+    table = pd.DataFrame(points, columns=["train_seconds", "merit"]).assign(dataset="a")
     beaten = [any(t <= s and b >= a and (t, b) != (s, a) for t, b in points) for s, a in points]
     assert list(tradeoffs._on_front(table)) == [not each for each in beaten]
 

@@ -8,7 +8,7 @@ from helpers import ROOT, assert_same_tables, plan, run, study
 
 import trainlab
 from trainlab import TrainlabError
-from trainlab.engines import execute
+from trainlab.engines.fingerprints import fingerprint, named_fingerprint
 from trainlab.execution import provenance
 from trainlab.store.folder import Store
 from trainlab.store.records import TrialRecord
@@ -101,7 +101,7 @@ def test_kept_weights_are_those_of_the_fingerprint(tmp_path):
     with pytest.raises(TrainlabError, match="keep_weights"):
         without.weights(without.cells.cell[0], 0)
     kept = run(tmp_path, norm="batch", keep_weights=True)
-    assert execute.fingerprint(kept.weights(kept.cells.cell[0], 0)) == without.trials.fingerprint[0]
+    assert fingerprint(kept.weights(kept.cells.cell[0], 0)) == without.trials.fingerprint[0]
     assert_same_tables(kept, without)
 
 
@@ -126,21 +126,25 @@ def test_a_folder_from_version_0_1_opens_whole_and_pairs_with_a_new_run(tmp_path
     sizes = {name: len(old.table(name)) for name in ("cells", "trials", "timings")}
     assert sizes == {"cells": 4, "trials": 8, "timings": 4}
     for trial in old.trials.query("status == 'ok'").itertuples():
-        assert execute.fingerprint(old.weights(trial.cell, trial.seed)) == trial.fingerprint
+        assert named_fingerprint(old.weights(trial.cell, trial.seed)) == trial.fingerprint
 
     settings = {"model": {"name": "mlp", "depth": 2, "width": 4}, "norm": "batch", "epochs": 2}
     settings |= {"optimizer": ["sgd", "adamw"], "batch_size": 1024, "lr": [0.01, 1e20]}
     new = run(folder, seeds=[0, 1], **settings)
     assert list(new.trials.cell) == list(old.trials.cell)
-    for table, column in [("history", "val_loss"), ("layers", "output_std"), ("effects", "score")]:
+    for table, column in [
+        ("history", "val_loss"),
+        ("history", "val_accuracy"),
+        ("layers", "output_std"),
+    ]:
         assert list(new.table(table)[column]) == pytest.approx(list(old.table(table)[column]), 1e-2)
     assert_same_tables(trainlab.load(folder, run=old.run), old)
 
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
-    index = json.dumps({"format": 2})
+    index = json.dumps({"format": 3})
     (tmp_path / "trainlab.json").write_text(index)
     for use in (trainlab.load, run):
-        with pytest.raises(TrainlabError, match="format version 2"):
+        with pytest.raises(TrainlabError, match="format version 3"):
             use(tmp_path)
     assert (tmp_path / "trainlab.json").read_text() == index

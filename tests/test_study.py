@@ -3,7 +3,7 @@ import pytest
 from helpers import cells, study
 
 from trainlab import Study, TrainlabError
-from trainlab.engines.recipe import recipes
+from trainlab.execution.resolving import recipes
 from trainlab.study.settings import built_in_studies
 
 FILE = """\
@@ -70,7 +70,7 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, content, message):
         ({"activation": ["relu", "ReLU"]}, "repeats"),
         ({"activation": 3}, "a level is a name"),
         ({"optimizer": ["momentum", {"name": "momentum", "momentum": 0.9}]}, "momentum twice"),
-        ({"optimizer": {"name": "sgd", "momentum": 0.9}}, "sgd: unknown option 'momentum'"),
+        ({"optimizer": {"name": "sgd", "betas": 0.9}}, "sgd: unknown option 'betas'"),
         ({"optimizer": {"name": "adam", "betas": [0.9, 1]}}, "betas.*less than 1"),
         ({"batch_size": 0}, "batch_size = 0"),
         ({"batch_size": 1.5}, "batch_size = 1.5"),
@@ -115,6 +115,7 @@ def test_defaults_follow_the_model():
     assert mlp.lr is None
 
 
+@pytest.mark.usefixtures("made_up_public_sets")
 def test_the_built_in_studies():
     sizes = {name: len(list(recipes(Study.read(name)))) for name in built_in_studies()}
     assert sizes == {
@@ -125,7 +126,8 @@ def test_the_built_in_studies():
         "odenet-mnist": 6,
         "quick": 16,
         "gate": 60,
-        "gate-networks": 3,
-        "throughput": 5,
+        "gate-networks": 4,
+        "throughput": 6,
+        "nanogpt": 1,
         "equal-updates": 48,
     }

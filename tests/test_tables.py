@@ -31,7 +31,7 @@ def stored(folder, accuracy, seeds=(0, 1, 2)):
                 Store(folder).add([TrialRecord(**trial, status="diverged")])
             elif value is not None:
                 metrics = {"test_accuracy": value, "val_accuracy": 1 - value}
-                Store(folder).add([TrialRecord(**trial, status="ok", **metrics)])
+                Store(folder).add([TrialRecord(**trial, status="ok", scores=metrics)])
     return trainlab.load(folder)
 
 
@@ -82,14 +82,16 @@ def test_effects_recover_a_known_model_and_cancel_what_a_seed_shares(tmp_path):
     assert list(effects.loc["adam", ""]) == pytest.approx([0.02 - margin, 0.02, 0.02 + margin])
 
 
-def test_effects_score_divergence_at_chance_and_use_only_finished_seeds(tmp_path):
+def test_effects_score_divergence_as_trivial_and_use_only_finished_seeds(tmp_path):
     def accuracy(activation, optimizer, seed):
         if (activation, optimizer) != ("relu", "sgd"):
             return 0.5
         return None if seed == 2 else "diverged"
 
     sgd = stored(tmp_path, accuracy).effects.query("level == 'sgd'").iloc[0]
-    assert (sgd.score, sgd.effect) == pytest.approx((0.3, -0.1))
+    trivial = 0.089  # the commonest class of MNIST-1D's training rows, on its test split
+    assert sgd.score == pytest.approx((0.5 + trivial) / 2)
+    assert sgd.effect == pytest.approx((trivial - 0.5) / 4)
     assert (sgd.survivors_effect, sgd.diverged, sgd.seeds) == (0, 2, 2)
 
 

@@ -1,6 +1,7 @@
 import json
 import re
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -41,15 +42,13 @@ def test_step_ms_is_one_update_and_leaves_out_restoring(tmp_path, monkeypatch):
 
         return slowed
 
-    monkeypatch.setattr("pytest_benchmark.session.load_timer", lambda _: _Clock(now))
+    monkeypatch.setattr(
+        "trainlab.timing.footprint.time", SimpleNamespace(perf_counter=lambda: now[0])
+    )
+    monkeypatch.setattr("trainlab.timing.footprint.device_rates", lambda *_: (1, 1))
     monkeypatch.setattr(ReferenceLearner, "update", taking(0.004, ReferenceLearner.update))
     monkeypatch.setattr(PlainStep, "restore", taking(0.1, PlainStep.restore))
     assert bench(tmp_path).timings.step_ms[0] == pytest.approx(4)
-
-
-class _Clock:
-    def __init__(self, now):
-        self.target = lambda: now[0]
 
 
 def test_every_round_starts_from_the_same_state():

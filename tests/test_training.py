@@ -10,7 +10,8 @@ from torch import nn
 
 import trainlab
 from trainlab import TrainlabError
-from trainlab.engines.execute import execute, fingerprint
+from trainlab.engines.execute import execute
+from trainlab.engines.fingerprints import fingerprint
 from trainlab.runtime.switches import flushes_denormals
 
 
@@ -62,7 +63,7 @@ def test_every_number_matches_a_hand_written_loop(engine):
 
     record = execute(pack([cell]))[0].record
     for metric, value in expected.items():
-        assert getattr(record, metric) == pytest.approx(value.item(), abs=1e-9), metric
+        assert record.scores[metric] == pytest.approx(value.item(), abs=1e-9), metric
     assert [(epoch.epoch, epoch.step) for epoch in record.history] == [(1, 4), (2, 8)]
 
 
@@ -82,7 +83,7 @@ def test_a_budget_in_steps_matches_a_hand_written_loop(engine):
 
     record, weights, _ = execute(pack([cell]))[0]
     assert [(epoch.epoch, epoch.step) for epoch in record.history] == [(1, 4), (2, 6)]
-    assert record.train_loss == pytest.approx(sum(losses[4:]).item() / 2, abs=1e-9)
+    assert record.scores["train_loss"] == pytest.approx(sum(losses[4:]).item() / 2, abs=1e-9)
     for name, value in model.state_dict().items():
         assert weights[name] == pytest.approx(value.numpy(), abs=1e-9)
 

@@ -13,13 +13,13 @@ from trainlab.search import ladder
 
 def tune(cost, usual=0.01):
     costs = {}
-    while (search := ladder.search(usual, costs)).pending:
+    while (search := ladder.Ladder(usual).proposal(costs)).pending:
         costs |= {lr: cost(lr) for lr in search.pending}
     return search.chosen, sorted(costs)
 
 
 def test_the_first_ladder_spans_a_hundredfold_around_the_usual_rate():
-    assert ladder.search(0.01, {}).pending == (0.001, 0.00316, 0.01, 0.0316, 0.1)
+    assert ladder.Ladder(0.01).proposal({}).pending == (0.001, 0.00316, 0.01, 0.0316, 0.1)
 
 
 @given(st.integers(ladder.LOWEST_RUNG + 1, ladder.HIGHEST_RUNG - 1))
@@ -81,7 +81,7 @@ def test_rates_tried_ahead_save_rounds_and_leave_no_trace(tmp_path, monkeypatch)
     monkeypatch.setattr(dispatch, "execute", lambda pack: packs.append(pack) or execute(pack))
     ahead, rounds = run(tmp_path / "ahead", **settings), len(packs)
     assert sum(len(pack.trials) for pack in packs) > len(ahead.trials)
-    monkeypatch.setattr(fused, "nearly_free", lambda cell, device: 0)
+    monkeypatch.setattr(fused.FusedEngine, "nearly_free", lambda *_: 0)
     assert_same_tables(ahead, run(tmp_path / "in turn", **settings))
     assert rounds < len(packs) - rounds
 

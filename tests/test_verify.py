@@ -60,7 +60,7 @@ def test_a_difference_has_its_first_step_its_gap_and_the_environment(tmp_path, m
         f"step 30: train_loss was {was:.9g} and is {now:.9g}, a gap of {abs(now - was):.2g}"
         in done.stdout
     )
-    assert "against edited" in done.stdout
+    assert f"against {provenance.code_digest((b'edited',))}" in done.stdout
 
 
 @pytest.mark.parametrize(

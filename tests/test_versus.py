@@ -22,7 +22,9 @@ def results(tmp_path_factory):
 
 @pytest.mark.parametrize("within", ["all", "tanh", "wide_normal"])
 def test_the_interval_is_that_of_a_paired_t_test_over_seeds(results, within):
-    trials = results.trials.assign(score=results.trials.test_accuracy.fillna(0.1))
+    trials = results.trials.assign(
+        score=results.trials.test_accuracy.fillna(results.cells.test_trivial[0])
+    )
     if within != "all":
         trials = trials[(trials[["init", "activation"]] == within).any(axis=1)]
     by_seed = trials.groupby(["optimizer", "seed"]).score.mean()

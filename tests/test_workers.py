@@ -50,6 +50,7 @@ def test_the_dask_workers_of_one_host_take_different_gpus(four_gpus, monkeypatch
     assert cluster._own_gpu.__wrapped__()[0] == 0
 
 
+@pytest.mark.usefixtures("cold_workers")
 def test_a_worker_that_loads_a_large_data_set_is_not_restarted():
     def load():
         sys.data_set = b"x" * 400_000_000

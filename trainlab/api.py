@@ -135,7 +135,7 @@ def report(
 ) -> Path:
     """Write a report into the folder `out`, from stored tables alone, and return its page.
 
-    A list of runs, oldest first, gets a comparison. `target` is the accuracy to time the way to.
+    A list of runs, oldest first, gets a comparison. `target` is the score to time the way to.
     A folder that `reproduce` last ran in gets its verdicts.
     """
     from trainlab.reporting.writing import write_report
@@ -262,7 +262,7 @@ def predict(
     encoding: str = "utf-8",
     decimal: Literal[".", ","] | None = None,
 ) -> "pd.DataFrame":
-    """Label a CSV or NPZ file, a folder of images, a DataFrame or an array: `ImageId`, `Label`.
+    """Predict for a file, a folder of images, a DataFrame, arrays or a Dataset: `ImageId`, `Label`.
 
     It takes the trial that is best on validation, among those that `where` leaves. Custom code
     runs only if one of your own `studies` names it.

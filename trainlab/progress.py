@@ -18,7 +18,7 @@ _SECONDS_BETWEEN_LOG_LINES = 30
 class Progress:
     def __init__(self, title: str, total: int, unit: str, *, shown: bool) -> None:
         self._title, self._total, self._unit = title, total, unit
-        self._done = 0
+        self._done, self._note = 0, ""
         self._seconds_left: float | None = None
         self._started = self._logged = time.monotonic()
         console = rich.console.Console(file=sys.stderr)
@@ -53,9 +53,9 @@ class Progress:
         done, elapsed = self._done + count, time.monotonic() - self._started
         self.update(done, self._total, elapsed * (self._total / done - 1))
 
-    def update(self, done: int, total: int, seconds_left: float | None) -> None:
+    def update(self, done: int, total: int, seconds_left: float | None, note: str = "") -> None:
         """The total moves when a learning-rate search widens."""
-        self._done, self._total, self._seconds_left = done, total, seconds_left
+        self._done, self._total, self._seconds_left, self._note = done, total, seconds_left, note
         self._bar.update(
             self._task, completed=self._done, total=self._total, state=self._state(), refresh=True
         )
@@ -70,7 +70,7 @@ class Progress:
         state = f"{self._done:,}/{self._total:,} {self._unit}, {timedelta(seconds=int(elapsed))}"
         if self._seconds_left is not None and self._done < self._total:
             state += f", about {timedelta(seconds=round(self._seconds_left))} left"
-        return state
+        return f"{state}; {self._note}" if self._note else state
 
     def _log(self) -> None:
         if self._logs:

@@ -23,6 +23,7 @@ from trainlab.gate.judge.quality import Quality
 from trainlab.gate.judge.stability import Stability
 from trainlab.gate.judge.trials import Trials
 from trainlab.gate.seeds import Allowance, Budget
+from trainlab.store.records import ACCURACY
 from trainlab.study.settings import built_in_studies
 
 _SEEDS_EACH = 3
@@ -71,7 +72,11 @@ class Trainings:
         pairing.trials = self.base[self.base.seed.isin(seeds)], new[new.seed.isin(seeds)]
         trials, rules = Trials(pairing), Rules()
         quality = Quality(trials, rules)
-        parts = quality.accuracy(), quality.loss(), Stability(pairing, trials, rules).divergence()
+        parts = (
+            quality.metric(ACCURACY),
+            quality.loss(),
+            Stability(pairing, trials, rules).divergence(),
+        )
         return Comparison("", "", "", {part.name: part for part in parts})
 
     def gated(self, new: pd.DataFrame, order: list[int]) -> tuple[Comparison, int]:

@@ -50,7 +50,8 @@ def slow(by: float, where: dict[str, Any], fused_too: bool = True) -> None:
 
 def reorder() -> None:
     """Each batch is reversed, which changes nothing but the order of its sums."""
-    from trainlab.data.feed import Batch, Cursor
+    from trainlab.data.feed import Cursor
+    from trainlab.data.splits import Batch
 
     cursor: Any = Cursor
     take = cursor.take

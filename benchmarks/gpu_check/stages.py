@@ -20,9 +20,9 @@ from benchmarks.gate.faults import planting
 from benchmarks.gate.timing import STUDY as GATED
 from benchmarks.speed.race import race as run_race
 from trainlab import Results, Rules, Study
-from trainlab.engines.recipe import recipes
 from trainlab.execution.plan import make_plan
 from trainlab.execution.provenance import this_machine
+from trainlab.execution.resolving import recipes
 from trainlab.gate import commands
 from trainlab.gate.passes import Options
 from trainlab.store.folder import Store

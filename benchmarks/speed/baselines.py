@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import torch
 from PIL import Image
@@ -13,14 +13,20 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision import transforms
 
 from trainlab.components.optimizers import Optimizer
-from trainlab.data.splits import Split, Splits
+from trainlab.data.splits import Split
 from trainlab.engines.base import Pack
 from trainlab.engines.fused.updates import Updates
 from trainlab.runtime.seeding import generator
 
 _EVALUATION_BATCH = 1000
 
-_scaled: dict[object, Splits] = {}
+_scaled: "dict[object, _Ready]" = {}
+
+
+class _Ready(NamedTuple):
+    train: Split
+    validation: Split
+    test: Split
 
 
 class Baseline(Protocol):
@@ -31,13 +37,13 @@ class Baseline(Protocol):
         """Loss and accuracy on `validation` or `test`, a row for each model."""
 
 
-def _ready(pack: Pack) -> Splits:
+def _ready(pack: Pack) -> _Ready:
     """The data as floats on the device, scaled once and for all."""
     feed = pack.cell.recipe.feed(pack.cell.source, pack.device)
     key = pack.cell.source, feed.scaling, feed.dtype, pack.device
     if key not in _scaled:
-        parts = feed.splits.train, feed.splits.validation, feed.splits.test
-        _scaled[key] = Splits(*(Split(feed.scaled(x), y) for x, y in parts))
+        parts: Any = feed.splits.train, feed.splits.validation, feed.splits.test
+        _scaled[key] = _Ready(*(Split(feed.scaled(x), y) for x, y in parts))
     return _scaled[key]
 
 
@@ -118,7 +124,7 @@ class LoaderLoop(PlainLoop):
 
     def __init__(self, pack: Pack) -> None:
         super().__init__(pack)
-        x, y = self._recipe.feed(pack.cell.source, torch.device("cpu")).splits.train
+        x, y = cast(Split, self._recipe.feed(pack.cell.source, torch.device("cpu")).splits.train)
         self._dataset: Dataset[Any] = TensorDataset(x.to(self._recipe.torch_dtype), y)
         if pack.cell.source.pixels:
             self._dataset = _Images(x, y, self._recipe.scaling.label == "symmetric")

@@ -84,7 +84,7 @@ class _Contenders(ThisProcess):
         # A loop would stop at the end of the epoch in which its model diverged.
         updates = recipe.updates(pack.cell.source)
         epochs = [math.ceil((record.diverged_step or updates) / steps) for record in records]
-        tested = [record.test_loss is not None for record in records]
+        tested = ["test_loss" in record.scores for record in records]
         # NaNs slow some kernels, so each optimizer is timed on a trial that stays finite, if any.
         pairs = sorted(zip(pack.trials, records, strict=True), key=lambda p: p[1].status == "ok")
         samples = {trial.cell.recipe.optimizer: trial for trial, _ in pairs}
@@ -118,7 +118,7 @@ def _seconds(baseline: Baseline, pack: Pack) -> Cost:
     step = clock(lambda: list(itertools.islice(updates, timed)), pack.device) / timed
     splits = pack.cell.recipe.feed(pack.cell.source, pack.device).splits
     validation = min(clock(lambda: baseline.evaluate("validation"), pack.device) for _ in range(2))
-    test = validation * len(splits.test.y) / len(splits.validation.y)
+    test = validation * splits.test.size / splits.validation.size
     return Cost(steps * step + validation, test)
 
 
@@ -131,5 +131,5 @@ def flops(pack: Pack) -> Cost:
     first, *others = (2 * layer.weight.numel() for layer in layers)
     forward = first + sum(others)
     training = 3 * forward - first  # the inputs need no gradient
-    epoch = training * len(splits.train.y) + forward * len(splits.validation.y)
-    return Cost(epoch, forward * len(splits.test.y))
+    epoch = training * splits.train.size + forward * splits.validation.size
+    return Cost(epoch, forward * splits.test.size)

@@ -4,17 +4,16 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import CPU, assert_same_tables, pack, plan, study
+from helpers import CLASSIFIERS, CPU, STACKABLE, assert_same_tables, pack, plan, study
 from torch import nn
 
 import trainlab
 from trainlab.claims.sources.solvers import MEMORY
 from trainlab.components.activations import ACTIVATIONS
-from trainlab.components.models import MODELS
 from trainlab.components.norms import NORMS
-from trainlab.components.optimizers import OPTIMIZERS
 from trainlab.engines import graphs
-from trainlab.engines.execute import execute, make_learner
+from trainlab.engines.choice import make_learner
+from trainlab.engines.execute import execute
 from trainlab.engines.loop import Loop
 from trainlab.runtime.switches import pinned
 from trainlab.timing.footprint import Footprint
@@ -56,7 +55,7 @@ def records(trials, graphed=None):
 
 @pytest.mark.parametrize("settings", SETTINGS, ids=str)
 def test_a_graph_is_used_and_changes_no_bits(settings, monkeypatch):
-    trials = on_cuda(optimizer=list(OPTIMIZERS), lr=[0.01, 1e12], epochs=2, **settings)
+    trials = on_cuda(optimizer=STACKABLE, lr=[0.01, 1e12], epochs=2, **settings)
     replay, replays = torch.cuda.CUDAGraph.replay, []
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
     captured = records(trials, graphed=True)
@@ -72,14 +71,16 @@ def test_the_fused_engine_agrees_with_plain_pytorch_on_the_cpu(settings):
     plain = plan(study(**settings), engine="reference").studies[0].cells
     for outcome, cell in zip(execute(on_cuda("fused", **settings)), plain, strict=True):
         (expected,) = execute(pack([cell], device=CPU))
-        assert outcome.record.test_loss == pytest.approx(expected.record.test_loss, abs=1e-9)
+        assert outcome.record.scores["test_loss"] == pytest.approx(
+            expected.record.scores["test_loss"], abs=1e-9
+        )
         for name, value in expected.weights.items():
             assert outcome.weights[name] == pytest.approx(value, abs=1e-9), name
 
 
 @pytest.mark.parametrize("settings", SETTINGS, ids=str)
 def test_a_trial_has_the_same_bits_in_any_company(settings):
-    crowd = on_cuda(optimizer=list(OPTIMIZERS), lr=[0.01, 1e12, 0.003], **settings)
+    crowd = on_cuda(optimizer=STACKABLE, lr=[0.01, 1e12, 0.003], **settings)
     if "dataset" not in settings:
         others = tuple(trial._replace(seed=1) for trial in crowd.trials)
         crowd = replace(crowd, trials=others + crowd.trials)
@@ -106,7 +107,7 @@ def test_no_step_waits_for_the_gpu(engine):
 
 
 @pytest.mark.parametrize("dataset", ["mnist1d", IMAGES], ids=["sequences", "images"])
-@pytest.mark.parametrize("model", [*MODELS, {"name": "odenet", "adjoint": True}], ids=str)
+@pytest.mark.parametrize("model", [*CLASSIFIERS, {"name": "odenet", "adjoint": True}], ids=str)
 def test_each_model_trains_to_the_same_bits_twice(model, dataset):
     trials = on_cuda(model=model, dataset=dataset, optimizer="adam", lr=0.001)
     first = records(trials)

@@ -108,5 +108,10 @@ def matches(base: Results, new: Results) -> Iterator[Match]:
             comparable = all(
                 axis in side.cells for side in (match.base, match.new) for axis in match.axes
             )
-            if match.axes and comparable and len(match.pairs) > 1:
+            if (
+                match.axes
+                and comparable
+                and study.metric == rivals[0].metric
+                and len(match.pairs) > 1
+            ):
                 yield match

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from trainlab.analysis.scale import Scale
 from trainlab.analysis.wording import percent, plural, short, three_digits
 from trainlab.store.records import CellRecord, StudyRecord
 
@@ -17,7 +18,7 @@ _SATURATED, _DEAD = 0.5, 0.8
 _GRADIENT_LOST, _GRADIENT_GAINED = 1e-2, 1e3  # the first layer's, over the last's
 _LOUD_LOGITS = 10
 _NEAR_GUESSING = 0.05  # as a share of its loss
-_GAP = 0.15  # of training over validation accuracy
+_GAP = 0.15  # of the training score over the validation one
 
 _NUMBERS = ("input_std", "output_std", "saturated", "dead", "gradient_mean_abs")
 _WHEN = {"initial": "at the start", "trained": "after training"}
@@ -40,12 +41,12 @@ def failures(
     failing = cells[cells.fails]
     final = trials[(trials.phase == "final") & (trials.status != "error")]
     worst = final[final.cell.isin(failing.cell)].sort_values(  # diverged comes before ok
-        ["status", "val_accuracy"], kind="stable"
+        ["status", study.metric.val], ascending=[True, study.metric.higher_is_better], kind="stable"
     )
     worst = worst.drop_duplicates("cell").set_index("cell", drop=False).loc[failing.cell]
     moments, records = _reader(layers), {record.cell: record for record in study.cells}
     found = [
-        (trial.seed, *_cause(trial, records[trial.cell], moments(trial)))
+        (trial.seed, *_cause(trial, study, records[trial.cell], moments(trial)))
         for trial in worst.itertuples()
     ]
     return failing.join(pd.DataFrame(found, failing.index, ["seed", "cause", "evidence"]))
@@ -79,27 +80,31 @@ def _sign(moments: list[Layers], ranks: list[Symptoms]) -> tuple[str, str] | Non
     return next(signs, None)
 
 
-def _cause(trial: Any, cell: CellRecord, moments: list[Layers]) -> tuple[str, str]:
-    sign = _sign(moments, [_GRAVE, _MILD])
+def _cause(
+    trial: Any, study: StudyRecord, cell: CellRecord, moments: list[Layers]
+) -> tuple[str, str]:
+    sign = _sign(moments, [_GRAVE, _MILD] if cell.classes else [_GRAVE])
     if trial.status == "diverged":
         step = "" if pd.isna(trial.diverged_step) else f" at step {trial.diverged_step}"
         solver = trial.message if "ODE solver" in str(trial.message) else None
         reason = solver or (sign and sign[1])
         return "diverged", f"diverged{step}" + (f"; {reason}" if reason else "")
-    return sign or _from_the_curves(trial, cell)
+    return sign or _from_the_curves(trial, study, cell)
 
 
-def _from_the_curves(trial: Any, cell: CellRecord) -> tuple[str, str]:
-    if trial.train_accuracy - trial.val_accuracy > _GAP:
+def _from_the_curves(trial: Any, study: StudyRecord, cell: CellRecord) -> tuple[str, str]:
+    tracked, scale = study.tracked, Scale(study.tracked)
+    train, val = getattr(trial, tracked.train), getattr(trial, tracked.val)
+    if tracked.sign * (train - val) > _GAP * (abs(val) if tracked.relative else 1):
         return "does not generalise", (
-            f"{percent(trial.train_accuracy, 0)}% of training examples are right, and "
-            f"{percent(trial.val_accuracy, 0)}% of validation ones"
+            f"it reaches {scale.level(train, brief=True)} in training, and "
+            f"{scale.level(val, brief=True)} on validation"
         )
-    guessing = math.log(cell.classes)
-    stalled = abs(trial.train_loss / guessing - 1) < _NEAR_GUESSING
+    guessing = cell.trivial["val_loss"]
+    stalled = abs(trial.train_loss - guessing) < _NEAR_GUESSING * abs(guessing)
     return "stalled" if stalled else "slow", (
         f"no layer stands out, but with {plural(cell.updates, 'update')} the last epoch's training "
-        f"loss is {three_digits(trial.train_loss)}, where guessing gives {guessing:.2f}"
+        f"loss is {three_digits(trial.train_loss)}, where guessing gives {three_digits(guessing)}"
     )
 
 

@@ -5,10 +5,9 @@ import pandas as pd
 
 from trainlab.analysis import design
 from trainlab.analysis.stats import mean_interval
-from trainlab.store.records import StudyRecord
+from trainlab.store.records import Metric, StudyRecord
 
-_AVERAGED = ("train_loss", "val_loss", "val_accuracy", "test_loss", "nfe_forward", "nfe_backward")
-_TIMED = ("step_ms", "trained_step_ms", "peak_bytes", "trained_peak_bytes")
+_TIMED = ("step_ms", "trained_step_ms", "peak_bytes", "trained_peak_bytes", "compile_seconds")
 
 
 def summarise(
@@ -36,12 +35,26 @@ def summarise(
     )
     cells["seeds"], cells["diverged"] = finished, diverged
 
-    test = mean_interval(survivors.pivot(index="cell", columns="seed", values="test_accuracy"))
-    test = test.clip(0, 1).reindex(cells.index)
-    cells["test_accuracy"] = test["mean"]
-    cells["test_accuracy_low"], cells["test_accuracy_high"] = test["low"], test["high"]
-    cells = cells.join(survivors.groupby("cell")[list(_AVERAGED)].mean())
+    for metric in reversed(study.metrics):
+        cells = cells.join(_tested(metric, survivors))
+    averaged = [
+        "train_loss",
+        *(metric.val for metric in study.metrics),
+        "nfe_forward",
+        "nfe_backward",
+    ]
+    cells = cells.join(survivors.groupby("cell")[averaged].mean())
     cells = cells.join(timings.set_index("cell")[list(_TIMED)]).reset_index()
     cells["fails"] = design.fails(study, cells)
     cells["trains_well"] = design.trains_well(study, cells)
     return cells
+
+
+def _tested(metric: Metric, survivors: pd.DataFrame) -> pd.DataFrame:
+    """If a seed has no score on the test split, a mean over the others would flatter."""
+    values = survivors[metric.test]
+    whole = survivors[values.notna().groupby(survivors.cell).transform("all").astype(bool)]
+    test = mean_interval(whole.pivot(index="cell", columns="seed", values=metric.test))
+    lowest = 0 if metric.percent or (metric.relative and not (values < 0).any()) else None
+    test = test.clip(lowest, None if metric.relative else 1)
+    return test.set_axis([metric.test, f"{metric.test}_low", f"{metric.test}_high"], axis=1)

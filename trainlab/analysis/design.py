@@ -6,26 +6,36 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from trainlab.store.records import StudyRecord
+from trainlab.store.records import Metric, StudyRecord
 
-_LEAST_GAIN = 0.05  # over chance
+_LEAST_GAIN = 0.05  # over the trivial baseline
 _LEAST_SHARE_OF_BEST = 0.25
 _TOLERATED_FAILURES = 0.05
 _MOSTLY, _OFTEN, _SEVERAL = 0.5, 0.2, 3
 _CONTROL = "none"
 
 
-def chance(study: StudyRecord, rows: pd.DataFrame) -> pd.Series:
-    return rows.cell.map({cell.cell: cell.chance for cell in study.cells}).astype(float)
+def trivial(study: StudyRecord, rows: pd.DataFrame, column: str) -> pd.Series:
+    """For each row, this score of the answer that needs no look at the inputs."""
+    return rows.cell.map({c.cell: c.trivial.get(column) for c in study.cells}).astype(float)
 
 
-def scores(trials: pd.DataFrame, chance: pd.Series, metric: str = "test_accuracy") -> pd.Series:
-    """A diverged trial scores chance: leaving it out would reward the levels that diverge."""
-    return trials[metric].where(trials.status == "ok", chance).astype(float)
+def gain(metric: Metric, values: pd.Series, trivial: pd.Series) -> pd.Series:
+    """Over the trivial baseline: in points, or as a share of it."""
+    return metric.sign * (values - trivial) / (trivial.abs() if metric.relative else 1)
+
+
+def scores(study: StudyRecord, trials: pd.DataFrame, column: str | None = None) -> pd.Series:
+    """On the test split. A trial that has none scores the trivial baseline: leaving it out would
+    reward the levels that diverge. Where a metric has no bound, no trial scores worse than that."""
+    metric, column = study.metric, column or study.metric.test
+    floor = trivial(study, trials, column)
+    values = trials[column].where(trials.status == "ok").astype(float).fillna(floor)
+    return values if metric.percent else values.mask(metric.sign * (values - floor) < 0, floor)
 
 
 def validation_scores(study: StudyRecord, trials: pd.DataFrame) -> pd.Series:
-    return scores(trials, chance(study, trials), "val_accuracy")
+    return scores(study, trials, study.metric.val)
 
 
 def scored(study: StudyRecord, trials: pd.DataFrame) -> pd.DataFrame:
@@ -33,7 +43,7 @@ def scored(study: StudyRecord, trials: pd.DataFrame) -> pd.DataFrame:
     final = trials[(trials.phase == "final") & (trials.status != "error")]
     final = final[final.groupby("seed").cell.transform("size") == len(study.cells)]
     return final.assign(
-        score=scores(final, chance(study, final)),
+        score=scores(study, final),
         **{axis: final[axis].map(str) for axis in study.axes},
     )
 
@@ -46,10 +56,12 @@ def is_whole(study: StudyRecord) -> bool:
 
 def fails(study: StudyRecord, cells: pd.DataFrame) -> pd.Series:
     """Whether each combination has a diverged seed, or has finished and learned next to nothing."""
-    gain = (cells.val_accuracy - chance(study, cells)).where(cells.status == "ok")
-    enough = _LEAST_SHARE_OF_BEST * gain.groupby(cells.dataset).transform("max")
-    least = ((1 - chance(study, cells)) / 10).clip(upper=_LEAST_GAIN)  # one class may be 97%
-    return (cells.diverged > 0) | (gain < enough.clip(lower=least))
+    metric, floor = study.metric, trivial(study, cells, study.metric.val)
+    gains = gain(metric, cells[metric.val], floor).where(cells.status == "ok")
+    enough = _LEAST_SHARE_OF_BEST * gains.groupby(cells.dataset).transform("max")
+    # One class may be 97%.
+    least = _LEAST_GAIN if metric.relative else ((1 - floor) / 10).clip(upper=_LEAST_GAIN)
+    return (cells.diverged > 0) | (gains < enough.clip(lower=least))
 
 
 def broken_levels(study: StudyRecord, cells: pd.DataFrame) -> list[tuple[str, str]]:
@@ -58,11 +70,13 @@ def broken_levels(study: StudyRecord, cells: pd.DataFrame) -> list[tuple[str, st
     Dropping single combinations would keep only the lucky ones of a bad level, and flatter it.
     """
     left = cells.assign(**{axis: cells[axis].map(str) for axis in study.axes})
-    left = left.assign(accuracy=left.val_accuracy.fillna(0))
+    metric = study.metric
+    merit = metric.sign * left[metric.val]
+    left = left.assign(merit=merit.fillna(0 if metric.percent else merit.min()))
     broken: list[tuple[str, str]] = []
     while left.fails.mean() > _TOLERATED_FAILURES:
         harms = {
-            (axis, level): (rows.fails.mean(), -rows.accuracy.mean())
+            (axis, level): (rows.fails.mean(), -rows.merit.mean())
             for axis in varied(left, study.axes)
             for level, rows in left.groupby(axis, sort=False)
             if rows.fails.mean() > left.fails.mean() and _is_to_blame(level, rows.fails)

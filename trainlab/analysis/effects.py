@@ -1,4 +1,4 @@
-"""The `effects` and `variance` tables: what levels do to test accuracy, and how much each matters.
+"""The `effects` and `variance` tables: what levels do to the test score, and how much each matters.
 
 An effect is worked out within each seed and then averaged, so that what a seed does to all
 combinations at once cancels, and the interval comes from how the seeds disagree.
@@ -20,6 +20,7 @@ EFFECT_COLUMNS = (
     *("well_score", "well_effect", "well_effect_low", "well_effect_high", "updates"),
 )
 VARIANCE_COLUMNS = ("study", "term", "factor", "factor_2", "share", "p", "well_share", "well_p")
+_SMALL = 0.01
 HIGHER_ORDERS, SEED_NOISE = "higher orders", "seed noise"
 
 
@@ -33,7 +34,7 @@ def effects(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -> pd
         groups = final.groupby(factors, sort=False)
         table = groups.agg(diverged=("diverged", "sum"), updates=("updates", "mean"))
         table = table.join(_estimates(final, factors))
-        table["survivors_effect"] = _by_seed(final, factors, "test_accuracy").mean(axis=1)
+        table["survivors_effect"] = _by_seed(final, factors, study.metric.test).mean(axis=1)
         if factors in within_well:
             table = table.join(_estimates(well, factors).add_prefix("well_"))
         names = dict(zip(_LABELS[::2], factors, strict=False))
@@ -56,7 +57,7 @@ def variance(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -> p
 
 
 def differences(final: pd.DataFrame, axis: str, level: str) -> pd.DataFrame:
-    """By how much this level beats each level of its axis, with the interval."""
+    """This level's score less that of each level of its axis, with the interval."""
     by_seed = final.groupby([axis, "seed"], sort=False).score.mean().unstack(sort=False)
     return mean_interval(by_seed.loc[level] - by_seed)
 
@@ -85,6 +86,8 @@ def _shares(final: pd.DataFrame, axes: Sequence[str]) -> Iterator[dict[str, obje
     """Sums of squares over the total. Each term is tested against how the seeds disagree on it."""
     if final.cell.nunique() < 2 or final.score.nunique() < 2:
         return
+    if (size := final.score.abs().max()) < _SMALL:  # rounding is told from noise by its size
+        final = final.assign(score=final.score / size)
     seeds, total = final.seed.nunique(), _squares(final.score - final.score.mean())
     noise = _squares(final.score - final.groupby("cell").score.transform("mean"))
     rest, factor_count = total - noise, 0

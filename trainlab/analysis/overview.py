@@ -11,8 +11,9 @@ from trainlab.analysis.causes import grave_sign
 from trainlab.analysis.design import broken_levels
 from trainlab.analysis.ranking import ranked
 from trainlab.analysis.results import Results, of_study
-from trainlab.analysis.wording import MISSING, percent, plural, three_digits
-from trainlab.store.records import StudyRecord
+from trainlab.analysis.scale import Scale
+from trainlab.analysis.wording import MISSING, listed, plural, three_digits
+from trainlab.store.records import Metric, StudyRecord
 
 _MOST_SHOWN_WHOLE = 8
 
@@ -34,7 +35,7 @@ def _spelled_out(levels: dict[str, dict[str, Any]]) -> dict[str, str]:
 class Overview:
     results: Results
     study: StudyRecord
-    target: float | None = None  # the accuracy that `tradeoffs` times
+    target: float | None = None  # the score that `tradeoffs` times
 
     def table(self, name: str) -> pd.DataFrame:
         """This study's rows."""
@@ -43,6 +44,24 @@ class Overview:
             whole = self.results.time_to(self.target) if timed else self.results.table(name)
             self._tables[name] = of_study(whole, self.study)
         return self._tables[name]
+
+    @property
+    def metric(self) -> Metric:
+        return self.study.metric
+
+    @property
+    def scale(self) -> Scale:
+        return Scale(self.study.metric)
+
+    @property
+    def trivial(self) -> str:
+        """What the answer that needs no look at the inputs scores on each data set's test split."""
+        scores = self.cells.drop_duplicates("dataset")
+        each = [
+            self.scale.level(row.test_trivial) + f" on {row.dataset}" * (len(scores) > 1)
+            for row in scores.itertuples()
+        ]
+        return f"{self.study.trivial} scores {listed(each)}"
 
     @cached_property
     def _tables(self) -> dict[str, pd.DataFrame]:
@@ -70,7 +89,9 @@ class Overview:
         if levels.name in self.study.levels:
             return levels.replace(self._spellings[levels.name])
         prefix = levels.name.replace("batch_size", "bs")
-        return levels.map(lambda level: level if isinstance(level, str) else f"{prefix}={level:g}")
+        return levels.map(
+            lambda level: level if isinstance(level, str) else f"{prefix}={_number(level)}"
+        )
 
     @property
     def trials(self) -> pd.DataFrame:
@@ -102,9 +123,10 @@ class Overview:
         layers, trials = self.table("layers"), self.trials
         trial = trials[(trials.cell == cell) & (trials.seed == seed)].iloc[0]
         sign = grave_sign(layers[(layers.cell == cell) & (layers.seed == seed)])
-        reached = f"{percent(trial.val_accuracy)}% on validation"
-        if pd.isna(trial.val_accuracy):
-            reached = f"{percent(trial.train_accuracy)}% in training"
+        reached = f"{self.scale.level(trial[self.metric.val])} on validation"
+        if pd.isna(trial[self.metric.val]):
+            tracked = self.study.tracked
+            reached = f"{Scale(tracked).level(trial[tracked.train])} in training"
         return f"{reached}; {sign or 'no layer stands out'}"
 
     @property
@@ -156,12 +178,11 @@ class Overview:
 
     def rows(self, best: int) -> pd.DataFrame:
         """Every combination of a small study, or else the best few on validation, as text."""
-        cells = self.cells if self.is_small else ranked(self.cells).head(best)
+        cells = self.cells if self.is_small else ranked(self.cells, self.metric).head(best)
         columns = {
             "combination": cells["name"],
             "lr": cells.lr.map(lambda lr: MISSING if pd.isna(lr) else f"{lr:g}"),
-            "val %": cells.val_accuracy.map(percent),
-            "test % (95%)": [accuracy(cell) for cell in cells.itertuples()],
+            **self.score_columns(cells),
             "step ms": _before_and_after(cells.step_ms, cells.trained_step_ms),
         }
         if "model" in self.study.axes:
@@ -174,10 +195,20 @@ class Overview:
                 MISSING if pd.isna(forward) else f"{forward:.0f}+{backward:.0f}"
                 for forward, backward in zip(cells.nfe_forward, cells.nfe_backward, strict=True)
             ]
+        if cells.compile_seconds.notna().any():
+            columns["compile s"] = cells.compile_seconds.map(three_digits)
         if cells.step_ms.isna().all():
             columns.pop("step ms")
             columns.pop("MB", None)
         return pd.DataFrame(columns, index=cells.index)
+
+    def score_columns(self, cells: pd.DataFrame) -> dict[str, list[str]]:
+        """On validation, and on the test split with the interval, as text."""
+        scale = self.scale
+        return {
+            scale.column("val"): list(map(scale.value, cells[self.metric.val])),
+            f"{scale.column('test')} (95%)": [_tested(scale, c) for c in cells.to_dict("records")],
+        }
 
     @property
     def legend(self) -> str:
@@ -189,16 +220,23 @@ class Overview:
         return " ".join(note for note, column in notes.items() if column.notna().any())
 
 
-def accuracy(cell: Any) -> str:
+def _number(level: float) -> str:
+    return str(level).lower() if isinstance(level, bool) else f"{level:g}"
+
+
+def _tested(scale: Scale, cell: dict[str, Any]) -> str:
+    mean, low, high = (cell[scale.metric.test + end] for end in ("", "_low", "_high"))
     parts = []
-    if pd.notna(cell.test_accuracy):
-        parts.append(percent(cell.test_accuracy))
-    if pd.notna(cell.test_accuracy_low):
-        parts[0] += f" ({percent(cell.test_accuracy_low)}–{percent(cell.test_accuracy_high)})"
-    if cell.diverged:
-        parts.append(f"{cell.diverged} of {cell.seeds} diverged")
-    if cell.status in ("error", "unfinished"):
-        parts.append(cell.status)
+    if pd.notna(mean):
+        dash = " to " if low < 0 else "–"
+        interval = f" ({scale.value(low)}{dash}{scale.value(high)})" if pd.notna(low) else ""
+        parts.append(scale.value(mean) + interval)
+    elif cell["seeds"] > cell["diverged"]:
+        parts.append("not finite")
+    if cell["diverged"]:
+        parts.append(f"{cell['diverged']} of {cell['seeds']} diverged")
+    if cell["status"] in ("error", "unfinished"):
+        parts.append(cell["status"])
     return ", ".join(parts)
 
 

@@ -1,31 +1,39 @@
-"""The `leaderboard` table: combinations by validation accuracy, and which of them are tied."""
+"""The `leaderboard` table: combinations by their validation score, and which of them are tied."""
 
 import math
 
 import numpy as np
 import pandas as pd
 
+from trainlab.analysis.design import validation_scores
 from trainlab.analysis.stats import dunnett
+from trainlab.store.records import Metric, StudyRecord
 
-_POOLED = 50  # combinations near chance have less noise than the contenders
+_POOLED = 50  # combinations that hardly learn have less noise than the contenders
 
 
-def ranked(cells: pd.DataFrame) -> pd.DataFrame:
+def ranked(cells: pd.DataFrame, metric: Metric) -> pd.DataFrame:
     """Ranked on validation. A mean over survivors would flatter, so no seed may be lost."""
-    return best_first(cells[(cells.status == "ok") & cells.val_accuracy.notna()])
+    return best_first(cells[(cells.status == "ok") & cells[metric.val].notna()], metric)
 
 
-def best_first(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.sort_values(["val_accuracy", "val_loss"], ascending=[False, True], kind="stable")
+def best_first(rows: pd.DataFrame, metric: Metric) -> pd.DataFrame:
+    order = {"val_loss": True, metric.val: not metric.higher_is_better}
+    columns = list(reversed(order))
+    return rows.sort_values(columns, ascending=[order[name] for name in columns], kind="stable")
 
 
-def leaderboard(cells: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
-    """One study's. Accuracies on different data sets are not rivals, so each has its own ranks."""
-    board, final = ranked(cells), trials[trials.phase == "final"]
-    by_seed = final.pivot(index="cell", columns="seed", values="val_accuracy")
+def leaderboard(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
+    """Scores on different data sets are not rivals, so each has its own ranks."""
+    metric = study.metric
+    board, final = ranked(cells, metric), trials[trials.phase == "final"]
+    # One seed's score of a million would widen the margin until everything was tied.
+    by_seed = final.assign(score=validation_scores(study, final)).pivot(
+        index="cell", columns="seed", values="score"
+    )
     rivals = board.groupby("dataset", sort=False)
     margins = {dataset: tie_margin(by_seed.loc[part.cell]) for dataset, part in rivals}
-    behind = rivals.val_accuracy.transform("max") - board.val_accuracy
+    behind = (rivals[metric.val].transform("first") - board[metric.val]).abs()
     margin = board.dataset.map(margins).astype(float)
     return board.assign(
         rank=rivals.cumcount() + 1,

@@ -20,27 +20,34 @@ def searched(study: StudyRecord, trials: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def score_columns(study: StudyRecord) -> tuple[str, str]:
+    """At the usual rate, and at the chosen one."""
+    return f"usual_{study.metric.name}", f"tuned_{study.metric.name}"
+
+
 def tuning(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
-    """Tuned accuracy is the final seeds': the search's own best is flattered by being chosen."""
+    """The tuned score is the final seeds': the search's own best is flattered by being chosen."""
     tried = searched(study, trials)
     done = cells[cells.cell.isin(tried.cell) & cells.status.isin(["ok", "diverged"])]
     final = trials[trials.phase == "final"]
     tuned = validation_scores(study, final).groupby(final.cell).mean()
     at_usual = tried[tried.lr == tried.usual_lr].set_index("cell")
-    first = tried[tried.among_first].groupby("cell").score
-    chosen = tried.merge(done[["cell", "lr"]]).set_index("cell").score
+    tried = tried.assign(merit=study.metric.sign * tried.score)
+    first = tried[tried.among_first].groupby("cell").merit
+    chosen = tried.merge(done[["cell", "lr"]]).set_index("cell").merit
+    untuned, when_tuned = score_columns(study)
     by_cell = {
         "usual_lr": at_usual.usual_lr,
-        "usual_accuracy": at_usual.score,
-        "tuned_accuracy": tuned,
+        untuned: at_usual.score,
+        when_tuned: tuned,
         "sensitivity": first.max() - first.mean(),
-        "forgone": tried.groupby("cell").score.max() - chosen,
+        "forgone": tried.groupby("cell").merit.max() - chosen,
         "lowest_lr": tried.groupby("cell").lr.min(),
         "highest_lr": tried.groupby("cell").lr.max(),
     }
     table = done.assign(
         **{name: values.reindex(done.cell).array for name, values in by_cell.items()}
     )
-    ranks = table.groupby("dataset")[["usual_accuracy", "tuned_accuracy"]]
-    ranks = ranks.rank(method="min", ascending=False).astype("Int64")
-    return table.assign(usual_rank=ranks.usual_accuracy, tuned_rank=ranks.tuned_accuracy)
+    ranks = table.groupby("dataset")[[untuned, when_tuned]]
+    ranks = ranks.rank(method="min", ascending=not study.metric.higher_is_better).astype("Int64")
+    return table.assign(usual_rank=ranks[untuned], tuned_rank=ranks[when_tuned])

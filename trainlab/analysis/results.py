@@ -1,6 +1,7 @@
 """One run of a results folder, as pandas tables."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from trainlab.store.records import (
     KEYS,
     TRIAL_KEYS,
     InputRecord,
+    Metric,
     Preprocessing,
     ProbeRecord,
     Rates,
@@ -28,6 +30,7 @@ from trainlab.store.records import (
     TrialRecord,
     Weights,
 )
+from trainlab.store.schema import spread
 
 TABLES = (
     *("cells", "trials", "history", "layers", "timings", "samples", "repeats", "inputs"),
@@ -35,7 +38,7 @@ TABLES = (
     *("curves", "flow", "histograms", "blocks", "filters"),
 )
 
-_NOT_SHOWN = ["stack_size", "classes", "usual_lr", "commonest_share", "owner"]
+_NOT_SHOWN = {"settings", "stack_size", "classes", "trivial", "usual_lr", "owner", "init_by_name"}
 _NESTED = ("history", "layers", "inputs")
 # Without these, pandas would turn whole numbers into floats wherever one is missing.
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
@@ -82,7 +85,8 @@ class Results:
 
     def _trials_of(self, seeds: str) -> pd.DataFrame:
         columns = [name for name in TrialRecord.model_fields if name not in _NESTED]
-        own = self._own_trials(self._store.read(TrialRecord, columns, self._trial_parts), seeds)
+        stored = self._store.read(TrialRecord, columns, self._trial_parts)
+        own = self._own_trials(spread(stored, {"scores": self._scores}), seeds)
         return own.drop(columns="row").astype({"diverged_step": "Int64", "graphed": "boolean"})
 
     @cached_property
@@ -94,7 +98,7 @@ class Results:
     @cached_property
     def history(self) -> pd.DataFrame:
         """A row for each trial and epoch."""
-        return self._nested("history")
+        return self._nested("history", [name for name in self._scores if name[:5] != "test_"])
 
     @cached_property
     def layers(self) -> pd.DataFrame:
@@ -148,8 +152,9 @@ class Results:
     @cached_property
     def leaderboard(self) -> pd.DataFrame:
         """A row for each combination whose every seed survived, best on validation first."""
-        board = self._derived(lambda _, *tables: ranking.leaderboard(*tables), self.trials)
-        return self._narrowed(board, "lr", "val_accuracy", *board.filter(like="test_accuracy"))
+        intervals = [f"{m.test}_{end}" for m in self._metrics for end in ("low", "high")]
+        board = self._derived(ranking.leaderboard, self.trials)
+        return self._narrowed(board, "lr", *self._headline, *intervals)
 
     @cached_property
     def tuning(self) -> pd.DataFrame:
@@ -160,17 +165,17 @@ class Results:
     def failures(self) -> pd.DataFrame:
         """A row for each combination that fails, with the cause."""
         table = self._derived(causes.failures, self.trials, self.layers)
-        return self._narrowed(table, "lr", "val_accuracy", "diverged")
+        return self._narrowed(table, "lr", "diverged", *(metric.val for metric in self._metrics))
 
     @cached_property
     def tradeoffs(self) -> pd.DataFrame:
-        """`time_to` a target near each study's best accuracy."""
+        """`time_to` a target near each study's best score."""
         return self.time_to(None)
 
     def time_to(self, target: float | None) -> pd.DataFrame:
-        """Each combination's time to train, and to reach this validation accuracy."""
+        """Each combination's time to train, and to reach this validation score."""
         table = self._derived(partial(tradeoffs.tradeoffs, target=target), self.history)
-        return self._narrowed(table, "lr", "val_accuracy", "test_accuracy", "updates")
+        return self._narrowed(table, "lr", "updates", *self._headline)
 
     @cached_property
     def rivals(self) -> pd.DataFrame:
@@ -249,13 +254,31 @@ class Results:
     @cached_property
     def _planned(self) -> pd.DataFrame:
         rows = [
-            {"study": study.name, **cell.settings, **cell.model_dump(exclude={"settings"})}
+            {"study": study.name, **cell.settings, **cell.model_dump(exclude=_NOT_SHOWN)}
+            | {
+                "metric": study.metric.name,
+                "val_trivial": cell.trivial.get(study.metric.val, math.nan),
+            }
+            | {"test_trivial": cell.trivial[study.metric.test]}
             for study in self.studies
             for cell in study.cells
         ]
-        planned = pd.DataFrame(rows).drop(columns=_NOT_SHOWN)
+        planned = pd.DataFrame(rows)
         budgets = dict.fromkeys(planned.columns.intersection(["epochs", "steps"]), "Int64")
         return planned.astype({"lr": float, **budgets})
+
+    @cached_property
+    def _scores(self) -> list[str]:
+        return list(dict.fromkeys(name for study in self.studies for name in study.scores))
+
+    @property
+    def _metrics(self) -> list[Metric]:
+        """Those that its studies are ranked by, or that their tasks track."""
+        return [metric for study in self.studies for metric in (study.metric, study.tracked)]
+
+    @property
+    def _headline(self) -> list[str]:
+        return [column for metric in self._metrics for column in (metric.val, metric.test)]
 
     @cached_property
     def _settings(self) -> pd.DataFrame:
@@ -281,7 +304,8 @@ class Results:
         probes = stored.drop_columns(column).to_pandas().reset_index(names="row")
         final = self.trials[self.trials.phase == "final"]
         own = final[[*self._settings, "seed", "status"]].merge(probes, on=[*KEYS, "seed"])
-        return _unnested(own, stored[column])
+        scores = dict.fromkeys(["loss", *(study.tracked.name for study in self.studies)])
+        return _unnested(own, stored[column], scores)
 
     def _own_trials(self, stored: pa.Table, which: str = "seeds") -> pd.DataFrame:
         """This run's trials in the study's order, each with its `row` in `stored`."""
@@ -294,22 +318,24 @@ class Results:
         own = own[wanted | (own.phase == "tune")].sort_values(["order", "seed", "lr"])
         return _identifiers_last(own.drop(columns="order").reset_index(drop=True))
 
-    def _nested(self, column: str) -> pd.DataFrame:
+    def _nested(self, column: str, scores: Iterable[str] = ()) -> pd.DataFrame:
         stored = self._store.read(TrialRecord, [*TRIAL_KEYS, "status", column], self._trial_parts)
-        return _unnested(self._own_trials(stored.drop_columns(column)), stored[column])
+        return _unnested(self._own_trials(stored.drop_columns(column)), stored[column], scores)
 
 
-def _unnested(trials: pd.DataFrame, stored: pa.ChunkedArray) -> pd.DataFrame:
+def _unnested(trials: pd.DataFrame, stored: pa.ChunkedArray, scores: Iterable[str]) -> pd.DataFrame:
     """A row for each entry in the lists that the trials' `row` points to."""
     lists = stored.combine_chunks().take(trials.pop("row").to_numpy())
     owners = trials.iloc[pc.list_parent_indices(lists).to_numpy()].reset_index(drop=True)
-    entries = pa.table(lists.flatten())
+    entries = spread(pa.table(lists.flatten()), {"scores": scores})
     # Unlike arrays, tuples compare, hash and print whole.
     tuples = {
         field.name: list(map(tuple, entries[field.name].to_pylist()))
         for field in entries.schema
         if pa.types.is_list(field.type)
     }
+    # In `curves`, `loss` is a number, and so the setting is `loss_setting`.
+    owners = owners.rename(columns={name: f"{name}_setting" for name in entries.column_names})
     return _identifiers_last(owners.join(entries.to_pandas().assign(**tuples)))
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 CONFIDENCE = 0.95
 
-_ROUNDING = 1e-20  # a smaller sum of squared accuracies is zero
+_ROUNDING = 1e-20  # a smaller sum of squared scores is zero
 _NODES = 500  # of a midpoint rule in two dimensions
 
 

@@ -33,7 +33,8 @@ def _fastest_passes(newest: pd.DataFrame) -> pd.DataFrame:
     reduced = newest.assign(
         step_ms_slowest=passes.step_ms.transform("max"),
         inference_ms=passes.inference_ms.transform("min"),
-        peak_bytes=passes.peak_bytes.transform("max"),  # the gate measures it in one pass only
+        compile_seconds=passes.compile_seconds.transform("max"),
+        peak_bytes=passes.peak_bytes.transform("max"),  # these two may be of one pass only
         passes=passes.step_ms.transform("count"),
     )
     failures_first = reduced.sort_values("step_ms", na_position="first", kind="stable")

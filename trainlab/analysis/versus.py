@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from trainlab.analysis.design import chance, scores
+from trainlab.analysis.design import scores
 from trainlab.analysis.stats import mean_interval
 from trainlab.errors import TrainlabError, unknown
 from trainlab.store.records import StudyRecord
 
 COLUMNS = (
     *("study", "axis", "level", "against", "factor", "within", "combinations"),
-    *("difference", "low", "high", "outcome", "diverged", "diverged_against"),
+    *("difference", "low", "high", "outcome", "diverged", "diverged_against", "metric"),
 )
 OVER_ALL = "all"
 _MOST_RIVALS = 4
@@ -66,12 +66,12 @@ def _meant(name: object, labels: list[str]) -> str | None:
 def versus(
     study: StudyRecord, trials: pd.DataFrame, axis: str, level: str, against: str
 ) -> pd.DataFrame:
-    """In test accuracy, on the combinations that both levels have finished on every seed."""
+    """In the test score, on the combinations that both levels have finished on every seed."""
     others = [other for other in study.axes if other != axis]
     final = trials[(trials.phase == "final") & (trials.status != "error")]
     final = final[final.groupby("cell").seed.transform("size") == len(study.seeds)]
     final = final.assign(
-        score=scores(final, chance(study, final)),
+        score=scores(study, final),
         diverged=final.status == "diverged",
         **{name: final[name].map(str) for name in study.axes},
     )
@@ -86,6 +86,7 @@ def versus(
         table = table.join(mean_interval(by_seed)).assign(combinations=groups.cell.nunique())
         tables.append(table.rename_axis("within").reset_index().assign(factor=factor))
     table = pd.concat(tables, ignore_index=True).rename(columns={"mean": "difference"})
-    outcome = np.select([table.low > 0, table.high < 0], ["wins", "loses"], "undecided")
+    above, below = ["wins", "loses"][:: study.metric.sign]
+    outcome = np.select([table.low > 0, table.high < 0], [above, below], "undecided")
     names = {"study": study.name, "axis": axis, "level": level, "against": against}
-    return table.assign(outcome=outcome, **names)[list(COLUMNS)]
+    return table.assign(outcome=outcome, metric=study.metric.name, **names)[list(COLUMNS)]

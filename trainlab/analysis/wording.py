@@ -27,15 +27,11 @@ def percent(fraction: float, digits: int = 1, sign: str = "") -> str:
     return f"{round(100 * fraction, digits) + 0:{sign}.{digits}f}".replace("-", "−")
 
 
-def points(mean: float, low: float, high: float) -> str:
-    """A difference of accuracies, with its interval if it has one."""
-    interval = "" if pd.isna(low) else f" ({percent(low)} to {percent(high)})"
-    return percent(mean, sign="+") + interval
-
-
 def three_digits(value: float) -> str:
     if pd.isna(value):
         return MISSING
+    if value < 0:
+        return f"−{three_digits(-value)}"
     if value >= 1e6:
         return short(value, 3)
     return f"{value:#.3g}".rstrip(".") if value < 100 else f"{value:.0f}"

@@ -85,9 +85,8 @@ class Evidence:
         return trials.set_index("seed")
 
     def accuracy(self, training: Training, **levels: object) -> pd.Series:
-        """On the test split, by seed. A diverged trial scores chance."""
-        trials = self.trials(training, **levels)
-        return design.scores(trials, design.chance(self.overview(training).study, trials))
+        """On the test split, by seed. A diverged trial scores the trivial baseline."""
+        return design.scores(self.overview(training).study, self.trials(training, **levels))
 
     def table(self, measurement: Measurement, **values: object) -> pd.DataFrame:
         """A row for each `seed`, `series` and `x`, and a column for each quantity."""

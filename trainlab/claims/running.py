@@ -78,7 +78,8 @@ def _still_standing(
 
 
 def _probed(training: Training, planned: PlannedStudy) -> PlannedStudy:
-    keys = {recipe.key for recipe in watching.matching(planned.study, training.probed or {})}
+    every = [cell.recipe for cell in planned.cells]
+    keys = {recipe.key for recipe in watching.matching(planned.study, every, training.probed or {})}
     return replace(planned, cells=[cell for cell in planned.cells if cell.recipe.key in keys])
 
 

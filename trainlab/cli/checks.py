@@ -43,6 +43,10 @@ AccuracyMargin = Annotated[float, typer.Option(metavar="POINTS", help="Allowed l
 LossMargin = Annotated[
     float, typer.Option(metavar="PERCENT", help="Allowed rise in the test loss.")
 ]
+MetricMargin = Annotated[
+    float | None,
+    typer.Option(metavar="N", help="For another metric: in points of a share, or else in percent."),
+]
 MaxSeeds = Annotated[int, typer.Option(metavar="N", help="Add seeds to a study up to so many.")]
 MaxMinutes = Annotated[float, typer.Option(metavar="N", help="The time that added seeds may take.")]
 FailOnBits = Annotated[
@@ -69,6 +73,7 @@ def compare(
     memory_margin: MemoryMargin = Rules.memory_margin,
     accuracy_margin: AccuracyMargin = Rules.accuracy_margin,
     loss_margin: LossMargin = Rules.loss_margin,
+    metric_margin: MetricMargin = None,
     fail_on_bits: FailOnBits = False,
     across_hardware: AcrossHardware = False,
     only: Only = _ALL_PARTS,
@@ -77,7 +82,7 @@ def compare(
     if out:
         formats.remove_files(out)
     margins = speed_margin, memory_margin, accuracy_margin
-    rules = Rules(*margins, fail_on_bits, across_hardware, _parts(only), loss_margin)
+    rules = Rules(*margins, fail_on_bits, across_hardware, _parts(only), loss_margin, metric_margin)
     comparison = api.compare(load(base, base_run), new, rules)
     if out:
         formats.write_files(comparison, out)
@@ -129,6 +134,7 @@ def regress(
     memory_margin: MemoryMargin = Rules.memory_margin,
     accuracy_margin: AccuracyMargin = Rules.accuracy_margin,
     loss_margin: LossMargin = Rules.loss_margin,
+    metric_margin: MetricMargin = None,
     fail_on_bits: FailOnBits = False,
     across_hardware: AcrossHardware = False,
     only: Only = _ALL_PARTS,
@@ -141,7 +147,9 @@ def regress(
         baseline=baseline,
         base=base,
         base_venv=base_venv,
-        rules=Rules(*margins, fail_on_bits, across_hardware, _parts(only), loss_margin),
+        rules=Rules(
+            *margins, fail_on_bits, across_hardware, _parts(only), loss_margin, metric_margin
+        ),
         device=device,
         engine=engine,
         workers=workers,

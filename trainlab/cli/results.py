@@ -101,7 +101,7 @@ def report(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where index.html goes.")],
     run: Run = None,
     target: Annotated[
-        float | None, typer.Option(metavar="ACCURACY", help="Time the way to it, such as 0.9.")
+        float | None, typer.Option(metavar="SCORE", help="Time the way to it, such as 0.9.")
     ] = None,
 ) -> None:
     """Write the report of one run, or a comparison of several, from stored tables."""
@@ -114,7 +114,7 @@ def report(
 def predict(
     folder: Folder,
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A CSV or NPZ file, or a folder of images.")
+        Path, typer.Argument(metavar="FILE", help="A CSV, NPZ or text file, or a folder of images.")
     ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file of ImageId,Label.")],
     where: Where = None,
@@ -123,7 +123,7 @@ def predict(
     encoding: Annotated[str, typer.Option(metavar="NAME", help="That of a CSV file.")] = "utf-8",
     decimal: Annotated[Mark | None, typer.Option(help="A CSV file's decimal mark.")] = None,
 ) -> None:
-    """Label new examples with the trial that is best on validation."""
+    """Predict for new examples with the trial that is best on validation."""
     own = OwnFiles(out.expanduser().parent, _PREDICTIONS)
     own.check(out.name)
     table = api.predict(

@@ -84,7 +84,7 @@ def bench(
     ] = False,
     dry_run: DryRun = False,
 ) -> None:
-    """Train, time each combination with pytest-benchmark, and write a report."""
+    """Train, time each combination alone, and write a report."""
     if dry_run:
         _estimate(studies or [], out, device, engine, workers, rates_from, scheduler or shard)
     out = _needed(out)
@@ -155,16 +155,21 @@ def probe(
 def list_built_ins() -> None:
     """List the built-in studies, data sets, models and levels."""
     from trainlab.engines.recipe import CATALOGS
+    from trainlab.tasks import TASKS
 
     table = Table.grid(padding=(0, 2))
     table.add_row(Text("study", "bold"))
     for name in built_in_studies():
         table.add_row(f"  {name}", Study.read(name).description)
-    for setting, catalog in CATALOGS.items():
+    for setting, catalog in {"task": TASKS, **CATALOGS}.items():
         table.add_row()
         table.add_row(Text(setting, "bold"))
         for name in catalog:
             level = catalog[name]
-            options = f"\nOptions: {', '.join(level.option_fields())}" if level.model_fields else ""
+            options = (
+                f"\nOptions: {', '.join(level.option_fields())}"
+                if level.model_fields and catalog is not TASKS
+                else ""
+            )
             table.add_row(f"  {name}", Text.assemble(level.__doc__ or "", (options, "dim")))
     Console().print(table)

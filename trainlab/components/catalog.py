@@ -49,7 +49,8 @@ class Level(BaseModel):
 
 
 class UserLevel(Level):
-    """A level named as "module:attribute", whose options are keyword arguments."""
+    """A level named as "module:attribute", whose options are keyword arguments. Those that a
+    subclass declares as fields are trainlab's, unless the code has parameters of their names."""
 
     target: str
     folder: Path | None
@@ -59,11 +60,12 @@ class UserLevel(Level):
 
     @cached_property
     def label(self) -> str:
-        return _label(self.target, dict(sorted(self.arguments.items())))
+        return _label(self.target, dict(sorted(self.options.items())))
 
     @property
     def options(self) -> dict[str, Any]:
-        return self.arguments
+        own = self.model_fields_set - UserLevel.model_fields.keys()
+        return self.arguments | self.model_dump(mode="json", include=own)
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -84,20 +86,36 @@ class UserLevel(Level):
 
     def takes(self) -> Mapping[str, inspect.Parameter]:
         """The parameters that its options leave open."""
-        try:
-            parameters = inspect.signature(self.attribute()).parameters
-        except ValueError:  # it is written in C
-            return {}
+        parameters = _parameters(self.attribute())
         return {name: each for name, each in parameters.items() if name not in self.arguments}
 
+    def offered(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of the values that its signature asks for, which must be all that it needs."""
+        takes = self.takes()
+        for name, parameter in takes.items():
+            is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            if parameter.default is parameter.empty and not is_variadic and name not in values:
+                raise TrainlabError(
+                    f"{self.target} needs the argument {name}; give it as an option, or use one "
+                    f"that trainlab fills in: {', '.join(values)}"
+                )
+        return {name: value for name, value in values.items() if name in takes}
 
-def _check_options(spec: LevelSpec, attribute: Any) -> None:
+
+def _parameters(attribute: Any) -> Mapping[str, inspect.Parameter]:
     try:
-        json.dumps(spec.options)  # they are stored with the results
-        if spec.options:
-            inspect.signature(attribute).bind_partial(**spec.options)
+        return inspect.signature(attribute).parameters
+    except ValueError:  # it is written in C
+        return {}
+
+
+def _check_options(target: str, arguments: dict[str, Any], attribute: Any) -> None:
+    try:
+        json.dumps(arguments)  # they are stored with the results
+        if arguments:
+            inspect.signature(attribute).bind_partial(**arguments)
     except (TypeError, ValueError) as error:
-        raise TrainlabError(f"bad options for {spec.name}: {error}") from None
+        raise TrainlabError(f"bad options for {target}: {error}") from None
 
 
 def _label(name: str, options: dict[str, Any]) -> str:
@@ -162,19 +180,26 @@ class Catalog(Generic[L]):
             user_code.forget_if_stale(spec.name, {})
         attribute = live or user_code.load(spec.name, folder)
         code = live_code.digest(live) if live else user_code.module_digest(spec.name)
-        _check_options(spec, attribute)
-        level: L = self._user_level(
-            target=spec.name, folder=folder, arguments=spec.options, code=code, by_name=by_name
-        )
+        ours = self._user_level.model_fields.keys() - {
+            *UserLevel.model_fields,
+            *_parameters(attribute),
+        }
+        arguments = spec.options
+        fields = {name: arguments.pop(name) for name in ours & arguments.keys()}
+        _check_options(spec.name, arguments, attribute)
+        fields |= {"target": spec.name, "folder": folder, "code": code, "by_name": by_name}
+        level = self._validated(self._user_level, spec, fields | {"arguments": arguments})
         level._held = {CODE: live} if live else {}
         return level
 
     def _built_in(self, spec: LevelSpec) -> L:
-        kind = self[spec.name]
+        level = self._validated(self[spec.name], spec, spec.options)
+        level._held = spec.held
+        return level
+
+    def _validated(self, kind: type[L], spec: LevelSpec, fields: dict[str, Any]) -> L:
         try:
-            level = kind.model_validate(spec.options)
+            return kind.model_validate(fields)
         except ValidationError as error:
             problem = explain(error, "option", kind.option_fields())
             raise TrainlabError(f"{self.setting} {spec.name}: {problem}") from None
-        level._held = spec.held
-        return level

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from trainlab.components.catalog import OWN, Catalog, Level, UserLevel
 from trainlab.runtime.seeding import seeded
-from trainlab.study.settings import Positive
+from trainlab.study.values import Positive
 
 WeightLayer = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
 
@@ -42,12 +42,13 @@ class Init(Level):
             layer.bias.zero_()
 
     @torch.no_grad()
-    def apply(self, model: nn.Module, seed: int) -> None:
-        """Layers of the same name get the same draws, even in different models."""
-        for name, layer in model.named_modules():
-            if isinstance(layer, WeightLayer | nn.RNNBase):
-                with seeded(seed, "init", name):
-                    self.reset(layer)
+    def apply(self, model: nn.Module, seed: int, by_name: bool = True) -> None:
+        """Layers of the same name, or else place, get the same draws, even in different models."""
+        named = model.named_modules()
+        layers = [pair for pair in named if isinstance(pair[1], WeightLayer | nn.RNNBase)]
+        for place, (name, layer) in enumerate(layers):
+            with seeded(seed, "init", name if by_name else place):
+                self.reset(layer)
 
 
 INITS = Catalog[Init]("init")
@@ -58,10 +59,10 @@ class UserInit(UserLevel, Init):
     def fill(self, weight: Tensor) -> None:
         self(weight)
 
-    def apply(self, model: nn.Module, seed: int) -> None:
+    def apply(self, model: nn.Module, seed: int, by_name: bool = True) -> None:
         weights = weight_matrices(model)
         before = [(weight._version, weight.clone()) for weight in weights]
-        super().apply(model, seed)
+        super().apply(model, seed, by_name)
         untouched = (
             w._version == v and w.equal(old) for w, (v, old) in zip(weights, before, strict=True)
         )
@@ -84,7 +85,7 @@ def _fan_out(weight: Tensor) -> int:
 
 @INITS.add(OWN)
 class OwnInit(Init):
-    def apply(self, model: nn.Module, seed: int) -> None:
+    def apply(self, model: nn.Module, seed: int, by_name: bool = True) -> None:
         """The weights stay as the model's constructor left them."""
 
 

@@ -6,7 +6,7 @@ from torch import nn
 
 from trainlab.components.catalog import OWN, Catalog, Level, UserLevel
 from trainlab.errors import TrainlabError
-from trainlab.study.settings import Count
+from trainlab.study.values import Count
 
 
 class Norm(Level):

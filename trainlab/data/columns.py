@@ -1,4 +1,4 @@
-"""From a sheet's columns to features and labels, alike for training and for predicting."""
+"""From a table's columns to features and labels, alike for training and for predicting."""
 
 import math
 import re
@@ -10,11 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from trainlab.data import leaks
-from trainlab.data.csv_reader import CsvTable, plain
-from trainlab.data.examples import label_names, respelt, spelling_key
+from trainlab.data.csv_reader import CsvTable
 from trainlab.errors import TrainlabError
 from trainlab.runtime.memory import must_fit
 from trainlab.store.records import Columns
+from trainlab.tasks.labels import label_names, plain, respelt, spelling_key
 
 _MOST_CATEGORIES = 1000
 _NO_CATEGORY = -1
@@ -117,20 +117,23 @@ def labelled(
     label: int,
     missing: float | Literal["drop"] | None,
     chosen: bool,
-) -> tuple[NDArray[np.float64], NDArray[np.str_]]:
+    numeric: bool,
+) -> tuple[NDArray[np.float64], NDArray[Any]]:
     """The features and labels of the rows that are kept. `chosen` columns may count the rows."""
-    found, y = values(csv_table, columns), labels(csv_table, label)
+    found = values(csv_table, columns)
+    y: NDArray[Any] = _numbers(csv_table, columns, label) if numeric else labels(csv_table, label)
+    blank = np.isnan(y[:, 0]) if numeric else y == ""
     if missing == "drop":
-        whole = (y != "") & ~np.isnan(found).any(axis=1)
+        whole = ~blank & ~np.isnan(found).any(axis=1)
         if not whole.any():
             raise TrainlabError(f"every row of {csv_table.path} lacks a value; ignore some columns")
         csv_table.keep(whole)
-        found, y = found[whole], y[whole]
-    if (y == "").any():
+        found, y, blank = found[whole], y[whole], blank[whole]
+    if blank.any():
         raise csv_table.problem(
-            int((y == "").argmax()), label, 'it has no label, or NA; set missing = "drop"'
+            int(blank.argmax()), label, 'it has no label, or NA; set missing = "drop"'
         )
-    if odd := respelt(y):
+    if not numeric and (odd := respelt(y)):
         raise csv_table.problem(odd[0], label, odd[1])
     if (index := leaks.copy_of_label(found, y)) is not None:
         raise csv_table.problem(
@@ -146,6 +149,12 @@ def labelled(
             "or name the columns to use in features",
         )
     return features(csv_table, columns, found, 'set missing to "drop", or to a number'), y
+
+
+def _numbers(csv_table: CsvTable, columns: Columns, label: int) -> NDArray[np.float64]:
+    """The label's, read with the features, which may settle the decimal mark."""
+    numeric = [csv_table.find(name) for name in columns.names if name not in columns.categories]
+    return csv_table.numbers([*numeric, label], "regression needs one")[:, -1:]
 
 
 def pixel_names(count: int) -> tuple[str, ...]:

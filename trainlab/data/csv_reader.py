@@ -2,7 +2,6 @@
 
 import csv
 import re
-import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 
 from trainlab.errors import TrainlabError, unknown
 from trainlab.runtime.memory import must_fit
+from trainlab.tasks.labels import plain
 
 Decimal = Literal[".", ","]
 
@@ -36,17 +36,12 @@ class Dialect(NamedTuple):
     doubts_points: bool = False  # because another file of the same data had decimal commas
 
 
-def plain(name: str) -> str:
-    """A column's name, whatever its case and spacing."""
-    return re.sub(r"[\s_\u200b\ufeff]", "", unicodedata.normalize("NFKC", name).casefold())
-
-
 class CsvTable:
     """Its header is the first line of full width among those with the most `expected` names."""
 
     @classmethod
     def read(cls, path: Path, expected: Sequence[str], dialect: Dialect) -> Self:
-        return cls(_text(path, dialect.encoding), str(path), expected, dialect)
+        return cls(read_text(path, dialect.encoding), str(path), expected, dialect)
 
     @classmethod
     def of_frame(cls, frame: pd.DataFrame) -> Self:
@@ -188,7 +183,7 @@ class CsvTable:
         ]
 
 
-def _text(path: Path, encoding: str) -> str:
+def read_text(path: Path, encoding: str) -> str:
     try:
         must_fit(f"reading {path}", _BYTES_PER_BYTE * path.stat().st_size)
         return path.read_bytes().decode(encoding).removeprefix("\ufeff")
@@ -200,7 +195,7 @@ def _text(path: Path, encoding: str) -> str:
         lines = (error.object[: error.start] + b".").splitlines()
         raise TrainlabError(
             f"{path}, line {len(lines)}, character {len(lines[-1])}: this is not {encoding} text; "
-            'save the file as CSV in UTF-8, or set encoding, such as "cp1252" or "utf-16"'
+            'save the file in UTF-8, or set encoding, such as "cp1252" or "utf-16"'
         ) from None
 
 

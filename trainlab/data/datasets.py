@@ -2,53 +2,46 @@
 
 import zipfile
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
 from trainlab.components.catalog import Catalog, Level
+from trainlab.data.arrays import Arrays, Contents
 from trainlab.data.download import Archive, ensure
+from trainlab.data.splits import Data
 from trainlab.files import atomic_write
 from trainlab.runtime.seeding import seeded
 from trainlab.store.records import Legend
-from trainlab.study.settings import Count
-
-
-class Arrays(NamedTuple):
-    train_x: NDArray[Any]
-    train_y: NDArray[Any]
-    test_x: NDArray[Any]
-    test_y: NDArray[Any]
-
-
-class Contents(NamedTuple):
-    arrays: Arrays
-    legend: Legend
+from trainlab.study.values import Count
+from trainlab.tasks import Task
+from trainlab.tasks.classification import Classification
 
 
 class Dataset(Level):
     default_scaling: ClassVar[str]
     reads_files: ClassVar[bool] = False  # the user's, from the study's folder
-    stratified: ClassVar[bool] = False  # since its classes may be far from equally common
+    only_task: ClassVar[type[Task] | None] = None
 
-    def load(self, root: Path) -> Contents:
-        """`root` is where public sets are kept."""
+    def load(self, root: Path, task: type[Task] | None = None, survey: Any = None) -> Data:
+        """`root` is where public sets are kept. With no `task`, the targets must make it plain."""
         raise NotImplementedError
 
 
 class BuiltIn(Dataset):
+    only_task = Classification
     class_names: ClassVar[tuple[str, ...]] = ()  # by default their numbers
 
     def read(self, root: Path) -> Arrays:
         """The set's arrays, after fetching whatever `root` lacks."""
         raise NotImplementedError
 
-    def load(self, root: Path) -> Contents:
+    def load(self, root: Path, task: type[Task] | None = None, survey: Any = None) -> Contents:
         arrays = self.read(root)
         numbers = tuple(map(str, range(int(arrays.train_y.max()) + 1)))
-        return Contents(arrays, Legend(classes=self.class_names or numbers))
+        return Contents(arrays, Legend(classes=self.class_names or numbers), public=True)
 
 
 DATASETS = Catalog[Dataset]("dataset")

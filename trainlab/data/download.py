@@ -75,7 +75,8 @@ def _fetch(archive: Archive, folder: Path, missing: Sequence[str]) -> None:
         if not packed.is_file():
             packed = _download(archive, Path(scratch, packed.name), folder / missing[0])
         try:
-            extract_archive(str(packed), scratch)
+            if packed.name not in archive.members:
+                extract_archive(str(packed), scratch)
             unpacked = {path.name: path for path in Path(scratch).rglob("*")}
             for name in missing:
                 unpacked[name].replace(folder / name)

@@ -40,8 +40,12 @@ def counter(x: NDArray[Any]) -> int | None:
     return None
 
 
-def copy_of_label(x: NDArray[Any], y: NDArray[np.str_]) -> int | None:
-    """A column that is fixed within each class, if such columns tell all the classes apart."""
+def copy_of_label(x: NDArray[Any], y: NDArray[Any]) -> int | None:
+    """A column that is fixed within each class, if such columns tell all the classes apart. Or for
+    numbers, one that equals a target."""
+    if y.dtype.kind == "f":
+        equal = (np.isclose(x, target[:, None], atol=0).all(axis=0) for target in y.T)
+        return next((int(columns.argmax()) for columns in equal if columns.any()), None)
     classes = pd.DataFrame(x).groupby(y)
     if not 1 < classes.ngroups <= len(y) / 2:
         return None

@@ -7,21 +7,26 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
-import torch.utils.data
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
 
 from trainlab.components import user_code
 from trainlab.components.catalog import UserLevel
 from trainlab.data import columns, images, leaks
+from trainlab.data.arrays import Contents
 from trainlab.data.csv_reader import CsvTable, Decimal, Dialect
-from trainlab.data.datasets import DATASETS, Contents, Dataset
-from trainlab.data.examples import Examples, contents, examples, inputs
+from trainlab.data.datasets import DATASETS, Dataset
+from trainlab.data.examples import Examples, as_array, contents, examples, inputs
+from trainlab.data.splits import Data
+from trainlab.data.streams import Streams
 from trainlab.errors import TrainlabError, unknown
 from trainlab.runtime.memory import must_fit
 from trainlab.runtime.seeding import seeded
 from trainlab.store.records import Columns
-from trainlab.study.settings import Count, Positive, as_tuple
+from trainlab.study.level_spec import is_torch_data
+from trainlab.study.values import Count, Positive, as_tuple
+from trainlab.tasks import Task
+from trainlab.tasks.classification import Classification, evident_task
 
 Names = Annotated[tuple[str, ...], BeforeValidator(as_tuple)]
 Shape = Annotated[tuple[Count, ...], Field(min_length=1)]
@@ -32,7 +37,6 @@ _ARRAYS = ("x", "y", "x_test", "y_test")
 
 class OwnData(Dataset):
     default_scaling = "standard"
-    stratified = True
 
 
 class SplitHere(OwnData):
@@ -41,14 +45,23 @@ class SplitHere(OwnData):
     test_share: Annotated[Positive, Field(lt=1)] = _TEST_SHARE
 
     def split(
-        self, train: Examples, test: Examples | None, where: str, table: Columns | None = None
+        self,
+        train: Examples,
+        test: Examples | None,
+        task: type[Task],
+        where: str,
+        table: Columns | None = None,
     ) -> Contents:
         if test and "test_share" in self.model_fields_set:
             raise TrainlabError(f"{where} comes with a test split, so it takes no test_share")
-        return contents(train, test or self.test_share, where, table)
+        return contents(train, test or self.test_share, task, where, table)
 
     def of_arrays(
-        self, arrays: Mapping[str, Any], shape: tuple[int, ...] | None, where: str
+        self,
+        arrays: Mapping[str, Any],
+        shape: tuple[int, ...] | None,
+        task: type[Task] | None,
+        where: str,
     ) -> Contents:
         tested = "x_test" in arrays or "y_test" in arrays
         for name in _ARRAYS if tested else _ARRAYS[:2]:
@@ -61,8 +74,11 @@ class SplitHere(OwnData):
             table = Columns(names=tuple(map(str, x.columns)))
             if isinstance(x_test, pd.DataFrame):
                 x_test = x_test.reindex(columns=x.columns)
-        test = examples(x_test, arrays["y_test"], shape, f"{where} (test)") if tested else None
-        return self.split(examples(x, arrays["y"], shape, where), test, where, table)
+        task = task or evident_task(as_array(arrays["y"], f"{where}: y"), where)
+        test = (
+            examples(x_test, arrays["y_test"], shape, task, f"{where} (test)") if tested else None
+        )
+        return self.split(examples(x, arrays["y"], shape, task, where), test, task, where, table)
 
 
 class FileData(SplitHere):
@@ -97,19 +113,26 @@ class Csv(FileData):
             raise ValueError("give features or ignore, not both")
         return self
 
-    def load(self, root: Path) -> Contents:
+    def load(self, root: Path, task: type[Task] | None = None, survey: Any = None) -> Contents:
         csv_table, label = self._csv_table(self.path, "; name it with label")
+        task = task or evident_task(columns.labels(csv_table, label), csv_table.path)
+        if task.per_token:
+            raise TrainlabError("the task language needs the data set text, or rows of token ids")
         table = self._columns(csv_table, label)
-        parts = [columns.labelled(csv_table, table, label, self.missing, bool(self.features))]
+        parts = [
+            columns.labelled(
+                csv_table, table, label, self.missing, bool(self.features), task.numeric
+            )
+        ]
         if self.test:
             remedy = "; a test file needs labels, and one without is for `trainlab predict`"
             other, label = self._csv_table(self.test, remedy)
-            parts.append(columns.labelled(other, table, label, self.missing, chosen=True))
+            parts.append(columns.labelled(other, table, label, self.missing, True, task.numeric))
         shape = self.shape or (None if table.categories else columns.image_shape(table.names))
         xs = [inputs(x, shape, csv_table.path) for x, _ in parts]
         xs = columns.as_pixels(*xs) if xs[0].ndim == 4 else xs
         train, *test = (Examples(x, y) for x, (_, y) in zip(xs, parts, strict=True))
-        return self.split(train, next(iter(test), None), csv_table.path, table)
+        return self.split(train, next(iter(test), None), task, csv_table.path, table)
 
     def _csv_table(self, path: Path, remedy: str) -> tuple[CsvTable, int]:
         dialect = Dialect(self.encoding, self.decimal)
@@ -144,9 +167,9 @@ class Npz(FileData):
 
     shape: Shape | None = None
 
-    def load(self, root: Path) -> Contents:
+    def load(self, root: Path, task: type[Task] | None = None, survey: Any = None) -> Contents:
         path = self.located(self.path)
-        return self.of_arrays(read_npz(path), self.shape, str(path))
+        return self.of_arrays(read_npz(path), self.shape, task, str(path))
 
 
 def read_npz(path: Path) -> dict[str, NDArray[Any]]:
@@ -177,10 +200,11 @@ def read_npz(path: Path) -> dict[str, NDArray[Any]]:
 class Images(FileData):
     """A folder with a subfolder of images for each class."""
 
+    only_task = Classification
     test: Path | None = None
     size: tuple[Count, Count] | None = None
 
-    def load(self, root: Path) -> Contents:
+    def load(self, root: Path, task: type[Task] | None = None, survey: Any = None) -> Contents:
         folders = [images.by_class(self.located(path)) for path in (self.path, self.test) if path]
         shape = images.common_shape([path for labels in folders for path in labels], self.size)
         train, *test = (
@@ -189,7 +213,9 @@ class Images(FileData):
             )
             for labels in folders
         )
-        return self.split(train, next(iter(test), None), str(self.located(self.path)))
+        return self.split(
+            train, next(iter(test), None), Classification, str(self.located(self.path))
+        )
 
 
 @DATASETS.add("tensors")
@@ -199,42 +225,34 @@ class Tensors(SplitHere):
     title: str = ""  # to tell several apart
     shape: Shape | None = None
 
-    def load(self, root: Path) -> Contents:
+    def load(self, root: Path, task: type[Task] | None = None, survey: Any = None) -> Contents:
         if not self._held:
             raise TrainlabError("the data set tensors needs x and y, given from Python")
         if unexpected := sorted(self._held.keys() - set(_ARRAYS)):
             raise TrainlabError(f"dataset tensors: {unknown('array', unexpected[0], _ARRAYS)}")
-        return self.of_arrays(self._held, self.shape, self.label)
+        return self.of_arrays(self._held, self.shape, task, self.label)
 
 
 @DATASETS.add_user_level
 class UserDataset(UserLevel, OwnData):
-    def load(self, root: Path) -> Contents:
+    def load(self, root: Path, task: type[Task] | None = None, survey: Any = None) -> Data:
         with seeded("data"), user_code.blamed(self.target):
             given = self()
-            both = isinstance(given, tuple | list) and len(given) == 2 and all(map(_is_set, given))
-            train, *test = map(self._examples, given if both else [given])
-        return contents(train, next(iter(test), _TEST_SHARE), self.target)
-
-    def _examples(self, given: Any) -> Examples:
-        if not _is_set(given):
-            raise TrainlabError(
-                f"{self.target} must return (x, y) or a torch Dataset, or a pair of those for "
-                "training and test"
-            )
-        if isinstance(given, torch.utils.data.Dataset):
-            given = _collated(given, self.target)
-        return examples(given[0], given[1], None, self.target)
+            several = isinstance(given, tuple | list) and given and all(map(_is_set, given))
+            parts = list(given) if several else [given]
+            streamed = any(map(is_torch_data, parts))
+            if not all(map(_is_set, parts)) or len(parts) > 2 + streamed:
+                raise TrainlabError(
+                    f"{self.target} must return (x, y), a torch Dataset or a DataLoader, or a pair "
+                    "of those for training and test. Three Datasets are for training, validation "
+                    "and test"
+                )
+            if streamed:
+                return Streams(parts, task, _TEST_SHARE, self.target, survey)
+            task = task or evident_task(as_array(parts[0][1], f"{self.target}: y"), self.target)
+            train, *test = (examples(x, y, None, task, self.target) for x, y in parts)
+        return contents(train, next(iter(test), _TEST_SHARE), task, self.target)
 
 
 def _is_set(given: object) -> bool:
-    is_pair = isinstance(given, tuple | list) and len(given) == 2
-    return is_pair or isinstance(given, torch.utils.data.Dataset)
-
-
-def _collated(dataset: Any, target: str) -> list[Any]:
-    if isinstance(dataset, torch.utils.data.IterableDataset):
-        raise TrainlabError(f"{target} is an IterableDataset; trainlab needs one with a length")
-    must_fit(target, 3 * len(dataset) * np.asarray(dataset[0][0]).nbytes)
-    rows = (dataset[index] for index in range(len(dataset)))
-    return [np.stack(list(map(np.asarray, part))) for part in zip(*rows, strict=True)]
+    return (isinstance(given, tuple | list) and len(given) == 2) or is_torch_data(given)

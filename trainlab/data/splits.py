@@ -1,124 +1,148 @@
-"""A data set as tensors on a device, with a validation split cut from its training rows."""
+"""What every kind of data gives: splits for training, validation and test."""
 
-import hashlib
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from trainlab.components.catalog import UserLevel
-from trainlab.data.datasets import BuiltIn, Contents, Dataset
-from trainlab.data.download import data_root
-from trainlab.data.examples import stratified_order
 from trainlab.errors import TrainlabError
-from trainlab.runtime.observation import loading_data
-from trainlab.runtime.seeding import generator
-from trainlab.store.records import Legend
+from trainlab.runtime.seeding import CPU, generator
+from trainlab.store.records import Legend, TensorSpec
+from trainlab.tasks import Task
+
+# Fixed, because an adaptive solver's predictions depend on what else is in the batch.
+EVALUATION_BATCH = 256
+
+_CHUNK = 1024
 
 
-@dataclass(frozen=True)
-class Source:
-    """What planning knows of a data set, and all that a worker needs to load it."""
+class Batch(NamedTuple):
+    x: Any  # a tensor, or for a model with several inputs a tuple or a dictionary of them
+    y: Tensor
 
-    dataset: Dataset = field(compare=False)
-    legend: Legend = field(compare=False)
-    checksum: str
-    shape: tuple[int, ...]
-    rows: int  # for training and validation together
-    train_size: int
-    pixels: bool
-    commonest_share: float | None
 
+class AnySplit(Protocol):
     @property
-    def classes(self) -> int:
-        return len(self.legend.classes)
+    def size(self) -> int: ...
 
-    def holding_out(self, share: float) -> "Source":
-        """With this share of its rows as the validation split."""
-        held_out = round(self.rows * share)
-        if (share and not held_out) or self.rows - held_out < self.classes:
-            lacking = "too few to train on" if held_out else "none to validate on"
-            raise TrainlabError(
-                f"validation = {share:g} of the {self.rows:,} training rows of "
-                f"{self.dataset.label} leaves {lacking}"
-            )
-        return replace(self, train_size=self.rows - held_out)
+    def batches(self, size: int) -> Iterator[Batch]:
+        """All of it, always alike."""
 
 
 class Split(NamedTuple):
+    """One in memory."""
+
     x: Tensor  # as stored: pixels stay bytes until a batch is drawn
     y: Tensor
+
+    @property
+    def size(self) -> int:
+        return len(self.y)
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        return map(Batch, self.x.split(size), self.y.split(size))
 
 
 @dataclass(frozen=True)
 class Splits:
-    train: Split
-    validation: Split
-    test: Split
+    train: AnySplit
+    validation: AnySplit
+    test: AnySplit
+    stride: int = 1  # an epoch takes one in so many training rows, which overlap
 
     @cached_property
     def channel_statistics(self) -> tuple[Tensor, Tensor]:
         """Each channel's mean and standard deviation over the training rows alone."""
-        x = self.train.x
-        others = [0, *range(2, x.ndim)]
 
-        def average(of: Callable[[Tensor], Tensor]) -> Tensor:
-            sums = [of(chunk.double()).sum(others, keepdim=True)[0] for chunk in x.split(1024)]
-            return torch.stack(sums).sum(0) / x[:, 0].numel()
+        def by_channel(reduced: Callable[[Tensor, list[int]], Tensor]) -> Tensor:
+            chunks = (batch.x.double() for batch in self.train.batches(_CHUNK))
+            return torch.stack([reduced(x, [0, *range(2, x.ndim)]) for x in chunks])
+
+        def first(x: Tensor, others: list[int]) -> Tensor:
+            sums, low, high = (f(others, keepdim=True)[0] for f in (x.sum, x.amin, x.amax))
+            return torch.stack([sums, low, high, torch.full_like(sums, x[:, 0].numel())])
 
         # In two passes, or a column of timestamps would lose its spread to rounding.
-        mean = average(lambda values: values)
-        std = average(lambda values: (values - mean).square()).sqrt()
-        varies = (x.amax(others, keepdim=True) > x.amin(others, keepdim=True))[0]
-        return mean, std.where(varies, 1)
+        sums, low, high, counts = (each.contiguous() for each in by_channel(first).unbind(1))
+        mean = sums.sum(0) / counts.sum(0)
+        squares = by_channel(lambda x, others: (x - mean).square().sum(others, keepdim=True)[0])
+        std = (squares.sum(0) / counts.sum(0)).sqrt()
+        return mean, std.where(high.amax(0) > low.amin(0), 1)
 
 
-def open_source(dataset: Dataset) -> Source:
-    """Fetch and check a data set. This runs once, before any worker starts."""
-    loaded = dataset.load(data_root())
-    x, y = loaded.arrays.train_x, loaded.arrays.train_y
-    return Source(
-        dataset=dataset,
-        legend=loaded.legend,
-        checksum=_checksum(dataset, loaded),
-        shape=x.shape[1:],
-        rows=len(y),
-        train_size=len(y),
-        pixels=x.dtype == np.uint8,
-        commonest_share=float(np.bincount(y).max() / len(y)) if dataset.stratified else None,
-    )
+class Cut(NamedTuple):
+    """What a combination decides about its data."""
+
+    validation: float
+    context: int | None = None  # the tokens that its model reads at a time
+    for_built_in: bool = True  # such a model needs its examples with their channels first
 
 
-def _checksum(dataset: Dataset, loaded: Contents) -> str:
-    checksum = hashlib.sha256()
-    for array in loaded.arrays:
-        checksum.update(f"{array.dtype}{array.shape}".encode())
-        checksum.update(np.ascontiguousarray(array).data)
-    if not isinstance(dataset, BuiltIn):  # kept weights carry these names
-        checksum.update(loaded.legend.model_dump_json().encode())
-    return checksum.hexdigest()[:16]
+class Data:
+    """A data set that has been read and checked."""
+
+    task: type[Task]
+    legend: Legend
+    outputs: int = 0  # if there are classes or tokens
+    labels: NDArray[Any] | None = None  # of all training rows, where they are few enough to keep
+    pixels = False
+    has_floats = False  # known only of a stream
+    comes_with: Mapping[str, Any] = {}  # settings, such as a DataLoader's batch size
+    survey: Any = None  # what spares a worker from reading all of a stream again
+
+    @property
+    def checksum(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def pairing_checksum(self) -> str:
+        """The gate compares two runs only where this is the same."""
+        return self.checksum
+
+    def inputs(self, cut: Cut) -> tuple[TensorSpec, ...]:
+        raise NotImplementedError
+
+    def train_size(self, cut: Cut) -> int:
+        """The examples in an epoch."""
+        raise NotImplementedError
+
+    def splits(self, cut: Cut, device: torch.device) -> Splits:
+        raise NotImplementedError
+
+    def targets(self, cut: Cut) -> list[Iterable[Tensor]]:
+        """Those of each split, in batches."""
+        splits = self.splits(cut, CPU)
+        parts = splits.train, splits.validation, splits.test
+        return [(batch.y for batch in part.batches(EVALUATION_BATCH)) for part in parts]
 
 
-@lru_cache(maxsize=2)
-def load_splits(source: Source, device: torch.device) -> Splits:
-    dataset = source.dataset
-    with loading_data(by_the_user=isinstance(dataset, UserLevel)):
-        loaded = dataset.load(data_root())  # on a cluster, each machine has its own
-    if _checksum(dataset, loaded) != source.checksum:
-        where = f" in {data_root()}" if isinstance(dataset, BuiltIn) else ""
-        raise TrainlabError(f"{dataset.label}{where} is not the data that the run started with")
-    x, y, test_x, test_y = (
-        torch.from_numpy(np.require(array, None, ["C", "W"])) for array in loaded.arrays
-    )
-    # The cut is the same for every seed, so no seed trains on rows that chose its rate.
-    if dataset.stratified:
-        order = torch.from_numpy(stratified_order(loaded.arrays.train_y, "validation"))
-    else:
-        order = torch.randperm(len(y), generator=generator("validation"))
-    train, validation = order[: source.train_size], order[source.train_size :]
-    parts = (x[train], y[train]), (x[validation], y[validation]), (test_x, test_y)
-    return Splits(*(Split(x.to(device), y.to(device, torch.int64)) for x, y in parts))
+def rows_to_train_on(rows: int, share: float, fewest: int) -> int:
+    """Those that are left when this share is held out for validation."""
+    held_out = round(rows * share)
+    if (share and not held_out) or rows - held_out < max(fewest, 2):
+        lacking = "too few to train on" if held_out or not share else "none to validate on"
+        raise TrainlabError(
+            f"validation = {share:g} of the {rows:,} training rows leaves {lacking}"
+        )
+    return rows - held_out
+
+
+def stratified_order(y: NDArray[Any], purpose: str) -> NDArray[np.int64]:
+    """A shuffle whose every tail has the classes in proportion, and takes none's last example."""
+    shuffle = torch.randperm(len(y), generator=generator(purpose)).numpy()
+    classes = pd.Series(y[shuffle]).groupby(y[shuffle])
+    rank, size = classes.cumcount().to_numpy(), classes.transform("size").to_numpy()
+    return shuffle[np.argsort(np.where(rank > 0, (rank + 0.5) / size, 0), kind="stable")]
+
+
+def with_test_rows(strata: NDArray[Any], share: float) -> list[NDArray[np.int64]]:
+    """The rows to train and validate on, and this share of them to test on."""
+    order = stratified_order(strata, "test")
+    cut = max(len(np.unique(strata)), len(order) - max(1, round(len(order) * share)))
+    return list(map(np.sort, np.split(order, [cut])))

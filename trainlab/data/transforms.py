@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from trainlab.components.catalog import Catalog, Level
-from trainlab.study.settings import Count
+from trainlab.study.values import Count
 
 
 class Learned(Protocol):

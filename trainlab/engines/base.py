@@ -1,18 +1,21 @@
 """What an engine is asked to train, and what the loop needs from it."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from trainlab.data.feed import Batch
-from trainlab.data.splits import Source
+from trainlab.data.source import Source
+from trainlab.data.splits import Batch
 from trainlab.engines.recipe import Recipe
 from trainlab.runtime.inputs import Inputs
-from trainlab.store.records import Engine, LayerRecord, Moment, Phase
+from trainlab.store.checkpoints import Checkpoint
+from trainlab.store.records import LayerRecord, Moment, Phase, digest
+from trainlab.tasks.scoring import Score
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +24,7 @@ class Cell:
 
     recipe: Recipe
     source: Source
-    engine: Engine
+    engine: str
     stack_size: int  # how many trials may share a pack
     parameters: int
     provenance: str
@@ -49,6 +52,7 @@ class Pack:
     trials: tuple[Trial, ...]
     device: torch.device
     keep_weights: bool = False
+    results: Path | None = None  # the folder that takes its checkpoint, if it may keep one
 
     @property
     def cell(self) -> Cell:
@@ -58,12 +62,10 @@ class Pack:
     def seeds(self) -> list[int]:
         return sorted({trial.seed for trial in self.trials})
 
-
-class Score(NamedTuple):
-    """Sums over a batch's examples, with one entry for each trial."""
-
-    loss: Tensor
-    correct: Tensor
+    @cached_property
+    def checkpoint(self) -> Checkpoint | None:
+        trials = [[*trial.cell.key, *trial[1:]] for trial in self.trials]
+        return Checkpoint(self.results, digest(trials)) if self.results else None
 
 
 class Learner(Protocol):
@@ -79,7 +81,7 @@ class Learner(Protocol):
         """Make one update, and score the batch as the models saw it before."""
 
     def evaluate(self, batch: Batch) -> Score:
-        """Score a batch. An output that is not finite makes the loss NaN."""
+        """Score a batch, with its outputs. One that is not finite makes the loss NaN."""
 
     def finite(self) -> Tensor:
         """Whether each trial's weights and running statistics are all finite."""
@@ -95,6 +97,48 @@ class Learner(Protocol):
 
     def state(self) -> dict[str, Tensor]:
         """Weights and running statistics, named as in `nn.Module`, with the trial as first axis."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that training goes on from, as tensors and plain values."""
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Once it has started the same epochs."""
+
+
+class Engine:
+    """What the planner and the runner know of one. By default a pack has one trial."""
+
+    name: ClassVar[str]
+
+    def learner(self, pack: Pack) -> Learner:
+        raise NotImplementedError
+
+    def obstacle(self, recipe: Recipe) -> str | None:
+        """The level that it cannot train, if there is one."""
+        return None
+
+    def is_worthwhile(self, parameters: int) -> bool:
+        """Whether `auto` should take it, where it can."""
+        return True
+
+    def stack_size(self, recipe: Recipe, source: Source, device: torch.device) -> int:
+        """The most trials in a pack."""
+        return 1
+
+    def family(self, cell: Cell) -> Hashable:
+        """Equal for combinations that may share a pack."""
+        return cell
+
+    def mixes_seeds(self, source: Source) -> bool:
+        return False
+
+    def nearly_free(self, cell: Cell, device: torch.device) -> int:
+        """Up to this many trials cost about what one does."""
+        return 0
+
+    def models_trained(self, pack: Pack) -> int:
+        """With the copies that fill it up."""
+        return len(pack.trials)
 
 
 def kept_state(network: torch.nn.Module) -> dict[str, Tensor]:

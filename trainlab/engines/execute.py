@@ -1,44 +1,44 @@
 """From a pack to its records. This is all that a worker does."""
 
-import hashlib
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-from trainlab.data.feed import Cursor, Feed
+from trainlab.data.feed import Feed
 from trainlab.engines.base import Learner, Pack, Trial
-from trainlab.engines.fused import FusedLearner
+from trainlab.engines.choice import make_learner
+from trainlab.engines.fingerprints import fingerprint, named_fingerprint
 from trainlab.engines.kept import with_response
 from trainlab.engines.loop import Course, Loop
 from trainlab.engines.recipe import Recipe
-from trainlab.engines.reference import ReferenceLearner
+from trainlab.engines.resuming import CannotResume, Resuming
 from trainlab.errors import FAULTS
 from trainlab.runtime.device import is_out_of_memory
-from trainlab.store.records import LayerRecord, Moment, Preprocessing, Status, TrialRecord, Weights
-
-
-class Outcome(NamedTuple):
-    record: TrialRecord
-    weights: Weights | None = None
-    preprocessing: Preprocessing | None = None
-
-
-def make_learner(pack: Pack) -> Learner:
-    return FusedLearner(pack) if pack.cell.engine == "fused" else ReferenceLearner(pack)
+from trainlab.store.recorder import Outcome
+from trainlab.store.records import (
+    PLAIN_ENGINE,
+    LayerRecord,
+    Moment,
+    Status,
+    TrialRecord,
+    Weights,
+)
 
 
 def execute(pack: Pack) -> list[Outcome]:
     """One outcome for each trial, whatever any of them raises."""
     try:
         with pack.cell.recipe.switches():
-            return _train(pack)
+            with suppress(CannotResume):
+                return _train(pack, resumes=True)
+            return _train(pack, resumes=False)
     except FAULTS as error:
         if len(pack.trials) == 1 or is_out_of_memory(error):  # on CUDA, alone needs as much
-            message = error_message(error, pack.cell.recipe, pack.cell.engine == "fused")
+            message = error_message(error, pack.cell.recipe, pack.cell.engine != PLAIN_ENGINE)
             return [failed(trial, message) for trial in pack.trials]
     # One trial's error must not fail its neighbours, and alone they get the same bits.
     return [outcome for trial in pack.trials for outcome in execute(replace(pack, trials=(trial,)))]
@@ -66,25 +66,13 @@ def error_message(error: BaseException, recipe: Recipe, stacked: bool = False) -
     )
 
 
-_dtype_name = cache(str)  # NumPy spells it out anew each time, at more cost than the hashing
-
-
-def fingerprint(weights: Weights) -> str:
-    checksum = hashlib.sha256()
-    for name, array in sorted(weights.items()):
-        checksum.update(
-            f"{name} {_dtype_name(array.dtype)} {array.shape}".encode() + array.tobytes()
-        )
-    return checksum.hexdigest()[:32]
-
-
-def _train(pack: Pack) -> list[Outcome]:
+def _train(pack: Pack, resumes: bool) -> list[Outcome]:
     cell = pack.cell
     feed = cell.recipe.feed(cell.source, pack.device)
     learner = make_learner(pack)
     initial, draws = _layers(pack, feed, learner, "initial"), _draws(pack, feed, learner)
     loop = Loop(pack, learner, feed)
-    courses = loop.run()
+    courses = _run(pack, loop, learner, resumes)
     survivors = any(not course.diverged_step for course in courses)
     trained = _layers(pack, feed, learner, "trained") if survivors else []
     state = {name: value.cpu().numpy() for name, value in learner.state().items()}
@@ -107,11 +95,23 @@ def _train(pack: Pack) -> list[Outcome]:
     return outcomes
 
 
+def _run(pack: Pack, loop: Loop, learner: Learner, resumes: bool) -> list[Course]:
+    if not (pack.checkpoint and pack.checkpoint.is_reachable):
+        return loop.run()
+    resuming = Resuming(pack, pack.checkpoint, loop, learner)
+    try:
+        return loop.run(resuming.stored_state() if resumes else None, resuming.after_update)
+    except FAULTS as error:
+        if resuming.owes_proof:
+            raise CannotResume from error
+        raise
+
+
 def _layers(pack: Pack, feed: Feed, learner: Learner, moment: Moment) -> list[list[LayerRecord]]:
     """Final trials are probed on their first batch."""
     if pack.trials[0].phase == "tune":
         return [[] for _ in pack.trials]
-    cursor = Cursor(feed, pack.seeds)
+    cursor = feed.cursor(pack.seeds)
     cursor.start(epoch=1)
     return learner.probe(cursor.take(feed.batch_sizes[0]), moment)
 
@@ -120,12 +120,12 @@ def _draws(pack: Pack, feed: Feed, learner: Learner) -> Sequence[str | None]:
     """What chance gave each final trial. Float32 hides the last bits in which machines differ."""
     if pack.trials[0].phase == "tune":
         return [None] * len(pack.trials)
-    cursor = Cursor(feed, pack.seeds)
+    cursor = feed.cursor(pack.seeds)
     cursor.start(epoch=1)
     state = [value.reshape(len(value), -1).float() for _, value in sorted(learner.state().items())]
     weights, epochs = torch.cat(state, 1).cpu().numpy(), cursor.drawn().cpu().numpy()
     return [
-        fingerprint({"weights": row, "epoch": epochs[pack.seeds.index(trial.seed)]})[:16]
+        named_fingerprint({"weights": row, "epoch": epochs[pack.seeds.index(trial.seed)]})[:16]
         for trial, row in zip(pack.trials, weights, strict=True)
     ]
 
@@ -142,11 +142,19 @@ def _diverged(trial: Trial, course: Course, **details: Any) -> TrialRecord:
 
 
 def _finished(trial: Trial, course: Course, weights: Weights, **details: Any) -> TrialRecord:
-    scores = course.history[-1].model_dump(exclude={"epoch", "step"})
-    if course.test:
-        scores["test_loss"], scores["test_accuracy"] = course.test
-    checksum = fingerprint(weights)
-    return _record(trial, "ok", fingerprint=checksum, history=course.history, **details, **scores)
+    last = course.history[-1]
+    return _record(
+        trial,
+        "ok",
+        scores=last.scores | course.test,
+        nfe_forward=last.nfe_forward,
+        nfe_backward=last.nfe_backward,
+        fingerprint=fingerprint(weights),
+        named_fingerprint=named_fingerprint(weights),
+        history=course.history,
+        message=course.message,
+        **details,
+    )
 
 
 def _record(trial: Trial, status: Status, **details: Any) -> TrialRecord:

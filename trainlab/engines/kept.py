@@ -6,15 +6,19 @@ import torch
 from torch import Tensor, nn
 
 from trainlab.components import user_code
+from trainlab.components.models.calling import made_up
 from trainlab.engines.base import kept_state
 from trainlab.engines.recipe import Recipe
-from trainlab.engines.reference import logits
+from trainlab.engines.reference import forward
 from trainlab.errors import FAULTS, TrainlabError
 from trainlab.runtime.seeding import generator, seeded
 from trainlab.store.records import Preprocessing, Weights
 
-_EXAMPLES = 4
-_TOLERANCES = {"bfloat16": 0.05}  # of the largest logit; another device rounds otherwise
+_EXAMPLES, _MOST_VALUES = 4, 100_000
+_TOLERANCES = {
+    "bfloat16": 0.05,
+    "float16": 0.01,
+}  # of the largest logit; another device rounds otherwise
 _TOLERANCE = 0.005
 
 
@@ -43,7 +47,7 @@ def restored(
         raise changed
     with user_code.blamed(recipe.model.label):
         # With the trial's seed, for whatever the constructor draws and does not store.
-        network = recipe.built(about.shape, len(about.classes), seed, device)
+        network = recipe.built(about.inputs, about.task["outputs"], seed, device)
         network.to(device, recipe.torch_dtype).eval()
         shapes = {name: tuple(value.shape) for name, value in kept_state(network).items()}
         if shapes != {name: array.shape for name, array in weights.items()}:
@@ -62,7 +66,12 @@ def _response(
     network: nn.Module, about: Preprocessing, recipe: Recipe, device: torch.device, draw: int
 ) -> Tensor:
     # From 0 to 1, which also suits a model that takes a logarithm, or looks its inputs up.
-    x = torch.rand(_EXAMPLES, *about.shape, generator=generator("response"))
+    stream = generator("response")
+
+    def floats(*shape: int) -> Tensor:
+        return torch.rand(shape, generator=stream).to(recipe.torch_dtype)
+
+    x = made_up(about.inputs, floats, device, _EXAMPLES)
     with seeded("response", draw, device=device):
-        found = logits(network, x.to(device, recipe.torch_dtype), recipe.precision)
-    return found.flatten().float().nan_to_num().cpu()
+        found = forward(network, x, about.task["outputs"], recipe.precision, device)
+    return found.flatten()[:_MOST_VALUES].float().nan_to_num().cpu()

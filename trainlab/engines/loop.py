@@ -1,6 +1,5 @@
 """The training loop: epochs, evaluation, and noticing divergence."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,12 +9,13 @@ import torch
 from torch import Tensor
 
 from trainlab.components.models.odenet import SolverError, solver_failures
-from trainlab.data.feed import Cursor, Feed
-from trainlab.data.splits import Split
+from trainlab.data.feed import Feed
+from trainlab.data.splits import AnySplit
 from trainlab.engines import graphs
-from trainlab.engines.base import Learner, Pack, Score
-from trainlab.runtime.seeding import seeded
-from trainlab.store.records import EpochRecord
+from trainlab.engines.base import Learner, Pack
+from trainlab.runtime.seeding import random_state, seeded, set_random_state
+from trainlab.store.records import EpochRecord, Scores
+from trainlab.tasks.scoring import Totals, of_split, split_scores
 
 
 @dataclass
@@ -23,25 +23,9 @@ class Course:
     """How one trial's training went."""
 
     history: list[EpochRecord] = field(default_factory=list)
-    test: tuple[float, float] | None = None  # loss and accuracy
+    test: Scores = field(default_factory=dict)
     diverged_step: int | None = None
     message: str | None = None
-
-
-class Totals:
-    """Sums over examples, since an average over batches would favour a short one."""
-
-    def __init__(self, trials: int, device: torch.device) -> None:
-        self.sums = torch.zeros(2, trials, dtype=torch.float64, device=device)
-        self._loss, self._correct = self.sums
-
-    def add(self, score: Score) -> None:
-        self._loss += score.loss
-        self._correct += score.correct
-
-    def means(self, examples: int) -> Tensor:
-        """Loss and accuracy, a row for each trial."""
-        return self.sums.T / examples
 
 
 class Loop:
@@ -50,24 +34,30 @@ class Loop:
     def __init__(self, pack: Pack, learner: Learner, feed: Feed) -> None:
         self._pack, self._learner, self._feed = pack, learner, feed
         self._recipe, self._sizes = pack.cell.recipe, feed.batch_sizes
-        self._updates = self._recipe.updates(pack.cell.source)
+        self.made, self.updates = 0, self._recipe.updates(pack.cell.source)
+        self._objective = self._recipe.objective(pack.cell.source)
         self._courses = [Course() for _ in pack.trials]
-        self._cursor = Cursor(feed, pack.seeds)
-        self._training = Totals(len(pack.trials), pack.device)
+        self._cursor = feed.cursor(pack.seeds)
+        self._training = Totals(self._objective.task, len(pack.trials), pack.device)
         self._healthy = torch.ones(len(pack.trials), dtype=torch.bool, device=pack.device)
         self._steps_begun = torch.zeros_like(self._healthy, dtype=torch.int64)  # while healthy
+        self._evaluations: list[tuple[int, int]] = []  # what this epoch's steps cost an ODE solver
         self._replay: Callable[[], None] | None = None
 
-    def run(self) -> list[Course]:
+    def run(
+        self, resumed: dict[str, Any] | None = None, after_update: Callable[[], None] = lambda: None
+    ) -> list[Course]:
+        """From the start, or from a `state_dict`."""
         # Only the reference engine draws at random, and its packs have one seed.
         randomness = seeded(self._pack.seeds[0], "dropout", device=self._pack.device)
         try:
             with randomness, solver_failures():
-                for epoch in range(1, math.ceil(self._updates / len(self._sizes)) + 1):
-                    self._epoch(epoch)
-                    if not self._healthy.any():
-                        break
-                else:
+                self.start_epoch(1)
+                if resumed:
+                    self._resume(resumed)
+                while self._finish_epoch(after_update) and self.made < self.updates:
+                    self.start_epoch(self._epoch + 1)
+                if self._healthy.any():
                     self._test()
         except SolverError as error:
             self._healthy.zero_()
@@ -83,26 +73,19 @@ class Loop:
         sizes, source = self._sizes, self._pack.cell.source
         steps = range((epoch - 1) * len(sizes), epoch * len(sizes))
         self._learner.start_epoch(self._recipe.lr_factors(source, steps))
-        self._due = sizes[: self._updates - steps.start]  # a budget in steps can end the epoch
+        self._epoch, self._evaluations = epoch, []
+        self._due = sizes[: self.updates - steps.start]  # a budget in steps can end the epoch
         self._cursor.start(epoch)
         self._training.sums.zero_()
         if epoch == 1:
             self._replay = self._record(sizes)
-
-    def make_updates(self) -> list[tuple[int, int]]:
-        """Those of one epoch. It returns what each cost an ODE solver."""
-        evaluations = []
-        for size in self._due:
-            self.update(size)
-            if counts := self._learner.solver_evaluations():
-                evaluations.append(counts)
-        return evaluations
 
     def update(self, size: int) -> None:
         if self._replay and size == self._sizes[0]:
             self._replay()
         else:
             self._step(size)
+        self.made += 1
 
     @property
     def graphed(self) -> bool:
@@ -110,15 +93,47 @@ class Loop:
 
     def carried_state(self) -> list[Tensor] | None:
         """Every tensor that an update changes, or None if the host holds some of the state."""
-        if (state := self._learner.replayable_state()) is None:
+        if (state := self._learner.replayable_state()) is None or not self._cursor.replayable:
             return None
-        return [*state, self._cursor.window, self._training.sums, self._healthy, self._steps_begun]
+        return [*state, self._cursor.window, *self._tallies]
+
+    def state_dict(self) -> dict[str, Any]:
+        """After an update."""
+        return {
+            "epoch": self._epoch,
+            "made": self.made,
+            "learner": self._learner.state_dict(),
+            "tallies": self._tallies,
+            "evaluations": self._evaluations,
+            "histories": [[epoch.model_dump() for epoch in c.history] for c in self._courses],
+            "random": random_state(self._pack.device),
+        }
+
+    def _resume(self, state: dict[str, Any]) -> None:
+        for epoch in range(2, state["epoch"] + 1):
+            self.start_epoch(epoch)
+        self.made, self._evaluations = state["made"], state["evaluations"]
+        self._cursor.start(self._epoch, skipped=self._made_in_epoch)
+        self._learner.load_state_dict(state["learner"])
+        for live, saved in zip(self._tallies, state["tallies"], strict=True):
+            live.copy_(saved)
+        for course, history in zip(self._courses, state["histories"], strict=True):
+            course.history = list(map(EpochRecord.model_validate, history))
+        set_random_state(state["random"], self._pack.device)
+
+    @property
+    def _tallies(self) -> list[Tensor]:
+        return [self._training.sums, self._healthy, self._steps_begun]
+
+    @property
+    def _made_in_epoch(self) -> int:
+        return self.made - (self._epoch - 1) * len(self._sizes)
 
     def _step(self, size: int) -> None:
         self._steps_begun += self._healthy
         score = self._learner.step(self._cursor.take(size))
         self._training.add(score)
-        self._healthy &= score.loss < torch.inf  # false for NaN too
+        self._healthy &= score.loss.abs() < torch.inf  # false for NaN too
         self._healthy &= self._learner.finite()
 
     def _record(self, sizes: list[int]) -> Callable[[], None] | None:
@@ -127,42 +142,48 @@ class Loop:
             return None
         return graphs.replayable(partial(self._step, sizes[0]), state, sizes.count(sizes[0]))
 
-    def _epoch(self, epoch: int) -> None:
-        self.start_epoch(epoch)
-        evaluations = self.make_updates()
-        steps, splits = len(self._due), self._feed.splits
-        training = self._training.means(sum(self._due)).tolist()
-        validation: list[list[Any]] = [[None, None]] * len(training)
-        if len(splits.validation.y):
-            validation = self._evaluate(splits.validation).tolist()
-        rows = [[*one, *other] for one, other in zip(training, validation, strict=True)]
-        nfe = [sum(counts) / steps for counts in zip(*evaluations, strict=True)] or [None, None]
-        for course, row, healthy in zip(self._courses, rows, self._healthy.tolist(), strict=True):
-            if healthy:
-                course.history.append(
-                    EpochRecord(
-                        epoch=epoch,
-                        step=(epoch - 1) * len(self._sizes) + steps,
-                        train_loss=row[0],
-                        train_accuracy=row[1],
-                        val_loss=row[2],
-                        val_accuracy=row[3],
-                        nfe_forward=nfe[0],
-                        nfe_backward=nfe[1],
-                    )
-                )
+    def make_updates(self, after_update: Callable[[], None] = lambda: None) -> None:
+        """The rest of the epoch's."""
+        for size in self._due[self._made_in_epoch :]:
+            self.update(size)
+            if counts := self._learner.solver_evaluations():
+                self._evaluations.append(counts)
+            after_update()
+
+    def _finish_epoch(self, after_update: Callable[[], None]) -> bool:
+        """It returns whether any trial is still healthy."""
+        self.make_updates(after_update)
+        scores = [of_split("train", each) for each in self._training.scores()]
+        if (split := self._feed.splits.validation).size:
+            validation = self._evaluate(split)
+            self._healthy &= self._healthy.new_tensor(list(map(bool, validation)))
+            for own, more in zip(scores, validation, strict=True):
+                own |= of_split("val", more)
+        nfe = [sum(counts) / len(self._due) for counts in zip(*self._evaluations, strict=True)]
+        about: dict[str, Any] = {"epoch": self._epoch, "step": self.made}
+        about |= zip(("nfe_forward", "nfe_backward"), nfe, strict=False)
+        healthy = self._healthy.tolist()
+        for course, own, is_healthy in zip(self._courses, scores, healthy, strict=True):
+            if is_healthy:
+                course.history.append(EpochRecord(scores=own, **about))
+        return any(healthy)
 
     def _test(self) -> None:
-        if self._pack.trials[0].phase == "tune":  # the test split plays no part in any choice
+        """The test split plays no part in any choice, so it cannot make a trial diverge either."""
+        if self._pack.trials[0].phase == "tune":
             return
-        scores = self._evaluate(self._feed.splits.test)
-        for course, (loss, accuracy) in zip(self._courses, scores.tolist(), strict=True):
-            course.test = loss, accuracy
+        try:
+            with solver_failures():
+                found, why = self._evaluate(self._feed.splits.test), "its outputs are not finite"
+        except SolverError as error:
+            found, why = [{} for _ in self._courses], str(error)
+        for course, scores, healthy in zip(
+            self._courses, found, self._healthy.tolist(), strict=True
+        ):
+            course.test = of_split("test", scores)
+            if healthy and not scores:
+                course.message = f"it has no score on the test split, where {why}"
 
-    def _evaluate(self, split: Split) -> Tensor:
-        totals = Totals(len(self._courses), self._pack.device)
-        for batch in self._feed.evaluation(split):
-            totals.add(self._learner.evaluate(batch))
-        scores = totals.means(len(split.y))
-        self._healthy &= scores[:, 0].isfinite()
-        return scores
+    def _evaluate(self, split: AnySplit) -> list[Scores]:
+        batches = self._feed.evaluation(split)
+        return split_scores(self._objective, ((self._learner.evaluate(b), b.y) for b in batches))

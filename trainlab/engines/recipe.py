@@ -1,10 +1,8 @@
 """One combination of settings, with every name and default resolved."""
 
-import itertools
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -21,25 +19,50 @@ from trainlab.components.optimizers import OPTIMIZERS, Optimizer
 from trainlab.components.schedules import SCHEDULES, Schedule
 from trainlab.data.datasets import DATASETS, Dataset
 from trainlab.data.feed import Feed, batch_sizes
-from trainlab.data.splits import Source, Splits, load_splits
+from trainlab.data.source import Source, load_splits
+from trainlab.data.splits import Splits
 from trainlab.data.transforms import AUGMENTS, SCALINGS, Augment, Scaling, Standard
-from trainlab.errors import TrainlabError
 from trainlab.runtime.seeding import CPU, seeded
-from trainlab.runtime.switches import pinned
-from trainlab.store.records import Precision, Preprocessing, Settings, digest
-from trainlab.study.level_spec import LevelSpec
-from trainlab.study.pairwise import covering
-from trainlab.study.settings import VALIDATION_SHARE, Study
+from trainlab.runtime.switches import compiling, pinned
+from trainlab.store.records import (
+    LOSS,
+    Metric,
+    Precision,
+    Preprocessing,
+    Settings,
+    TensorSpec,
+    digest,
+)
+from trainlab.study.settings import TableSettings
+from trainlab.tasks import Task
+from trainlab.tasks.losses import LOSSES, Loss
+from trainlab.tasks.metrics import METRICS, MetricLevel
+from trainlab.tasks.scoring import Objective
 
-_ALL = DATASETS, MODELS, INITS, ACTIVATIONS, NORMS, OPTIMIZERS, SCHEDULES, SCALINGS, AUGMENTS
-CATALOGS: dict[str, Catalog[Any]] = {catalog.setting: catalog for catalog in _ALL}
-# Left out of a key, so that it pairs with runs that had no such setting.
-_UNSAID = ("precision", "full"), ("steps", None), ("validation", VALIDATION_SHARE)
-_NO_SETTINGS = ("deterministic", "timeout", "folder", "owner")
+CATALOGS: dict[str, Catalog[Any]] = {
+    catalog.setting: catalog
+    for catalog in (
+        *(DATASETS, MODELS, INITS, ACTIVATIONS, NORMS, OPTIMIZERS, SCHEDULES, SCALINGS, AUGMENTS),
+        *(LOSSES, METRICS),
+    )
+}
+# The first release's settings. Any other is in a key only where it is not at its default, so that
+# a new setting leaves all keys as they were.
+_IN_EVERY_KEY = {
+    *("dataset", "model", "init", "activation", "norm", "optimizer", "batch_size", "lr", "tune_on"),
+    *("epochs", "schedule", "l1", "l2", "temperature", "scaling", "augment", "dtype"),
+}
+_DEFAULTS = {
+    name: (f.default or [None])[0]
+    for name, f in TableSettings.model_fields.items()
+    if name not in _IN_EVERY_KEY
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
+    """A field that has the name of a study's setting is filled from it."""
+
     dataset: Dataset
     model: Model
     init: Init
@@ -48,7 +71,7 @@ class Recipe:
     optimizer: Optimizer
     batch_size: int
     lr: float | None  # None where it is tuned
-    tune_on: Literal["loss", "accuracy"] | None
+    tune_on: str | None
     epochs: int | None  # None where the budget is in steps
     steps: int | None
     schedule: Schedule
@@ -60,10 +83,17 @@ class Recipe:
     augment: Augment
     dtype: Literal["float32", "float64"]
     precision: Precision
-    # These are not among its `settings`.
+    loss: Loss
+    clip: float
+    compile: bool
+    task: type[Task]
+    metric: MetricLevel
     deterministic: bool
     timeout: float | None
+    checkpoint_seconds: float
     folder: Path  # where its study's paths start
+    streamed: bool
+    init_by_name: bool  # a user may rename a layer, and then its place decides its draws
     owner: str | None = None  # its study, where another has the same settings for other things
 
     @cached_property
@@ -73,13 +103,19 @@ class Recipe:
     @cached_property
     def settings(self) -> Settings:
         """The combination as it appears in the tables."""
-        values = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in _NO_SETTINGS}
-        return values | {setting: level.label for setting, level in self.levels.items()}
+        values = {name: getattr(self, name) for name in TableSettings.model_fields}
+        return {name: v.label if isinstance(v, Level) else v for name, v in values.items()}
 
     @cached_property
     def key(self) -> str:
-        key = digest(dict(item for item in self.settings.items() if item not in _UNSAID))
+        unsaid = (_DEFAULTS | {"loss": self.task.losses[0]}).items()
+        key = digest(dict(item for item in self.settings.items() if item not in unsaid))
         return digest([key, self.owner]) if self.owner else key
+
+    @cached_property
+    def metrics(self) -> tuple[Metric, Metric, Metric]:
+        """The loss, the task's tracked metric, and the study's."""
+        return LOSS, METRICS[self.task.metrics[0]]().about, self.metric.about
 
     @cached_property
     def user_levels(self) -> list[UserLevel]:
@@ -87,17 +123,21 @@ class Recipe:
 
     @cached_property
     def own_levels(self) -> list[UserLevel]:
-        """Those whose code must be observed. PyTorch's has a version, and data have a checksum."""
-        return [
-            each for each in self.user_levels if each.source and each is not self.levels["dataset"]
-        ]
+        """Those whose code must be observed. PyTorch's has a version, and arrays a checksum."""
+        arrays = None if self.streamed else self.levels["dataset"]
+        return [each for each in self.user_levels if each.source and each is not arrays]
 
     @cached_property
     def code_sources(self) -> frozenset[str]:
         return frozenset(level.source for level in self.user_levels if level.source)
 
-    def switches(self) -> AbstractContextManager[None]:
-        return pinned(self.precision, self.deterministic)
+    @contextmanager
+    def switches(self) -> Iterator[None]:
+        with (
+            pinned(self.precision, self.deterministic),
+            compiling() if self.compile else nullcontext(),
+        ):
+            yield
 
     @property
     def torch_dtype(self) -> torch.dtype:
@@ -110,26 +150,33 @@ class Recipe:
         return self.steps or (self.epochs or 0) * self.steps_per_epoch(source)
 
     def lr_factors(self, source: Source, updates_made: Iterable[int]) -> list[float]:
-        """Schedules count in epochs, of which a budget in steps may make a fraction."""
-        steps = self.steps_per_epoch(source)
-        epochs = self.updates(source) / steps
-        return [self.schedule.factor(made / steps, epochs) for made in updates_made]
+        """Past the end of the budget, the last one stands."""
+        updates = self.updates(source)
+        made = [min(each, updates - 1) for each in updates_made]
+        if not self.optimizer.schedule:
+            return [1.0] * len(made)
+        return self.schedule.factors(made, updates, self.steps_per_epoch(source))
+
+    def objective(self, source: Source) -> Objective:
+        return Objective(source.task, self.loss, self.metric, self.temperature)
 
     def feed(self, source: Source, device: torch.device) -> Feed:
-        splits = load_splits(source, device)
-        return Feed(splits, self.scaling, self.augment, self.batch_size, self.torch_dtype)
+        splits, dtype = load_splits(source, device), self.torch_dtype
+        return Feed(source, splits, self.scaling, self.augment, self.batch_size, dtype, device)
 
     def network(self, source: Source, seed: int, device: torch.device = CPU) -> nn.Module:
         """The model before training. Drawn in float64 on the CPU, so it is the same anywhere."""
-        network = self.built(source.shape, source.classes, seed, device)
-        self.init.apply(network, seed)
+        network = self.built(source.inputs, source.task.outputs, seed, device)
+        self.init.apply(network, seed, self.init_by_name)
         return network.to(self.torch_dtype).to(device)
 
     def built(
-        self, shape: tuple[int, ...], classes: int, seed: int, device: torch.device = CPU
+        self, inputs: tuple[TensorSpec, ...], outputs: int, seed: int, device: torch.device = CPU
     ) -> nn.Module:
         """The model as its constructor leaves it, before the init and its move to `device`."""
-        blueprint = Blueprint(shape, classes, self.activation, self.norm, device)
+        parts = self.activation, self.norm
+        blueprint = Blueprint(inputs, outputs, self.task.per_token, *parts, device)
+        self.model.check(blueprint)
         # Only the user's model runs as it is built, and the planner's machine may have no GPU.
         runs_on = device if isinstance(self.model, UserLevel) else CPU
         with seeded(seed, "build", device=runs_on):
@@ -146,6 +193,8 @@ class Recipe:
         mean, std = [tuple(values.flatten().tolist()) for values in learned] or ((), ())
         return Preprocessing(
             **dict(source.legend),
+            task=source.task.stored,
+            inputs=source.inputs,
             shape=source.shape,
             pixels=source.pixels,
             code=self.network_code,
@@ -153,51 +202,3 @@ class Recipe:
             mean=mean,
             std=std,
         )
-
-
-def recipes(study: Study) -> Iterator[Recipe]:
-    """The product of the study's axes, or the part of it that the study asks for."""
-    axes = {
-        setting: _resolve(setting, values, study.folder) if setting in CATALOGS else values
-        for setting, values in study.given.items()
-    }
-    unless_given = {"lr": None, "tune_on": None if study.lr else study.tune_on or "loss"}
-    budget = {"epochs" if study.steps else "steps": None}
-    folder = (study.folder or Path.cwd()).absolute()
-    whole = {"deterministic": study.deterministic, "timeout": study.timeout, "folder": folder}
-    wanted: Iterable[Sequence[Any]] = itertools.product(*axes.values())
-    if study.combinations:
-        wanted = covering(list(axes.values()), study.combinations)
-    for values in wanted:
-        chosen = dict(zip(axes, values, strict=True))
-        yield Recipe(**{**unless_given, **_defaults(chosen), **chosen, **budget, **whole})
-
-
-def told_apart(found: Sequence[tuple[Study, list[Recipe]]]) -> list[tuple[Study, list[Recipe]]]:
-    """Two studies may each have their own train.csv. Their combinations need different keys."""
-    meanings = defaultdict(set)
-    for recipe in (recipe for _, own in found for recipe in own):
-        levels = tuple(level.identity for level in recipe.levels.values())
-        meanings[recipe.key].add((levels, recipe.deterministic))
-    return [
-        (study, [replace(r, owner=study.name) if len(meanings[r.key]) > 1 else r for r in own])
-        for study, own in found
-    ]
-
-
-def _resolve(setting: str, specs: tuple[LevelSpec, ...], folder: Path | None) -> list[Level]:
-    levels: dict[str, Level] = {}
-    for spec in specs:
-        level = CATALOGS[setting].resolve(spec, folder)
-        if levels.setdefault(level.label, level) is not level:
-            raise TrainlabError(f"{setting} lists {level.label} twice")
-    return list(levels.values())
-
-
-def _defaults(chosen: Mapping[str, Any]) -> dict[str, Any]:
-    defaults = {**chosen["model"].defaults(), "scaling": chosen["dataset"].default_scaling}
-    return {
-        setting: CATALOGS[setting][value]() if setting in CATALOGS else value
-        for setting, value in defaults.items()
-        if setting not in chosen
-    }

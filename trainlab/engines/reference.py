@@ -1,51 +1,71 @@
 """The reference engine: `nn.Module` and `torch.optim`, one model at a time. It defines right."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from trainlab.components.inits import weight_matrices
+from trainlab.components.models.calling import Inputs, output_of
 from trainlab.components.models.odenet import ODEBlock, SolverError, solver_failures
-from trainlab.data.feed import Batch
-from trainlab.engines.base import Pack, Score, kept_state
+from trainlab.data.feed import of_one_seed
+from trainlab.data.splits import Batch
+from trainlab.engines.base import Engine, Pack, kept_state
 from trainlab.engines.layer_statistics import probe
 from trainlab.engines.stepper import Evaluation, Stepper
 from trainlab.runtime.seeding import seeded
-from trainlab.store.records import LayerRecord, Moment, Precision
+from trainlab.store.records import PLAIN_ENGINE, LayerRecord, Moment, Precision
+from trainlab.tasks.scoring import Score
 
 _BATCHES_FOR_STATISTICS = 50
+_AUTOCAST = {"bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
-def logits(network: nn.Module, x: Tensor, precision: Precision) -> Tensor:
-    if precision != "bfloat16":
-        return network(x)
-    with torch.autocast(x.device.type, torch.bfloat16):
-        return network(x).float()
+class ReferenceEngine(Engine):
+    name = PLAIN_ENGINE
+
+    def learner(self, pack: Pack) -> "ReferenceLearner":
+        return ReferenceLearner(pack)
+
+
+def forward(
+    network: Callable[..., Any], x: Inputs, outputs: int, precision: Precision, device: torch.device
+) -> Tensor:
+    if precision not in _AUTOCAST:
+        return output_of(network, x, outputs)
+    with torch.autocast(device.type, _AUTOCAST[precision]):
+        return output_of(network, x, outputs).float()
 
 
 class ReferenceLearner:
     def __init__(self, pack: Pack) -> None:
         (trial,) = pack.trials
         self._pack, self.recipe = pack, trial.cell.recipe
-        self.network = self.recipe.network(trial.cell.source, trial.seed, pack.device)
+        recipe, self._objective = self.recipe, self.recipe.objective(trial.cell.source)
+        self.network = recipe.network(trial.cell.source, trial.seed, pack.device)
+        # What an update calls. With dynamic shapes its kernels would depend on earlier trials.
+        self.trained: Callable[..., Any] = (
+            torch.compile(self.network, dynamic=False) if recipe.compile else self.network
+        )
         # A user's optimizer may draw as it is built.
         with seeded(trial.seed, "optimizer", device=pack.device):
-            self.stepper = Stepper(self.recipe.optimizer, self.network, trial.lr)
+            scaler = torch.GradScaler(pack.device.type) if recipe.precision == "float16" else None
+            self.stepper = Stepper(recipe.optimizer, self.network, trial.lr, recipe.clip, scaler)
         self.optimizer = self.stepper.optimizer
         self._norms = [m for m in self.network.modules() if isinstance(m, _BatchNorm)]
         remembers = self._norms and self.stepper.has_modes
-        self._recent: deque[Tensor] = deque(maxlen=_BATCHES_FOR_STATISTICS if remembers else 0)
+        self._recent: deque[Inputs] = deque(maxlen=_BATCHES_FOR_STATISTICS if remembers else 0)
         self._penalised = weight_matrices(self.network)
         self._ode = next((m for m in self.network.modules() if isinstance(m, ODEBlock)), None)
 
-    def logits(self, x: Tensor) -> Tensor:
-        return logits(self.network, x, self.recipe.precision)
+    def outputs(self, x: Inputs, network: Callable[..., Any] | None = None) -> Tensor:
+        called, count = self.network if network is None else network, self._objective.task.outputs
+        return forward(called, x, count, self.recipe.precision, self._pack.device)
 
     def update(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The plain training step, which is also what `step_ms` times."""
@@ -53,8 +73,8 @@ class ReferenceLearner:
         return loss.detach(), outputs.detach()
 
     def objective(self, batch: Batch) -> Evaluation:
-        outputs = self.logits(batch.x)
-        objective = loss = cross_entropy(self._tempered(outputs), batch.y)
+        outputs = self.outputs(batch.x, self.trained)
+        objective = loss = self._objective.mean(outputs, batch.y)
         if l1 := self.recipe.l1:
             objective = objective + l1 * sum(w.abs().sum() for w in self._penalised)
         if l2 := self.recipe.l2:
@@ -64,25 +84,22 @@ class ReferenceLearner:
     def start_epoch(self, lr_factors: Sequence[float]) -> None:
         self.network.train()
         self.stepper.switch(training=True)
-        self._lr_factors = iter(lr_factors)
+        self._lr_factors, self._place = lr_factors, 0
 
     def step(self, batch: Batch) -> Score:
-        batch = Batch(batch.x[0], batch.y[0])
-        self.stepper.scale_rates(next(self._lr_factors))
+        batch = of_one_seed(batch)
+        self.stepper.scale_rates(self._lr_factors[self._place])
+        self._place += 1
         self._recent.append(batch.x)
-        loss, outputs = self.update(batch)
-        return Score(loss.double().mul(len(batch.y))[None], _correct(outputs, batch))
+        return self._objective.of_step(*self.update(batch), batch.y)
 
     @torch.no_grad()
     def evaluate(self, batch: Batch) -> Score:
         if self.stepper.switch(training=False):
             for x in self._recent:  # the running statistics are those of the other weights
-                self.logits(x)
+                self.outputs(x)
         self.network.eval()
-        outputs = self.logits(batch.x)
-        loss = cross_entropy(self._tempered(outputs), batch.y, reduction="none").double().sum()
-        finite = outputs.isfinite().all()
-        return Score(loss.where(finite, torch.nan)[None], _correct(outputs, batch))
+        return self._objective.evaluated(self.outputs(batch.x), batch.y)
 
     @torch.no_grad()
     def finite(self) -> Tensor:
@@ -101,14 +118,14 @@ class ReferenceLearner:
     def probe(self, batch: Batch, moment: Moment) -> list[list[LayerRecord]]:
         spare = ReferenceLearner(self._pack)
         spare.network.load_state_dict(kept_state(self.network), strict=False)
-        loss = partial(spare.loss, Batch(batch.x[0], batch.y[0]))
+        loss = partial(spare.loss, of_one_seed(batch))
         with suppress(SolverError), solver_failures():
             return [probe(spare.network, self.activation_kinds, loss, moment)]
         return [[]]
 
     def loss(self, batch: Batch) -> Tensor:
         """Without the penalties."""
-        return cross_entropy(self._tempered(self.logits(batch.x)), batch.y)
+        return self._objective.mean(self.outputs(batch.x), batch.y)
 
     @cached_property
     def activation_kinds(self) -> tuple[type[nn.Module], ...]:
@@ -118,9 +135,37 @@ class ReferenceLearner:
     def state(self) -> dict[str, Tensor]:
         return {name: value[None] for name, value in kept_state(self.network).items()}
 
-    def _tempered(self, logits: Tensor) -> Tensor:
-        return logits if self.recipe.temperature == 1 else logits / self.recipe.temperature
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "tensors": self._tensors(),
+            "attributes": list(map(_attributes, self._holders())),
+            "stepper": self.stepper.state_dict(),
+            "recent": list(self._recent),
+            "place": self._place,
+        }
+
+    @torch.no_grad()
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for live, saved in zip(self._tensors(), state["tensors"], strict=True):
+            live.copy_(saved)
+        self.stepper.load_state_dict(state["stepper"])
+        for holder, attributes in zip(self._holders(), state["attributes"], strict=True):
+            vars(holder).update(attributes)
+        self._recent.extend(state["recent"])
+        self._place = state["place"]
+
+    def _tensors(self) -> list[Tensor]:
+        return [*self.network.parameters(), *self.network.buffers()]
+
+    def _holders(self) -> list[object]:
+        return [*self.network.modules(), self.optimizer]
 
 
-def _correct(logits: Tensor, batch: Batch) -> Tensor:
-    return (logits.argmax(1) == batch.y).sum()[None]
+def _attributes(holder: object) -> dict[str, Any]:
+    """The user's code may keep a count or a tensor outside any `state_dict`."""
+    kept = int | float | Tensor
+    return {
+        k: v
+        for k, v in vars(holder).items()
+        if isinstance(v, kept) and not isinstance(v, nn.Parameter)
+    }

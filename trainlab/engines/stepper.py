@@ -11,18 +11,30 @@ from torch import Tensor, nn
 
 from trainlab.components.catalog import UserLevel
 from trainlab.components.optimizers import Optimizer
-from trainlab.errors import FAULTS
+from trainlab.errors import FAULTS, TrainlabError
 from trainlab.runtime.seeding import seeded
 
-Evaluation = tuple[Tensor, Tensor, Tensor]  # the objective, the loss without penalties, the logits
+Evaluation = tuple[Tensor, Tensor, Tensor]  # the objective, the loss without penalties, the outputs
 # What `step` needs: gradients as Adam does, a closure as L-BFGS does, or both as SAM does.
 Needs = Literal["gradients", "closure", "both"]
 
 
 class Stepper:
-    def __init__(self, level: Optimizer, network: nn.Module, lr: float) -> None:
-        self._network = network
+    def __init__(
+        self,
+        level: Optimizer,
+        network: nn.Module,
+        lr: float,
+        clip: float = 0,
+        scaler: torch.GradScaler | None = None,
+    ) -> None:
+        self._network, self._clip, self.scaler = network, clip, scaler
         self._needs = _needs(level, network, lr) if isinstance(level, UserLevel) else "gradients"
+        if scaler and self._needs != "gradients":
+            raise TrainlabError(
+                f"{level.label} needs a closure, which float16's loss scaling cannot follow; use "
+                "the precision bfloat16"
+            )
         self.optimizer = level.for_network(network, lr)
         self._rates = [group.get("lr") for group in self.optimizer.param_groups]
         self._factor, self._training = 1.0, False
@@ -47,7 +59,11 @@ class Stepper:
         """Make one update, and return the first evaluation, which is at the weights before it."""
         if self._needs == "gradients":
             found = self._gradients(evaluate)
-            self.optimizer.step()
+            if self.scaler:
+                self.scaler.step(self.optimizer)
+                self.scaler.update()
+            else:
+                self.optimizer.step()
             return found
         first: list[Evaluation] = []
         statistics: list[Tensor] = []
@@ -73,8 +89,24 @@ class Stepper:
     def _gradients(self, evaluate: Callable[[], Evaluation]) -> Evaluation:
         self.optimizer.zero_grad()
         found = evaluate()
-        found[0].backward()
+        if self.scaler:
+            self.scaler.scale(found[0]).backward()
+            self.scaler.unscale_(self.optimizer)
+        else:
+            found[0].backward()
+        if self._clip:
+            nn.utils.clip_grad_norm_(self._network.parameters(), self._clip)
         return found
+
+    def state_dict(self) -> dict[str, Any]:
+        scale = self.scaler.state_dict() if self.scaler else None
+        return {"optimizer": self.optimizer.state_dict(), "factor": self._factor, "scaler": scale}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.optimizer.load_state_dict(state["optimizer"])
+        self._factor = state["factor"]
+        if self.scaler:
+            self.scaler.load_state_dict(state["scaler"])
 
 
 class _Rehearsal:

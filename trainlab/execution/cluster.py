@@ -23,9 +23,10 @@ from distributed import Client, KilledWorker
 
 from trainlab.components.user_code import mirrored
 from trainlab.errors import TrainlabError, differences
+from trainlab.execution import provenance
 from trainlab.execution.jobs import Done, Job
 from trainlab.execution.process import Order, Worker
-from trainlab.execution.provenance import IMPORTED_SOURCES, Machine, code_digest, this_machine
+from trainlab.execution.provenance import Machine, this_machine
 from trainlab.execution.shipping import Packer, Shipment, at_home
 from trainlab.execution.workers import Processes, Running, Workers
 from trainlab.runtime.device import like_gpus
@@ -100,7 +101,9 @@ class Cluster(Workers):
                 "the Dask workers are threads of this process, which gains nothing, and lets other "
                 "threads disturb their random draws; start the cluster with processes=True"
             )
-        if machine.environment["training_code"] != code_digest(IMPORTED_SOURCES):
+        if machine.environment["training_code"] != provenance.code_digest(
+            provenance.IMPORTED_SOURCES
+        ):
             raise TrainlabError(
                 "the Dask workers have another version of trainlab; install this one there, and "
                 "restart them"

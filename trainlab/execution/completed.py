@@ -7,11 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from trainlab.engines.base import Cell
-from trainlab.search import ladder
+from trainlab.search.base import Fixed, Proposal, Search
+from trainlab.search.ladder import Ladder
 from trainlab.store.folder import Store
-from trainlab.store.records import TRIAL_KEYS, InputRecord, TrialRecord
+from trainlab.store.records import TRIAL_KEYS, InputRecord, Metric, TrialRecord
 
-_COLUMNS = (*TRIAL_KEYS, "status", "val_loss", "val_accuracy")
+_COLUMNS = (*TRIAL_KEYS, "status", "scores")
 _STORED_COLUMNS = (*_COLUMNS, "message", "inputs")
 
 
@@ -22,7 +23,7 @@ class CompletedTrials:
         self._rows: dict[Hashable, dict[Hashable, Mapping[str, Any]]] = defaultdict(dict)
         self._inputs: dict[Hashable, set[tuple[tuple[str, str], ...]]] = defaultdict(set)
         self._errors: dict[Hashable, dict[Hashable, str]] = defaultdict(dict)
-        for row in store.read(TrialRecord, _STORED_COLUMNS).to_pylist() if store else []:
+        for row in store.rows(TrialRecord, _STORED_COLUMNS) if store else []:
             key, trial = (row["cell"], row["provenance"]), (row["seed"], row["lr"])
             self._inputs[key].update(tuple(each.items()) for each in row.pop("inputs") or ())
             if row["status"] == "error":  # an earlier run's error gets another try
@@ -53,29 +54,36 @@ class CompletedTrials:
         return {row["seed"]: row["status"] for row in self._rows[*cell.key, "final"].values()}
 
     def worst_seed(self, cell: Cell, seeds: Sequence[int]) -> int | None:
-        """Of those that have finished, the first to diverge, or else the lowest on validation."""
+        """Of those that have finished, the first to diverge, or else the worst on validation."""
         rows = self._rows[*cell.key, "final"]
         finished = (seed for seed in sorted(seeds) if seed in rows)
+        metric = cell.recipe.metric.about
         return min(
             finished,
-            key=lambda seed: (rows[seed]["status"] == "ok", rows[seed]["val_accuracy"] or 0),
+            key=lambda seed: (rows[seed]["status"] == "ok", -_cost(rows[seed], metric)),
             default=None,
         )
 
-    def search(self, cell: Cell) -> ladder.Search:
-        recipe = cell.recipe
-        if lr := recipe.lr or cell.given_lr:
-            return ladder.Search(chosen=lr)
+    def proposal(self, cell: Cell) -> Proposal:
+        """What its search makes of the trials so far."""
         if cell.tuned_under:
             tuned = replace(cell, provenance=cell.tuned_under, tuned_under=None)
-            return ladder.Search(chosen=self.search(tuned).chosen)
-        costs = {}
-        for row in self._rows[*cell.key, "tune"].values():
-            if row["status"] == "error":  # a choice without this rate might not be the best
-                return ladder.Search()
-            if row["status"] == "diverged":
-                costs[row["lr"]] = math.inf
-            else:
-                on_loss = recipe.tune_on == "loss"
-                costs[row["lr"]] = row["val_loss"] if on_loss else 1 - row["val_accuracy"]
-        return ladder.search(recipe.optimizer.usual_lr(), costs)
+            return Proposal(chosen=self.proposal(tuned).chosen)
+        recipe, rows = cell.recipe, self._rows[*cell.key, "tune"].values()
+        if any(row["status"] == "error" for row in rows):
+            return Proposal()  # a choice without that rate might not be the best
+        scored = {each.name: each for each in recipe.metrics}
+        metric = scored[recipe.tune_on or "loss"]
+        return search_of(cell).proposal({row["lr"]: _cost(row, metric) for row in rows})
+
+
+def search_of(cell: Cell) -> Search:
+    lr = cell.recipe.lr or cell.given_lr
+    return Fixed(lr) if lr else Ladder(cell.recipe.optimizer.usual_lr())
+
+
+def _cost(row: Mapping[str, Any], metric: Metric) -> float:
+    """On validation. Of a share, it is what is still wrong."""
+    if (value := row["scores"].get(metric.val)) is None:
+        return math.inf
+    return 1 - value if metric.higher_is_better and not metric.relative else -metric.sign * value

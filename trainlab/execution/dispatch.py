@@ -6,11 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 from trainlab.engines.base import Cell, Pack, Trial
-from trainlab.engines.execute import Outcome, execute, failed
+from trainlab.engines.execute import execute, failed
 from trainlab.execution.jobs import SPOILT, Job
 from trainlab.execution.workers import Workers
 from trainlab.runtime import inputs
 from trainlab.runtime.inputs import CHANGING, Input, Inputs
+from trainlab.store.recorder import Outcome
 
 
 class Dispatcher:
@@ -25,6 +26,11 @@ class Dispatcher:
             job = Job(partial(execute, pack), pack.device, [trial.cell for trial in pack.trials])
             self._packs[job] = pack
             self._queue.appendleft(job)
+
+    def begun(self) -> list[Pack]:
+        """Those that have left the queue, and have not come back."""
+        waiting = set(self._queue)
+        return [pack for job, pack in self._packs.items() if job not in waiting]
 
     def outcomes(
         self, workers: Workers, tick: Callable[[], None] = lambda: None

@@ -1,6 +1,5 @@
 """From studies to the combinations to train. Every bad setting is refused here, before any work."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -10,31 +9,30 @@ from typing import Any, TypeVar, get_args
 import torch
 
 from trainlab.components import user_code
-from trainlab.data.splits import Source, open_source
-from trainlab.engines import fused
+from trainlab.data.source import Source
 from trainlab.engines.base import Cell
-from trainlab.engines.recipe import Recipe, recipes, told_apart
+from trainlab.engines.choice import chosen_engine
+from trainlab.engines.recipe import Recipe
 from trainlab.errors import TrainlabError, unknown
 from trainlab.execution.provenance import Machine, incidental_environment
-from trainlab.execution.refusals import check_precision, check_settings
+from trainlab.execution.refusals import check_precision, check_scores, check_settings, check_task
 from trainlab.execution.rehearsal import (
     Rehearsal,
     check_this_process,
     forget_stale_modules,
     rehearse,
 )
+from trainlab.execution.resolving import named_levels, recipes, told_apart
 from trainlab.execution.reuse import Reuse
 from trainlab.execution.shards import Shard, assign
 from trainlab.execution.sizing import Sizer
+from trainlab.execution.sources import Sources
 from trainlab.execution.workers import Workers
 from trainlab.runtime.switches import pinned
 from trainlab.search import ladder
 from trainlab.store.folder import Store
-from trainlab.store.records import CellRecord, Engine, Manifest, Rates, StudyRecord, digest
+from trainlab.store.records import PLAIN_ENGINE, CellRecord, Manifest, Rates, StudyRecord, digest
 from trainlab.study.settings import EngineChoice, Study, with_included
-
-# A larger model fills the device by itself, so stacking would only add its padding.
-_LARGEST_WORTH_STACKING = 250_000
 
 _S = TypeVar("_S", Study, StudyRecord)
 
@@ -94,7 +92,7 @@ def make_plan(
     machine: Machine,
     engine: str = "auto",
     rates: Rates | None = None,
-    narrowed: Callable[[Study], list[Recipe]] | None = None,
+    narrowed: Callable[[Study, list[Recipe]], list[Recipe]] | None = None,
     *,
     workers: Workers | None = None,
     store: Store | None = None,
@@ -113,9 +111,11 @@ def make_plan(
     loaded = set(user_code.users_modules().values())
     with pinned():
         for _ in range(2):  # only a rehearsal shows all that this process must import again
-            # Names are resolved first, since opening a data set may download it.
-            resolved = told_apart([(s, list((narrowed or recipes)(s))) for s in named])
+            for study in named:  # first, since opening a data set may download it
+                named_levels(study)
             planner = Planner(machine, rates, Reuse(store, afresh))
+            whole = [(study, list(recipes(study, planner.sources))) for study in named]
+            resolved = told_apart([(s, narrowed(s, own) if narrowed else own) for s, own in whole])
             every = [recipe for _, found in resolved for recipe in found]
             rehearsals = planner.rehearse(every, workers) if workers else {}
             if not forget_stale_modules(rehearsals):
@@ -126,13 +126,16 @@ def make_plan(
             new = {f for f, module in user_code.users_modules().items() if module not in loaded}
             check_this_process(rehearsals, machine.device, workers, new)
         planned = [part for study, found in resolved for part in planner.parts(study, found)]
+        records = [_study_record(part, planner) for part in planned]
     names = [part.study.name for part in planned]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise TrainlabError(f"two studies are named '{repeated[0]}'; give one another name")
     manifest = Manifest(
         started=datetime.now(UTC),
-        environment=planner.environment | incidental_environment() | {"data": planner.checksums},
-        studies=[_study_record(study, planner.device) for study in planned],
+        environment=planner.environment
+        | incidental_environment()
+        | {"data": planner.sources.checksums},
+        studies=records,
     )
     return Plan(planned, planner.device, manifest)
 
@@ -143,22 +146,14 @@ class Planner:
     ) -> None:
         self.device, self.environment = machine
         self._rates, self._reuse = rates or {}, reuse or Reuse(None, afresh=False)
-        self._sources: dict[object, Source] = {}
+        self.sources = Sources()
         self._sizer = Sizer(self.device)
         self._rehearsals: dict[Recipe, Rehearsal] = {}
-
-    @property
-    def checksums(self) -> dict[str, str]:
-        """Of each data set that has been opened, and joined where several have one label."""
-        found = defaultdict(set)
-        for source in self._sources.values():
-            found[source.dataset.label].add(source.checksum)
-        return {label: "+".join(sorted(each)) for label, each in found.items()}
 
     def rehearse(self, found: Sequence[Recipe], workers: Workers) -> dict[Cell, Rehearsal]:
         """Each combination with code of the user's, and one for each function that gives data."""
         wanted = {r if r.own_levels else r.dataset.identity: r for r in found if r.code_sources}
-        drafts = [Cell(r, self._source(r), "reference", 1, 0, "") for r in wanted.values()]
+        drafts = [Cell(r, self._source(r), PLAIN_ENGINE, 1, 0, "") for r in wanted.values()]
         rehearsals = rehearse(drafts, self.device, workers)
         self._rehearsals = {c.recipe: each for c, each in rehearsals.items() if c.recipe.own_levels}
         return rehearsals
@@ -168,7 +163,7 @@ class Planner:
         engine = study.engine
         cells = [self._settled(self.cell(recipe, engine)) for recipe in found]
         yield PlannedStudy(study, cells)
-        stacked = [cell for cell in cells if engine == "both" and cell.engine == "fused"]
+        stacked = [cell for cell in cells if engine == "both" and cell.engine != PLAIN_ENGINE]
         if twins := [self._settled(self._twin(cell)) for cell in stacked]:
             renamed = study.model_copy(update={"name": f"{study.name}-reference"})
             yield PlannedStudy(renamed, twins, timed=False)  # its steps are the first study's
@@ -177,7 +172,7 @@ class Planner:
         return self._reuse.settled(cell, self._rehearsals.get(cell.recipe, Rehearsal()))
 
     def _twin(self, stacked: Cell) -> Cell:
-        twin = self.cell(stacked.recipe, "reference")
+        twin = self.cell(stacked.recipe, PLAIN_ENGINE)
         if twin.recipe.lr or twin.given_lr:
             return twin
         provenance = digest([twin.provenance, stacked.provenance])
@@ -188,36 +183,36 @@ class Planner:
         rehearsal = self._rehearsals.get(recipe) or Rehearsal(
             self._sizer.parameters(recipe, source)
         )
-        engine = _engine(recipe, rehearsal.parameters, requested_engine)
-        stack_size = fused.stack_size(recipe, source, self.device) if engine == "fused" else 1
+        engine = chosen_engine(recipe, rehearsal.parameters, requested_engine)
+        stack_size = engine.stack_size(recipe, source, self.device)
         code = [level.code for level in recipe.user_levels], rehearsal.checksum
         lr = None if recipe.lr else self._rates.get(recipe.key)
-        deciding = [self.environment, source.checksum, engine, code, lr, recipe.deterministic]
+        job = recipe.task.name, recipe.metric.label, [spec.dtype for spec in source.inputs]
+        deciding = [
+            self.environment,
+            source.checksum,
+            job,
+            engine.name,
+            code,
+            lr,
+            recipe.deterministic,
+        ]
         size = stack_size, rehearsal.parameters
-        return Cell(recipe, source, engine, *size, digest(deciding), lr, ending=rehearsal.ending)
+        return Cell(
+            recipe, source, engine.name, *size, digest(deciding), lr, ending=rehearsal.ending
+        )
 
     def _source(self, recipe: Recipe) -> Source:
         """Its data, if its settings suit them and this machine."""
-        if (identity := recipe.dataset.identity) not in self._sources:
-            self._sources[identity] = open_source(recipe.dataset)
-        source = self._sources[identity].holding_out(recipe.validation)
+        check_task(recipe)
+        source = self.sources.source(recipe)
         check_settings(recipe, source)
+        check_scores(recipe, self.sources.trivial(recipe))
         check_precision(recipe, self.environment)
         return source
 
 
-def _engine(recipe: Recipe, parameters: int, requested: str) -> Engine:
-    obstacle = fused.obstacle(recipe)
-    if requested == "fused":
-        if obstacle:
-            raise TrainlabError(f"the fused engine cannot stack the {obstacle}; use 'auto'")
-        return "fused"
-    if requested == "reference" or obstacle:
-        return "reference"
-    return "fused" if parameters <= _LARGEST_WORTH_STACKING else "reference"
-
-
-def _study_record(planned: PlannedStudy, device: torch.device) -> StudyRecord:
+def _study_record(planned: PlannedStudy, planner: Planner) -> StudyRecord:
     levels: dict[str, dict[str, dict[str, Any]]] = {}
     for cell in planned.cells:
         for setting, level in cell.recipe.levels.items():
@@ -229,14 +224,15 @@ def _study_record(planned: PlannedStudy, device: torch.device) -> StudyRecord:
             provenance=cell.provenance,
             settings=cell.recipe.settings,
             engine=cell.engine,
-            stack_size=cell.stack_size if device.type == "cuda" else None,
+            stack_size=cell.stack_size if planner.device.type == "cuda" else None,
             parameters=cell.parameters,
             updates=cell.recipe.updates(cell.source),
-            classes=cell.source.classes,
-            commonest_share=cell.source.commonest_share,
+            classes=0 if cell.recipe.task.numeric else cell.source.task.outputs,
+            trivial=planner.sources.trivial(cell.recipe),
             usual_lr=None if cell.recipe.lr or cell.given_lr else _first_rate(cell.recipe),
             deterministic=cell.recipe.deterministic,
             owner=cell.recipe.owner,
+            init_by_name=cell.recipe.init_by_name,
         )
         for cell in planned.cells
     ]
@@ -246,6 +242,10 @@ def _study_record(planned: PlannedStudy, device: torch.device) -> StudyRecord:
     return StudyRecord(
         name=study.name,
         description=study.description,
+        task=used[0].task.name,
+        trivial=used[0].task.trivial,
+        metric=used[0].metric.about,
+        tracked=used[0].metrics[1],
         seeds=list(study.seeds),
         axes=study.axes,
         levels=levels,

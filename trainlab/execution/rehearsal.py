@@ -14,8 +14,8 @@ import torch
 
 from trainlab.components import user_code
 from trainlab.components.models.odenet import solver_failures
-from trainlab.engines.base import Cell, Learner, Pack, Trial
-from trainlab.engines.execute import fingerprint
+from trainlab.engines.base import Cell, Pack, Trial
+from trainlab.engines.fingerprints import of_learner
 from trainlab.engines.loop import Loop
 from trainlab.engines.reference import ReferenceLearner
 from trainlab.errors import FAULTS, TrainlabError
@@ -28,6 +28,7 @@ from trainlab.runtime.device import release_memory
 from trainlab.runtime.inputs import Input, Inputs
 from trainlab.runtime.seeding import seeded
 from trainlab.store.records import digest
+from trainlab.tasks.scoring import split_scores
 
 _UPDATES = 3  # an optimizer's momentum and averages do not show in the first
 _SEED = 0
@@ -157,10 +158,11 @@ def _rehearse(cell: Cell, device: torch.device, trains: bool = True) -> Rehearsa
 
 
 def _first_updates(cell: Cell, device: torch.device) -> str:
-    recipe = cell.recipe
+    recipe = replace(cell.recipe, compile=False)  # it would take far longer than the updates
+    cell = replace(cell, recipe=recipe)
     pack = Pack((Trial(cell, "final", _SEED, recipe.lr or recipe.optimizer.usual_lr()),), device)
     feed, learner = recipe.feed(cell.source, device), ReferenceLearner(pack)
-    initial = _state(learner)
+    initial = of_learner(learner)
     with seeded(_SEED, "dropout", device=device), solver_failures():
         batch = next(feed.training(_SEED, epoch=1))
         if not recipe.deterministic:  # its updates would give another checksum every time
@@ -169,9 +171,5 @@ def _first_updates(cell: Cell, device: torch.device) -> str:
         loop.start_epoch(1)
         for size in feed.batch_sizes[:_UPDATES]:
             loop.update(size)
-        loss = learner.evaluate(batch).loss.item()
-    return digest([initial, _state(learner), loss])
-
-
-def _state(learner: Learner) -> str:
-    return fingerprint({name: value.cpu().numpy() for name, value in learner.state().items()})
+        scores = split_scores(recipe.objective(cell.source), [(learner.evaluate(batch), batch.y)])
+    return digest([initial, of_learner(learner), scores])

@@ -11,7 +11,7 @@ from trainlab.store.folder import Store
 from trainlab.store.records import TRIAL_KEYS, RepeatRecord, TrialRecord
 
 MOST_REPEATED = 20
-_BITS = ("status", "fingerprint", "diverged_step", "test_loss")
+_BITS = ("status", "fingerprint", "diverged_step", "scores")
 
 
 def repeat_a_sample(
@@ -26,7 +26,7 @@ def repeat_a_sample(
     cells = {c.key: c for study in plan.studies for c in study.cells if c.recipe.deterministic}
     stored = {
         Trial(cell, "final", row["seed"], row["lr"]): row
-        for row in store.read(TrialRecord, [*TRIAL_KEYS, *_BITS]).to_pylist()
+        for row in store.rows(TrialRecord, [*TRIAL_KEYS, *_BITS])
         if (cell := cells.get((row["cell"], row["provenance"])))
         and row["phase"] == "final"
         and row["status"] != "error"

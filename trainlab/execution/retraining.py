@@ -28,12 +28,12 @@ class Retraining:
         self._records = {(c.cell, c.provenance): (s, c) for s in stored for c in s.cells}
         self._rebuilder = Rebuilder(own, machine.device.type)
         self._cells: dict[tuple[str, str], Cell] = {}
-        for _, cell in self._records.values():
-            self._rebuilder.check(cell)
+        for study, cell in self._records.values():
+            self._rebuilder.check(study, cell)
 
     @property
     def data(self) -> dict[str, str]:
-        return self._planner.checksums
+        return self._planner.sources.checksums
 
     def run(
         self, wanted: Iterable[Mapping[str, Any]], workers: Workers, progress: bool
@@ -48,8 +48,8 @@ class Retraining:
     def _cell(self, key: str, provenance: str) -> Cell:
         if (key, provenance) not in self._cells:
             study, record = self._records[key, provenance]
-            recipe = self._rebuilder.recipe(study, record)
             with pinned():
+                recipe = self._rebuilder.recipe(study, record, self._planner.sources)
                 cell = self._planner.cell(recipe, record.engine)
             self._cells[key, provenance] = replace(cell, provenance=provenance)
         return self._cells[key, provenance]

@@ -5,23 +5,27 @@ import random
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from statistics import fmean
 
 import torch
 
-from trainlab.engines import fused
 from trainlab.engines.base import Cell, Pack, Trial
-from trainlab.engines.execute import Outcome
+from trainlab.engines.choice import engine_of
 from trainlab.execution.completed import CompletedTrials
 from trainlab.execution.dispatch import Dispatcher
 from trainlab.execution.plan import PlannedStudy
 from trainlab.execution.workers import Workers
 from trainlab.progress import Progress
-from trainlab.search import ladder
+from trainlab.search.base import TUNING_SEED, Proposal
+from trainlab.store.checkpoints import CHECKPOINTS
 from trainlab.store.folder import Store
-from trainlab.store.records import stack_signature
+from trainlab.store.recorder import Outcome, Recorder
 from trainlab.study.settings import Study
+
+_MOST_NOTES = 2
 
 
 @dataclass(eq=False)
@@ -40,11 +44,18 @@ class _Family:
 
 
 class Runner:
-    def __init__(self, studies: Sequence[PlannedStudy], device: torch.device, store: Store) -> None:
+    def __init__(
+        self,
+        studies: Sequence[PlannedStudy],
+        device: torch.device,
+        store: Store,
+        checkpoints: bool = True,
+    ) -> None:
         """Several studies keep the workers busier, but must not depend on each other's trials."""
         self._title = studies[0].study.name if len(studies) == 1 else f"{len(studies)} studies"
         self._device, self._store = device, store
-        self._completed = CompletedTrials(store)
+        self._completed, self._recorder = CompletedTrials(store), Recorder(store)
+        self._checkpoints = store.folder.absolute() if checkpoints else None
         self._families = [family for planned in studies for family in _families(planned)]
         self._family_of = {cell: family for family in self._families for cell in family.cells}
         self._dispatcher = Dispatcher()
@@ -66,12 +77,20 @@ class Runner:
                 if time.monotonic() - reported >= at_most_every:
                     done = sum(family.trials_done for family in self._families)
                     seconds = _seconds_ahead(self._families, workers.size(self._device))
-                    bar.update(done, done + self._trials_ahead(), seconds)
+                    bar.update(done, done + self._trials_ahead(), seconds, self._within_trials())
                     reported = time.monotonic()
 
             for pack, outcomes, seconds in self._dispatcher.outcomes(workers, report):
                 self._finish(self._family_of[pack.cell], outcomes, seconds)
+                if pack.checkpoint:  # one that ran out of time goes on in the next run
+                    pack.checkpoint.remove(any(o.record.status == "error" for o in outcomes))
             report(at_most_every=0)
+        with suppress(OSError):
+            (self._store.folder / CHECKPOINTS).rmdir()
+
+    def _within_trials(self) -> str:
+        notes = (pack.checkpoint.progress() for pack in self._dispatcher.begun() if pack.checkpoint)
+        return "; ".join(islice(filter(None, notes), _MOST_NOTES))
 
     def _trials_ahead(self) -> int:
         return sum(family.trials_ahead for family in self._families)
@@ -93,30 +112,29 @@ class Runner:
             self._dispatcher.add(self._next_round(family))
 
     def _keep(self, family: _Family, outcomes: Sequence[Outcome]) -> None:
-        for record, weights, preprocessing in outcomes:
-            if weights and preprocessing:  # first, so that a stored trial always has them
-                self._store.add_weights(record, weights, preprocessing)
-            self._completed.add(record)
-        self._store.add([outcome.record for outcome in outcomes])
+        self._recorder.trials(outcomes)
+        for outcome in outcomes:
+            self._completed.add(outcome.record)
         family.trials_done += len(outcomes)
 
-    def _searches(self, family: _Family) -> dict[Cell, ladder.Search]:
+    def _searches(self, family: _Family) -> dict[Cell, Proposal]:
         """Each combination's search, taken as far as the guesses allow."""
         while True:
-            searches = {cell: self._completed.search(cell) for cell in family.cells}
+            searches = {cell: self._completed.proposal(cell) for cell in family.cells}
             asked = ((cell.recipe.key, lr) for cell, s in searches.items() for lr in s.pending)
             guessed = [outcome for key in asked if (outcome := family.guesses.pop(key, None))]
             if not guessed:
                 return searches
             self._keep(family, guessed)
 
-    def _guess(self, family: _Family, searches: Mapping[Cell, ladder.Search]) -> list[Trial]:
+    def _guess(self, family: _Family, searches: Mapping[Cell, Proposal]) -> list[Trial]:
         """Fill a small round with the rates most likely to come next, which saves whole rounds."""
         pending = sum(len(search.pending) for search in searches.values())
-        room = max(0, fused.nearly_free(family.cells[0], self._device) - pending)
+        first = family.cells[0]
+        room = max(0, engine_of(first).nearly_free(first, self._device) - pending)
         ranked = sorted(
             (
-                (distance, Trial(cell, "tune", ladder.TUNING_SEED, lr))
+                (distance, Trial(cell, "tune", TUNING_SEED, lr))
                 for cell, search in searches.items()
                 for distance, lr in enumerate(search.beyond)
                 if (cell.recipe.key, lr) not in family.guesses
@@ -130,7 +148,7 @@ class Runner:
     def _next_round(self, family: _Family) -> list[Pack]:
         searches = self._searches(family)
         tuning_trials = [
-            Trial(cell, "tune", ladder.TUNING_SEED, lr)
+            Trial(cell, "tune", TUNING_SEED, lr)
             for cell, search in searches.items()
             for lr in search.pending
         ]
@@ -163,9 +181,10 @@ class Runner:
                 yield seed
 
     def _packs(self, trials: Iterable[Trial], study: Study) -> Iterator[Pack]:
-        return packed(
+        packs = packed(
             trials, self._device, lambda t: t.phase == "final" and _keeps_weights(t.cell, study)
         )
+        return (replace(pack, results=self._checkpoints) for pack in packs)
 
 
 def _seconds_ahead(families: Sequence[_Family], workers: int) -> float | None:
@@ -195,26 +214,19 @@ def packed(
     groups = defaultdict(list)
     # Neighbours with the same optimizer are updated together.
     for trial in sorted(trials, key=lambda trial: trial.cell.recipe.optimizer.label):
-        seed = None if fused.mixes_seeds(trial.cell.source) else trial.seed
-        groups[_family_key(trial.cell), trial.phase, seed].append(trial)
+        engine = engine_of(trial.cell)
+        seed = None if engine.mixes_seeds(trial.cell.source) else trial.seed
+        groups[engine.family(trial.cell), trial.phase, seed].append(trial)
     for alike in groups.values():
         size = math.ceil(len(alike) / math.ceil(len(alike) / alike[0].cell.stack_size))
         for start in range(0, len(alike), size):
             yield Pack(tuple(alike[start : start + size]), device, keeps_weights(alike[0]))
 
 
-def _family_key(cell: Cell) -> Hashable:
-    if cell.engine != "fused":
-        return cell
-    recipe = cell.recipe
-    shared = cell.source, recipe.activation.identity, recipe.deterministic
-    return stack_signature(recipe.settings), shared
-
-
 def _families(planned: PlannedStudy) -> list[_Family]:
     """In a mixed order, so that the work done so far is a fair sample of what is left."""
     groups: dict[Hashable, list[Cell]] = defaultdict(list)
     for cell in planned.cells:
-        groups[_family_key(cell)].append(cell)
+        groups[engine_of(cell).family(cell)].append(cell)
     families = [_Family(planned.study, group) for group in groups.values()]
     return random.Random(0).sample(families, len(families))

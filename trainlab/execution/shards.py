@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from trainlab.errors import TrainlabError
-from trainlab.store.records import StudyRecord, stack_signature
+from trainlab.store.records import PLAIN_ENGINE, StudyRecord, stack_signature
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def assign(studies: Iterable[StudyRecord], count: int) -> dict[str, int]:
     turns: dict[object, int] = {}
     places = {}
     for cell in cells:
-        family = stack_signature(cell.settings) if cell.engine == "fused" else cell.cell
+        family = cell.cell if cell.engine == PLAIN_ENGINE else stack_signature(cell.settings)
         lap, seat = divmod(turns.setdefault(family, len(turns)), count)
         places[cell.cell] = count - seat if lap % 2 else seat + 1  # there and back again
     return places

@@ -11,7 +11,8 @@ from torch.utils.hooks import RemovableHandle
 from trainlab.components import user_code
 from trainlab.components.catalog import OWN
 from trainlab.components.inits import weight_matrices
-from trainlab.data.splits import Source
+from trainlab.components.muon import Muon, hidden_matrices
+from trainlab.data.source import Source
 from trainlab.engines.recipe import Recipe
 from trainlab.errors import FAULTS, TrainlabError
 from trainlab.runtime.memory import must_fit
@@ -25,6 +26,7 @@ class _Build(NamedTuple):
     parameters: int
     has_matrices: bool
     recurrent: bool
+    has_hidden_matrices: bool = True
 
 
 class Sizer:
@@ -35,19 +37,25 @@ class Sizer:
     def parameters(self, recipe: Recipe, source: Source) -> int:
         """Zero if the user's code raises: its trials then do too, and the others finish."""
         parts = recipe.model, recipe.activation, recipe.norm
-        key = source.shape, source.classes, *(part.identity for part in parts)
+        key = source.inputs, source.task.outputs, recipe.task, *(part.identity for part in parts)
         if key not in self._built:
             self._built[key] = self._measured(recipe, source)
-        count, has_matrices, recurrent = self._built[key]
+        count, has_matrices, recurrent, has_hidden_matrices = self._built[key]
         if not has_matrices and (recipe.init.label != OWN or recipe.l1 or recipe.l2):
             raise TrainlabError(
                 f"{recipe.model.label} has no linear, convolution or recurrent layer, so it takes "
                 "no init, l1 or l2"
             )
+        if isinstance(recipe.optimizer, Muon) and not has_hidden_matrices:
+            raise TrainlabError(
+                f"muon is for the matrices between the first layer and the last, and "
+                f"{recipe.model.label} has none; use adamw"
+            )
         if recurrent and recipe.precision == "bfloat16" and self._device.type == "cuda":
             raise TrainlabError(
                 f"under the precision bfloat16, cuDNN would run the recurrent layers of "
-                f"{recipe.model.label} in float16, with no loss scaling; use tf32, default or full"
+                f"{recipe.model.label} in float16, with no loss scaling; use float16, tf32, "
+                "default or full"
             )
         needed = _COPIES * count * recipe.torch_dtype.itemsize
         must_fit(f"training {recipe.model.label}", needed)
@@ -60,11 +68,12 @@ class Sizer:
         built_on, run_on = (CPU, self._device) if is_users else (_META, _META)
         try:
             with built_on, _stopping_at_the_limit(recipe) if is_users else nullcontext():
-                network = recipe.built(source.shape, source.classes, 0, run_on)
+                network = recipe.built(source.inputs, source.task.outputs, 0, run_on)
             return _Build(
                 sum(each.numel() for each in network.parameters()),
                 bool(weight_matrices(network)),
                 any(isinstance(module, nn.RNNBase) for module in network.modules()),
+                bool(hidden_matrices(network)),
             )
         except TrainlabError:
             raise

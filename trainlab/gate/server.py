@@ -32,7 +32,7 @@ from trainlab.runtime import inputs
 from trainlab.runtime.device import release_memory
 from trainlab.runtime.observation import file_of, watch_files
 from trainlab.store.folder import Store
-from trainlab.store.records import Engine, Rates, Sample, Status
+from trainlab.store.records import PLAIN_ENGINE, Rates, Sample, Status
 from trainlab.study.settings import Study
 from trainlab.timing.cases import TIMING_SEED, Case, Timer, cases, failure
 from trainlab.timing.footprint import clock
@@ -47,10 +47,10 @@ _WARMS_ITSELF_SECONDS = 0.03  # beside so long a step, cold caches do not count
 class Server:
     def __init__(self) -> None:
         self._holding = ExitStack()
-        self._steps: dict[str, dict[Engine, Repeatable]] = {}
+        self._steps: dict[str, dict[str, Repeatable]] = {}
         self._seconds: dict[Repeatable, float] = {}
         self._samples: dict[str, list[Sample]] = defaultdict(list)
-        self._peaks: dict[str, int] = {}
+        self._peaks: dict[str, int | None] = {}
         self._opened: set[Path] = set()
 
     def protocol(self) -> int:
@@ -116,7 +116,8 @@ class Server:
 
     def train(self, progress: bool) -> None:
         for planned in self._plan.studies:
-            Runner([planned], self._plan.device, self._store).run(self._workers, progress)
+            runner = Runner([planned], self._plan.device, self._store, checkpoints=False)
+            runner.run(self._workers, progress)
         self._make_way()
 
     def repeat(self, among: list[list[Any]] | None, progress: bool) -> list[tuple[str, str, int]]:
@@ -136,7 +137,7 @@ class Server:
             gc.collect()
             release_memory(self._plan.device)
 
-    def prepare(self, cells: list[str], pass_number: int) -> list[tuple[str, Engine]]:
+    def prepare(self, cells: list[str], pass_number: int) -> list[tuple[str, str]]:
         """Build and warm up these combinations' steps, and say which can be timed."""
         self._workers.stop()
         self._pass_number, device = pass_number, self._plan.device
@@ -145,15 +146,16 @@ class Server:
                 self._timer.check(case)
                 plain = PlainStep(case.cell, TIMING_SEED, None, device)
                 if pass_number == 1:
-                    self._peaks[key] = plain.footprint().peak_bytes
-                self._steps[key] = {"reference": plain}
-                if case.cell.engine == "fused":
-                    self._steps[key]["fused"] = StackStep(case.cell, TIMING_SEED, device)
+                    self._peaks[key] = plain.peak_bytes(plain.footprint())
+                self._steps[key] = {PLAIN_ENGINE: plain}
+                # A stack's step takes its own batch, which from a stream cannot be taken again.
+                if case.cell.engine != PLAIN_ENGINE and not case.cell.source.streamed:
+                    self._steps[key][case.cell.engine] = StackStep(case.cell, TIMING_SEED, device)
                 for step in self._steps[key].values():
                     self._clock(step)
         return [(key, engine) for key, steps in self._steps.items() for engine in steps]
 
-    def visit(self, cell: str, engine: Engine) -> float | None:
+    def visit(self, cell: str, engine: str) -> float | None:
         """Time one step once, and return the yardstick beside it."""
         if engine in self._steps.get(cell, {}):
             with self._timing(cell):

@@ -26,12 +26,19 @@ def best_trial(results: Results, where: Mapping[str, object]) -> pd.Series:
             f"this run has several data sets; choose one, as with --where 'dataset="
             f"{trials.dataset.iloc[0]}'"
         )
+    metrics = {study.metric for study in results.studies if study.name in set(trials.study)}
+    if len(metrics) > 1:
+        raise TrainlabError(
+            f"this run's studies have different metrics; choose one, as with --where 'study="
+            f"{trials.study.iloc[0]}'"
+        )
+    (metric,) = metrics
     if trials.cell.nunique() > 1:
-        best = ranked(results.cells[results.cells.cell.isin(trials.cell)])
+        best = ranked(results.cells[results.cells.cell.isin(trials.cell)], metric)
         if best.empty:
             raise TrainlabError(
-                "no combination has a validation accuracy on every seed to be chosen by; name "
+                "no combination has a validation score on every seed to be chosen by; name "
                 "one with --where"
             )
         trials = trials[trials.cell == best.cell.iloc[0]]
-    return best_first(trials).iloc[0]
+    return best_first(trials, metric).iloc[0]

@@ -35,7 +35,7 @@ def predict(
     recipe = Rebuilder(own, chosen.type).for_predicting(study, cell)
     _check_files(recipe, results.inputs[results.inputs.cell == trial.cell], bool(kept[1].response))
     table = Predictor(recipe, int(trial.seed), *kept, chosen).table(examples, dialect)
-    table.attrs = trial[[*(study.axes or ["model"]), "seed", "val_accuracy"]].dropna().to_dict()
+    table.attrs = trial[[*(study.axes or ["model"]), "seed", study.metric.val]].dropna().to_dict()
     return table
 
 

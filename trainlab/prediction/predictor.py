@@ -1,27 +1,26 @@
-"""Labelling new examples with a trial's kept weights."""
+"""Predicting with a trial's kept weights."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
+from trainlab.components import user_code
+from trainlab.components.models.calling import Inputs
 from trainlab.components.models.odenet import SolverError, solver_failures
-from trainlab.data import columns, images
-from trainlab.data.csv_reader import CsvTable, Dialect
-from trainlab.data.examples import inputs
-from trainlab.data.feed import EVALUATION_BATCH
-from trainlab.data.own import read_npz
+from trainlab.data.csv_reader import Dialect
 from trainlab.engines.kept import restored
 from trainlab.engines.recipe import Recipe
-from trainlab.engines.reference import logits
+from trainlab.engines.reference import forward
 from trainlab.errors import TrainlabError
+from trainlab.prediction.examples import NewExamples
 from trainlab.runtime.seeding import seeded
-from trainlab.store.records import Columns, Preprocessing, Weights
+from trainlab.store.records import Preprocessing, Weights
+from trainlab.tasks.base import stored_task
 
 
 @dataclass(frozen=True)
@@ -41,75 +40,31 @@ class Predictor:
 
     def table(self, given: Any, dialect: Dialect) -> pd.DataFrame:
         """`ImageId` counts the rows from 1, or for a folder of images is each one's path."""
-        x, names = self._read(given, dialect)
-        self._check_range(x)
-        ids = np.arange(1, len(x) + 1) if names is None else names
-        classes = np.array(self.preprocessing.classes)
-        if pd.Series(classes).str.fullmatch(r"0|-?[1-9]\d{0,17}").all():
-            classes = classes.astype(np.int64)
-        return pd.DataFrame({"ImageId": ids, "Label": classes[self._classes(x)]})
-
-    def _read(self, given: Any, dialect: Dialect) -> tuple[NDArray[Any], list[str] | None]:
-        shape, table = self.preprocessing.shape, self.preprocessing.columns
-        if isinstance(given, pd.DataFrame):
-            return self._of_csv(CsvTable.of_frame(given)), None
-        if not isinstance(given, str | Path):
-            return inputs(given, shape, "predict"), None
-        path = Path(given).expanduser()
-        if path.is_dir():
-            paths = images.images_in(path)
-            if not paths or len(shape) != 3 or shape[0] not in (1, 3):
-                problem = "this model does not take images" if paths else "it holds no image"
-                raise TrainlabError(f"cannot label the folder {path}: {problem}")
-            return images.read(paths, shape, True), [p.relative_to(path).as_posix() for p in paths]
-        if path.suffix.lower() == ".npz":
-            if "x" not in (arrays := read_npz(path)):
-                raise TrainlabError(f"{path} has no array x, only {', '.join(arrays)}")
-            return inputs(arrays["x"], shape, str(path)), None
-        table = table or self._pixels()
-        dialect = dialect._replace(doubts_points=table.decimal_comma)
-        return self._of_csv(CsvTable.read(path, table.names, dialect)), None
-
-    def _check_range(self, x: NDArray[Any]) -> None:
-        about = self.preprocessing
-        if about.pixels and x.dtype != np.uint8 and (x != x.round()).any():
-            raise TrainlabError(
-                "the model was trained on bytes from 0 to 255, and these are fractions"
-            )
-        if not about.pixels and x.dtype == np.uint8 and len(about.shape) == 3:
-            raise TrainlabError(
-                "the model was trained on floats, and these are bytes; convert them as the "
-                "training images were, and give them as an array"
-            )
-
-    def _pixels(self) -> Columns:
-        channels, *size = self.preprocessing.shape
-        if channels != 1 or len(size) != 2:
-            raise TrainlabError(
-                "this model was not trained on named columns; give an NPZ file with the array x"
-            )
-        return Columns(names=columns.pixel_names(size[0] * size[1]))
-
-    def _of_csv(self, csv_table: CsvTable) -> NDArray[Any]:
-        table = self.preprocessing.columns or self._pixels()
-        found = columns.values(csv_table, table, "the model was trained on numbers there")
-        x = columns.features(csv_table, table, found, "fill it, or train with missing = a number")
-        return x.reshape(-1, *self.preprocessing.shape)
-
-    def _classes(self, x: NDArray[Any]) -> NDArray[np.int64]:
-        recipe, found = self.recipe, []
+        about, recipe = self.preprocessing, self.recipe
+        task, found = stored_task(about.task), list[Any]()
+        batches, names = NewExamples(about, task.per_token).batches(given, dialect)
         with recipe.switches(), seeded("predict", device=self.device), torch.no_grad():
-            network = restored(self.preprocessing, recipe, self.seed, self.weights, self.device)
-            for batch in torch.tensor(np.ascontiguousarray(x)).split(EVALUATION_BATCH):
-                scaled = recipe.scaling.scaled(batch.to(self.device), self, recipe.torch_dtype)
-                try:
-                    with solver_failures():
-                        found.append(logits(network, scaled, recipe.precision).cpu())
-                except SolverError as error:
-                    raise TrainlabError(f"cannot label these examples: {error}") from None
-        scores = torch.cat(found)
-        if not (finite := scores.isfinite().all(1)).all():
-            raise TrainlabError(
-                f"the model's output for example {finite.int().argmin() + 1} overflows"
-            )
-        return scores.argmax(1).numpy()
+            network = restored(about, recipe, self.seed, self.weights, self.device)
+            for x in batches:
+                output = self._output(network, x, task.outputs)
+                if not (finite := output.isfinite().flatten(1).all(1)).all():
+                    row = sum(map(len, found)) + int(finite.int().argmin()) + 1
+                    raise TrainlabError(f"the model's output for example {row} overflows")
+                found.append(task.predictions(output, about.classes))
+        values = np.concatenate(found).reshape(sum(map(len, found)), -1).T
+        titles = ["Label"] if len(values) == 1 else [f"Label{n + 1}" for n in range(len(values))]
+        ids = np.arange(1, values.shape[1] + 1) if names is None else names
+        return pd.DataFrame({"ImageId": ids, **dict(zip(titles, values, strict=True))})
+
+    def _output(self, network: nn.Module, x: Inputs, outputs: int) -> Tensor:
+        recipe, dtype = self.recipe, self.recipe.torch_dtype
+        x = tree_map(lambda each: each.to(self.device), x)
+        if isinstance(x, Tensor) and self.preprocessing.inputs[0].dtype == "float":
+            x = recipe.scaling.scaled(x, self, dtype)
+        x = tree_map(lambda each: each.to(dtype) if each.is_floating_point() else each, x)
+        with user_code.blamed(recipe.model.label):
+            try:
+                with solver_failures():
+                    return forward(network, x, outputs, recipe.precision, self.device).cpu()
+            except SolverError as error:
+                raise TrainlabError(f"cannot label these examples: {error}") from None

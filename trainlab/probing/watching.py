@@ -9,17 +9,20 @@ from itertools import compress, product
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from trainlab.components import user_code
 from trainlab.components.inits import weight_layers
 from trainlab.components.models.odenet import SolverError, solver_failures
 from trainlab.components.models.residual import Residual
-from trainlab.data.feed import Batch, Feed
+from trainlab.data.feed import Feed
+from trainlab.data.splits import Batch
 from trainlab.engines import layer_statistics
 from trainlab.engines.base import Learner, Pack, Trial
-from trainlab.engines.execute import fingerprint, make_learner
+from trainlab.engines.choice import make_learner
+from trainlab.engines.fingerprints import fingerprint
 from trainlab.engines.loop import Loop
-from trainlab.engines.recipe import Recipe, recipes
+from trainlab.engines.recipe import Recipe
 from trainlab.engines.reference import ReferenceLearner
 from trainlab.errors import TrainlabError, differences, unknown
 from trainlab.execution.completed import CompletedTrials
@@ -49,9 +52,8 @@ _EARLY_LOOKS = (1, 2, 4)  # most that diverge do so at once
 _MOST_FILTERS = 32
 
 
-def matching(study: Study, where: Mapping[str, object]) -> list[Recipe]:
+def matching(study: Study, found: list[Recipe], where: Mapping[str, object]) -> list[Recipe]:
     """The combinations that have, for each setting in `where`, its level or one of its list."""
-    found = list(recipes(study))
     for setting, wanted in where.items():
         if setting not in found[0].settings:
             raise TrainlabError(unknown("setting", setting, study.axes))
@@ -94,7 +96,7 @@ def inspect(
     completed, trials, seeds = CompletedTrials(store), [], planned.study.seeds
     known = store.read(ProbeRecord, ["cell", "provenance", "seed"]).to_pylist()
     for cell, among in product(planned.cells, [[s] for s in seeds] if every_seed else [seeds]):
-        seed, lr = completed.worst_seed(cell, among), completed.search(cell).chosen
+        seed, lr = completed.worst_seed(cell, among), completed.proposal(cell).chosen
         key = {"cell": cell.recipe.key, "provenance": cell.provenance, "seed": seed}
         if seed is not None and lr and key not in known:
             trials.append(Trial(cell, "final", seed, lr))
@@ -200,7 +202,10 @@ class _Diary:
         return learning, {name: _copy(values) for name, values in gradients.items()}, stream
 
     def _first_weights(self, moment: Moment) -> Iterator[FilterRecord]:
-        example, layers = self._batch.x[0], weight_layers(self._spare.network).values()
+        example, layers = (
+            tree_leaves(self._batch.x)[0][0],
+            weight_layers(self._spare.network).values(),
+        )
         first = next((layer.weight for layer in layers), ())
         for unit, weights in enumerate(first[:_MOST_FILTERS], start=1):
             shape = example.shape if weights.shape == (example.numel(),) else weights.shape
@@ -225,19 +230,18 @@ class _Diary:
 class _WatchedLoop(Loop):
     def __init__(self, pack: Pack, learner: Learner, feed: Feed, diaries: list[_Diary]) -> None:
         super().__init__(pack, learner, feed)
-        self._diaries, self.made = diaries, 0
-        evenly = np.linspace(0, self._updates, _LOOKS).round().tolist()
-        self._looks = {*_EARLY_LOOKS, *evenly} - {self._updates}
+        self._diaries = diaries
+        evenly = np.linspace(0, self.updates, _LOOKS).round().tolist()
+        self._looks = {*_EARLY_LOOKS, *evenly} - {self.updates}
 
     def update(self, size: int) -> None:
         before = self._training.sums.clone()
         self._training.sums.zero_()  # a difference of totals would drown a step after a huge one
         super().update(size)
-        self.made += 1
-        scores = self._training.means(size).tolist()
+        scores = self._training.scores()
         self._training.sums += before
-        for diary, (loss, accuracy) in zip(self._diaries, scores, strict=True):
-            diary.steps.append(StepRecord(step=self.made, loss=loss, accuracy=accuracy))
+        for diary, own in zip(self._diaries, scores, strict=True):
+            diary.steps.append(StepRecord(step=self.made, scores=own))
         if self.made in self._looks:
             for diary, state in zip(self._diaries, _states(self._learner), strict=True):
                 diary.look(state, self.made)

@@ -78,7 +78,8 @@ function chart(title, across, series, { logX = false, logY = false } = {}) {
   return make("figure", {}, make("figcaption", {}, title), drawing);
 }
 
-function curveCharts({ trials, search }, chosen) {
+function curveCharts({ trials, search, score }, chosen) {
+  const scaled = (values) => values.map((value) => (value === null ? null : score.factor * value));
   const others = trials.filter((trial) => trial !== chosen);
   const curves = (values) =>
     [...others, chosen]
@@ -86,11 +87,11 @@ function curveCharts({ trials, search }, chosen) {
       .map((t) => ({ x: t.curve[0], y: values(t.curve), colour: t === chosen ? "#222" : "#ccc" }));
   const losses = curves((curve) => curve[1]);
   const logY = losses.some(({ y }) => Math.max(...y) > 50);
-  const tried = search ? [{ x: search[0], y: inPercent(search[1]), colour: "#222" }] : [];
+  const tried = search ? [{ x: search[0], y: scaled(search[1]), colour: "#222" }] : [];
   return [
     chart("Training loss", "Updates", losses, { logY }),
-    chart("Validation accuracy (%)", "Updates", curves((curve) => inPercent(curve[2]))),
-    chart("Validation % on the tuning seed", "Learning rate", tried, { logX: true }),
+    chart(score.title, "Updates", curves((curve) => scaled(curve[2]))),
+    chart("The same on the tuning seed", "Learning rate", tried, { logX: true }),
   ].flat();
 }
 
@@ -177,7 +178,7 @@ function compared(one, other) {
 }
 
 function explore(root) {
-  const { columns, combinations } = JSON.parse(root.querySelector("script").textContent);
+  const { columns, combinations, score } = JSON.parse(root.querySelector("script").textContent);
   let [sortedBy, direction, limit] = [columns[0], 1, PAGE];
 
   const refilter = () => {
@@ -227,7 +228,7 @@ function explore(root) {
       return make("td", { class: filtered ? "words" : undefined }, text);
     });
     const opener = make("button", { "aria-label": `Open ${combinations[row].name}` }, "Open");
-    return make("tr", { click: () => open(combinations[row]) }, make("td", {}, opener), cells);
+    return make("tr", { click: () => open({ ...combinations[row], score }) }, make("td", {}, opener), cells);
   }
 
   function draw() {

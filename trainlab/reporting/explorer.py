@@ -23,14 +23,15 @@ def data(overview: Overview) -> dict[str, Any]:
     cells = cells.join(failing[["cause", "evidence", "seed"]], on="cell")
     cells = cells.sort_values("rank", kind="stable")
     outcome = cells.cause.fillna(cells.status).mask(cells.tied.fillna(False), "best or tied")
+    scale = overview.scale
     words = {
         axis: [overview.spelled(axis, level) for level in cells[axis]]
         for axis in overview.study.axes or ["model"]
     }
     numbers = {
         "tuned lr": cells.lr.where(cells.tune_on.notna()),
-        "val %": 100 * cells.val_accuracy,
-        "test %": 100 * cells.test_accuracy,
+        scale.column("val"): scale.factor * cells[scale.metric.val],
+        scale.column("test"): scale.factor * cells[scale.metric.test],
         "step ms": cells.step_ms,
     }
     columns = [
@@ -51,7 +52,8 @@ def data(overview: Overview) -> dict[str, Any]:
         else {"name": cell.name, **details[cell.cell]}
         for cell in cells.itertuples()
     ]
-    return {"columns": columns, "combinations": combinations}
+    score = {"title": scale.axis("Validation"), "factor": scale.factor}
+    return {"columns": columns, "combinations": combinations, "score": score}
 
 
 def _details(overview: Overview, cells: pd.Series) -> dict[str, dict[str, Any]]:
@@ -63,10 +65,10 @@ def _details(overview: Overview, cells: pd.Series) -> dict[str, dict[str, Any]]:
     half = math.ceil(len(cells) * _MOST_DETAIL / max(1, len(layers) + len(history)) / 2)
     kept = {*cells.head(half), *cells.tail(half)}
 
-    curves = _series(history, kept, ["step", "train_loss", "val_accuracy"], "seed")
+    curves = _series(history, kept, ["step", "train_loss", overview.metric.val], "seed")
     numbers = _series(layers, kept, _LAYER_NUMBERS, "seed", "moment")
     tried = rates.searched(overview.study, overview.trials)
-    searches = _series(tried.assign(all=0), kept, ["lr", "val_accuracy"], "all")
+    searches = _series(tried.assign(all=0), kept, ["lr", overview.metric.val], "all")
     names = layers.drop_duplicates(["cell", "layer"]).groupby("cell")["name"].agg(list)
 
     details: dict[str, dict[str, Any]] = defaultdict(lambda: {"trials": [], "omitted": True})

@@ -4,24 +4,34 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from trainlab.analysis import design
+from trainlab.analysis import design, rates
 from trainlab.analysis.effects import SEED_NOISE, differences
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.ranking import tie_margin
 from trainlab.analysis.stats import CONFIDENCE
 from trainlab.analysis.wording import listed, ordinal, percent, plural, short, three_digits
 from trainlab.reporting import rivals
-from trainlab.reporting.document import bold, code
+from trainlab.reporting.document import bold, code, printable
 
 _MOST_NAMED, _MOST_AVOIDED = 4, 6
-_NOTABLE = 0.05  # about twice what one trial's accuracy varies by
-_ON_ACCURACY = 'tune_on = "accuracy"'
+_NOTABLE = 0.05  # about twice what one trial's accuracy varies by; or of a relative metric
 
 
 def findings(overview: Overview) -> list[str]:
-    parts = [_caveats, _rivals_of_own, _best, _avoid, _shares, _levels, _failures, _tuning, _speed]
+    parts = [
+        _caveats,
+        _rivals_of_own,
+        _best,
+        _trivial,
+        _avoid,
+        _shares,
+        _levels,
+        _failures,
+        _tuning,
+        _speed,
+    ]
     if overview.is_small:
-        parts = [_caveats, _rivals_of_own, _best, _costs, _levels, _failures, _tuning]
+        parts = [_caveats, _rivals_of_own, _best, _trivial, _costs, _levels, _failures, _tuning]
     return [sentence for part in parts for sentence in part(overview)]
 
 
@@ -54,20 +64,19 @@ def _caveats(overview: Overview) -> Iterator[str]:
 
 def _rivals_of_own(overview: Overview) -> Iterator[str]:
     for rows in rivals.each(overview.table("rivals")):
-        yield f"{bold(f'Your {rows.axis.iloc[0]}.')} {rivals.sentence(rows, code)}"
+        yield f"{bold(f'Your {rows.axis.iloc[0]}.')} {rivals.sentence(rows, overview.scale, code)}"
 
 
 def _best(overview: Overview) -> Iterator[str]:
     board = overview.table("leaderboard")
-    board = board.assign(name=overview.names(board))
+    board, scale = board.assign(name=overview.names(board)), overview.scale
     for dataset, ranked in board.groupby("dataset", sort=False):
         where = f" on {code(dataset)}" if "dataset" in overview.study.axes else ""
         first, tied = ranked.iloc[0], ranked[ranked.tied.fillna(False)]
-        reached = f"{percent(first.test_accuracy)}% on the test split"
-        if pd.notna(first.test_accuracy_low):
-            reached += (
-                f" ({percent(first.test_accuracy_low)} to {percent(first.test_accuracy_high)})"
-            )
+        mean, low, high = (first[overview.metric.test + end] for end in ("", "_low", "_high"))
+        reached = f"{scale.level(mean) if pd.notna(mean) else 'no finite score'} on the test split"
+        if pd.notna(low):
+            reached += f" ({scale.value(low)} to {scale.value(high)})"
         leader = code(first["name"])
         if overview.cells.set_index("cell").fails[first.cell]:
             yield f"{bold('Nothing trains.')} The best{where}, {leader}, reaches {reached}."
@@ -76,12 +85,16 @@ def _best(overview: Overview) -> Iterator[str]:
         elif len(tied) == len(ranked) > 1:
             yield (
                 f"{bold('No detectable difference.')} All {len(ranked):,} ranked combinations"
-                f"{where} lie within noise ({percent(first.tie_margin)} points) of the best on "
+                f"{where} lie within noise ({scale.amount(first.tie_margin)}) of the best on "
                 f"validation, {leader}, which reaches {reached}."
             )
         else:
             lead = f"{bold('Best.')} {leader} leads on validation{where}, and reaches {reached}."
             yield lead + _rivals(overview, ranked, tied)
+
+
+def _trivial(overview: Overview) -> Iterator[str]:
+    yield f"{bold('Trivial baseline.')} On the test split, {printable(overview.trivial)}."
 
 
 def _rivals(overview: Overview, ranked: pd.DataFrame, tied: pd.DataFrame) -> str:
@@ -141,7 +154,9 @@ def _shares(overview: Overview) -> Iterator[str]:
         shares = table[column][largest].dropna()
         return listed(f"{term} {percent(share, 0)}%" for term, share in shares.items())
 
-    sentence = f"{bold('What matters.')} Of the variance in accuracy: {split('share')}."
+    sentence = (
+        f"{bold('What matters.')} Of the variance in {overview.scale.name}: {split('share')}."
+    )
     if overview.broken_levels and terms.well_share.notna().any():
         sentence += f" Among those that train well: {split('well_share')}."
     yield sentence
@@ -170,11 +185,12 @@ def _verdict(
     scope = scope if whole is None else " among those that train well"
     if p >= 1 - CONFIDENCE:
         return f"No detectable difference{scope}."
-    validation = design.validation_scores(overview.study, final)
+    scale, sign = overview.scale, overview.metric.sign  # from here on, higher is better
+    validation = sign * design.validation_scores(overview.study, final)
     by_seed = validation.groupby([final[axis], final.seed], sort=False).mean().unstack(sort=False)
     means = by_seed.mean(axis=1).sort_values(ascending=False, kind="stable")
     best, worst = means.index[0], means.index[-1]
-    leads = differences(final, axis, best)
+    leads = differences(final.assign(score=sign * final.score), axis, best)
     lead = leads.loc[worst]
     if lead.low <= 0 or lead["mean"] <= 0:
         return f"The order of its levels{scope} is not settled."
@@ -182,14 +198,14 @@ def _verdict(
     def named(level: str) -> str:
         return code(overview.spelled(axis, level))
 
-    interval = "" if pd.isna(lead.low) else f" ({percent(lead.low)} to {percent(lead.high)})"
+    interval = scale.interval(lead.low, lead.high)
     verb = "beats" if interval else "leads"
-    sentence = f"{named(best)} {verb} {named(worst)} by {percent(lead['mean'])} points{interval}"
+    sentence = f"{named(best)} {verb} {named(worst)} by {scale.amount(lead['mean'])}{interval}"
     sentence += scope
     if whole is not None:
-        overall = differences(whole, axis, best)["mean"][worst]
+        overall = sign * differences(whole, axis, best)["mean"][worst]
         sentence += (
-            f", {'and' if overall > 0 else 'but trails it'} by {percent(abs(overall))} over all"
+            f", {'and' if overall > 0 else 'but trails it'} by {scale.gap(abs(overall))} over all"
         )
     sentence += "."
     near = means.max() - means <= tie_margin(by_seed.loc[means.index])
@@ -218,27 +234,35 @@ def _failures(overview: Overview) -> Iterator[str]:
 
 
 def _tuning(overview: Overview) -> Iterator[str]:
-    tuned = overview.table("tuning").dropna(subset="usual_accuracy")
+    (untuned, when_tuned), scale, metric = (
+        rates.score_columns(overview.study),
+        overview.scale,
+        overview.metric,
+    )
+    tuned = overview.table("tuning").dropna(subset=untuned)
     if overview.cells.fails[overview.cells.cell.isin(tuned.cell)].all():
         return
-    gain = (tuned.tuned_accuracy - tuned.usual_accuracy).mean()
+    gain = metric.sign * (tuned[when_tuned] - tuned[untuned]).mean()
     sentence = (
-        f"{bold('Tuning')} {'adds' if gain >= 0 else 'loses'} {percent(abs(gain))} points on "
+        f"{bold('Tuning')} {'gains' if gain >= 0 else 'loses'} {scale.amount(abs(gain))} on "
         "average, against one seed at the usual rate."
     )
-    means = tuned.groupby("optimizer", sort=False)[["usual_accuracy", "tuned_accuracy"]].mean()
-    winner = means.tuned_accuracy.idxmax()
-    if (place := int(means.usual_accuracy.rank(ascending=False, method="min")[winner])) > 1:
+    means = metric.sign * tuned.groupby("optimizer", sort=False)[[untuned, when_tuned]].mean()
+    winner = means[when_tuned].idxmax()
+    if (place := int(means[untuned].rank(ascending=False, method="min")[winner])) > 1:
         sentence += (
             f" {code(winner)} is first when tuned, but {ordinal(place)} of {len(means)} untuned."
         )
     if on_edge := int(tuned.lr_on_edge.sum()):
         sentence += f" For {_of(on_edge, overview)} the rate lies at an end of the search."
-    if len(misled := tuned[tuned.forgone > _NOTABLE]):
+    notable = _NOTABLE * (tuned[when_tuned].abs() if metric.relative else 1)
+    if len(misled := tuned[tuned.forgone > notable]):
+        on_metric = f'tune_on = "{metric.name}"'
         who = _some(list(overview.names(misled))) if overview.is_small else f"{len(misled):,}"
         sentence += (
-            f" For {who}, the rate with the lowest loss was up to {percent(misled.forgone.max())} "
-            f"points less accurate than another, so {code(_ON_ACCURACY)} may do better."
+            f" For {who}, the rate with the lowest loss was up to "
+            f"{scale.amount(misled.forgone.max())} behind another, so {code(on_metric)} may do "
+            "better."
         )
     yield sentence
 
@@ -250,7 +274,7 @@ def _speed(overview: Overview) -> Iterator[str]:
         first = arrived.nsmallest(1, "seconds_to_target")
         yield (
             f"{bold('Speed.')} {code(overview.names(first).iloc[0])} is quickest to "
-            f"{100 * first.target.iloc[0]:g}% on validation, in "
+            f"{overview.scale.target(first.target.iloc[0])} on validation, in "
             f"{short(first.seconds_to_target.iloc[0])} s; {_of(len(arrived), overview)} get there "
             "on every seed."
         )

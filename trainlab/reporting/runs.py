@@ -8,7 +8,7 @@ import pandas as pd
 
 from trainlab.analysis.agreement import Match, matches
 from trainlab.analysis.results import Results
-from trainlab.analysis.wording import MISSING, listed, ordinal, percent, plural
+from trainlab.analysis.wording import MISSING, listed, ordinal, plural
 from trainlab.gate.judge.verdict import Part
 from trainlab.reporting import trend
 from trainlab.reporting.document import (
@@ -27,7 +27,6 @@ from trainlab.reporting.origin import environments, facts
 _WORDS = {
     "speed": ("slower", "faster"),
     "memory": ("more memory", "less memory"),
-    "accuracy": ("less accurate", "more accurate"),
     "divergence": ("more divergence", ""),
 }
 _NO_CHANGE = f"{bold('No change')} beyond the gate's margins"
@@ -52,7 +51,9 @@ def comparison(given: Sequence[Results]) -> tuple[list[Block], dict[str, pd.Data
     blocks += [Paragraph(f"{'; '.join(described)}. Brackets hold 95% intervals.", minor=True)]
     sentences = [*_step_findings(steps), *_ranking_findings(matched[later[-1]], first, later[-1])]
     blocks += [Heading(2, "Findings"), Bullets(sentences)]
-    if len(runs) > 2 and (pictures := list(figures.series(series, steps[:-1]))):
+    if len(runs) > 2 and (
+        pictures := list(figures.series(series, steps[:-1], trend.metrics(runs)))
+    ):
         blocks += [Heading(2, "Trend"), *pictures]
     if not rankings.empty:
         blocks += [Heading(2, "Rankings"), *_ranking_blocks(rankings, first)]
@@ -87,7 +88,9 @@ def _step_findings(steps: Sequence[trend.Transition]) -> Iterator[str]:
     for step in steps:
         parts, pair = step.comparison.parts, f"{code(step.new)} against {code(step.base)}"
         news = list(_news(parts))
-        same = [n for n in _WORDS if parts[n].verdict == "pass" and not parts[n].improvements]
+        same = [
+            n for n in _words(parts) if parts[n].verdict == "pass" and not parts[n].improvements
+        ]
         unchanged = f"{_NO_CHANGE} in {listed(same)}" if same else ""
         bits = f"Bits: {parts['bits'].summary}."
         if not step.shared:
@@ -100,12 +103,22 @@ def _step_findings(steps: Sequence[trend.Transition]) -> Iterator[str]:
         yield f"{unchanged}, in {count} of {len(steps)} comparisons."
 
 
+def _words(parts: Mapping[str, Part]) -> dict[str, tuple[str, str]]:
+    """For worse and for better. The parts that have none of their own are metrics."""
+    silent = ("cases", "determinism", "bits")
+    return {
+        name: _WORDS.get(name, (f"worse {name}", f"better {name}"))
+        for name in parts
+        if name not in silent
+    }
+
+
 def _news(parts: Mapping[str, Part]) -> Iterator[str]:
-    for name, both in _WORDS.items():
+    for name, both in _words(parts).items():
         for words, found in zip(both, _texts(parts[name]), strict=True):
             if found:
                 yield f"{bold(words.capitalize())} ({_first(found)})."
-    for name in _WORDS:
+    for name in _words(parts):
         if parts[name].doubts:
             yield f"{bold(f'Unsure of {name}')} ({parts[name].summary})."
     if parts["cases"].doubts:
@@ -171,7 +184,7 @@ def _leader(match: Match, base: str, new: str) -> str:
     for now in later[later.cell == leader.cell_new.iloc[0]].itertuples():
         place = f"is {ordinal(now.rank)} of {(later.dataset == now.dataset).sum():,} in {code(new)}"
         if now.rank > 1 and pd.notna(now.tied):
-            behind = f"{percent(now.behind)} points behind its best"
+            behind = f"{match.new.scale.amount(now.behind)} behind its best"
             place += f", {'and tied with its best' if now.tied else behind}"
         return f"{sentence}{place}."
     return f"{sentence}has a diverged seed in {code(new)}."
@@ -186,7 +199,7 @@ def _ranking_blocks(rankings: pd.DataFrame, base: str) -> Iterator[Block]:
     )
     yield Table(words, labels=3)
     yield Paragraph(
-        f"Spearman correlations of validation accuracy with {code(base)}: of the means over "
+        f"Spearman correlations of validation scores with {code(base)}: of the means over "
         "seeds; across the runs, between unlike seeds; and within a run, between its seeds, which "
         "is all that noise allows. A ranking carries over if across reaches nine tenths of within, "
         "and partly at half. That needs two seeds, eight combinations, and a within of 0.4.",

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import pandas as pd
 
+from trainlab.analysis import rates
 from trainlab.analysis.design import varied
-from trainlab.analysis.overview import Overview, accuracy
+from trainlab.analysis.overview import Overview
 from trainlab.analysis.stats import rank_correlation
-from trainlab.analysis.wording import MISSING, ordinal, percent, plural, points, short, three_digits
+from trainlab.analysis.wording import MISSING, ordinal, plural, short, three_digits
 from trainlab.reporting import explorer, rivals
 from trainlab.reporting.document import (
     Block,
@@ -62,7 +63,7 @@ def _shared_settings(overview: Overview) -> str:
         f"{setting} {code(value)}"
         for setting, value in first.items()
         if value
-        and (setting, value) != ("validation", VALIDATION_SHARE)
+        and (setting, value) not in [("validation", VALIDATION_SHARE), ("loss", "cross_entropy")]
         and all(other[setting] == value for other in others)
     ]
     defaults = [
@@ -88,10 +89,10 @@ def _unlike_defaults(overview: Overview) -> Iterator[Block]:
 def _own_levels(overview: Overview) -> Iterator[Block]:
     for rows in rivals.each(table := overview.table("rivals")):
         yield Paragraph(f"{code(rows.level.iloc[0])} less {code(rows.against.iloc[0])}:")
-        yield Table(rivals.as_text(rows, code))
-        yield from effects.duel(rows)
+        yield Table(rivals.as_text(rows, overview.scale, code))
+        yield from effects.duel(rows, overview.scale)
     if len(table):
-        yield Paragraph(rivals.CAUTION, minor=True)
+        yield Paragraph(rivals.caution(overview.scale), minor=True)
 
 
 def _side_by_side(overview: Overview) -> Iterator[Block]:
@@ -114,7 +115,7 @@ def _yes_or_no(flag: object) -> str:
 
 
 def _effects(overview: Overview) -> Iterator[Block]:
-    rows = overview.main_effects
+    rows, scale = overview.main_effects, overview.scale
     if rows.empty or (overview.is_small and len(overview.study.axes) < 2):
         return
     yield from effects.main_effects(overview)
@@ -122,15 +123,15 @@ def _effects(overview: Overview) -> Iterator[Block]:
         columns = {
             "axis": rows.factor,
             "level": [code(overview.spelled(row.factor, row.level)) for row in rows.itertuples()],
-            "test %": rows.score.map(percent),
-            "effect": list(map(points, rows.effect, rows.effect_low, rows.effect_high)),
+            scale.column("test"): rows.score.map(scale.value),
+            "effect": list(map(scale.difference, rows.effect, rows.effect_low, rows.effect_high)),
         }
         if rows.diverged.any():
             columns["diverged"] = rows.diverged.map("{:,}".format)
-            columns["survivors"] = rows.survivors_effect.map(lambda e: percent(e, sign="+"))
+            columns["survivors"] = rows.survivors_effect.map(lambda e: scale.gap(e, "+"))
         if overview.broken_levels:
             well = rows.well_effect, rows.well_effect_low, rows.well_effect_high
-            columns["training well"] = list(map(points, *well))
+            columns["training well"] = list(map(scale.difference, *well))
         yield Table(pd.DataFrame(columns), labels=2)
     yield from effects.variance(overview)
 
@@ -145,15 +146,14 @@ def _leaderboard(overview: Overview) -> Iterator[Block]:
         "rank": list(best["rank"].map(str)),
         "combination": list(cells["name"].map(code)),
         "lr": list(best.lr.map("{:g}".format)),
-        "val %": list(best.val_accuracy.map(percent)),
-        "test % (95%)": list(map(accuracy, cells.itertuples())),
+        **overview.score_columns(cells),
     }
     note = "Ranked on validation, among the combinations whose every seed survived."
     if board.tied.notna().any():
         columns["tied with best"] = list(best.tied.map(_yes_or_no))
         by_data = board.dropna(subset="tie_margin").drop_duplicates("dataset")
         margins = " and ".join(
-            f"{percent(row.tie_margin)} points" + f" on {code(row.dataset)}" * (len(by_data) > 1)
+            overview.scale.amount(row.tie_margin) + f" on {code(row.dataset)}" * (len(by_data) > 1)
             for row in by_data.itertuples()
         )
         note += (
@@ -165,31 +165,34 @@ def _leaderboard(overview: Overview) -> Iterator[Block]:
 
 
 def _tuning(overview: Overview) -> Iterator[Block]:
-    tuned = overview.table("tuning").dropna(subset="usual_accuracy")
+    (untuned, when_tuned), scale = rates.score_columns(overview.study), overview.scale
+    tuned = overview.table("tuning").dropna(subset=untuned)
     if tuned.empty:
         return
     by = overview.names(tuned) if overview.is_small else tuned.optimizer
     groups = tuned.groupby(by.rename("name"), sort=False)
-    means = groups[["usual_accuracy", "tuned_accuracy", "sensitivity"]].mean()
-    ranks = means.rank(ascending=False, method="min").map(lambda rank: f" ({ordinal(int(rank))})")
+    means = groups[[untuned, when_tuned, "sensitivity"]].mean()
+    ranks = means.rank(ascending=overview.metric.sign < 0, method="min").map(
+        lambda rank: f" ({ordinal(int(rank))})"
+    )
     ranks = ranks if len(means) > 1 else ranks.map(lambda _: "")
     columns = {
         "combination" if overview.is_small else "optimizer": means.index.map(code),
         "usual rate": groups.usual_lr.first().map("{:g}".format),
-        "val % there": means.usual_accuracy.map(percent) + ranks.usual_accuracy,
-        "val % tuned": means.tuned_accuracy.map(percent) + ranks.tuned_accuracy,
+        f"{scale.column('val')} there": means[untuned].map(scale.value) + ranks[untuned],
+        f"{scale.column('val')} tuned": means[when_tuned].map(scale.value) + ranks[when_tuned],
         "median rate": groups.lr.quantile(0.5, interpolation="lower").map("{:g}".format),
-        "sensitivity": means.sensitivity.map(percent),
+        "sensitivity": means.sensitivity.map(scale.gap),
         "on edge": groups.lr_on_edge.sum().map("{:,}".format),
     }
     yield Table(pd.DataFrame(columns))
     note = (
         "The usual rate was tried on the tuning seed alone, so it has no interval; the tuned one "
-        "is scored on the study's seeds. Sensitivity is how many points the best of the five first "
-        "rates beats their mean by. On edge counts searches that ended at their lowest or highest "
+        "is scored on the study's seeds. Sensitivity is by how much the best of the five first "
+        "rates beats their mean. On edge counts searches that ended at their lowest or highest "
         "rate, where a wider one might do better."
     )
-    agreement = rank_correlation(tuned.usual_accuracy, tuned.tuned_accuracy)
+    agreement = rank_correlation(tuned[untuned], tuned[when_tuned])
     if len(tuned) >= _FEWEST_TO_CORRELATE and pd.notna(agreement):
         note += (
             f" The two rankings of the combinations have a Spearman correlation of {agreement:.2f}."
@@ -206,7 +209,7 @@ def _speed(overview: Overview) -> Iterator[Block]:
         return
     if not overview.is_small:
         yield from costs.step_times(overview)
-    if table.val_accuracy.isna().all():
+    if table[overview.metric.val].isna().all():
         return
     if not overview.is_small:
         yield from costs.pareto(overview)
@@ -219,7 +222,7 @@ def _speed(overview: Overview) -> Iterator[Block]:
         table = table.dropna(subset="seconds_to_target")
         table = table.nsmallest(_QUICKEST_SHOWN, "seconds_to_target")
     targets = " or ".join(
-        f"{100 * aim:g}%" for aim in overview.table("tradeoffs").target.dropna().unique()
+        overview.scale.target(aim) for aim in overview.table("tradeoffs").target.dropna().unique()
     )
     if table.empty:
         yield Paragraph(f"No combination reaches {targets} on validation on every seed.")
@@ -243,7 +246,7 @@ def _speed(overview: Overview) -> Iterator[Block]:
 def _times(overview: Overview, rows: pd.DataFrame) -> pd.DataFrame:
     columns = {
         "combination": overview.names(rows).map(code),
-        "val %": rows.val_accuracy.map(percent),
+        overview.scale.column("val"): rows[overview.metric.val].map(overview.scale.value),
         "s to train": rows.train_seconds.map(three_digits),
         "s to target": rows.seconds_to_target.map(three_digits),
         "updates to target": rows.updates_to_target.map(lambda n: short(n, 4 if n > 999 else 3)),
@@ -255,10 +258,11 @@ def _failures(overview: Overview) -> Iterator[Block]:
     failing = overview.table("failures")
     if failing.empty:
         return
+    least = "5%" if overview.metric.relative else "5 points"
     yield Paragraph(
-        "A combination fails if a seed diverges, or if its validation accuracy beats chance by "
-        "under 5 points, or by under a quarter of what the best does. Its cause is read from the "
-        "layers of its worst seed."
+        f"A combination fails if a seed diverges, or if its validation {overview.scale.name} beats "
+        f"the trivial baseline by under {least}, or by under a quarter of what the best does. Its "
+        "cause is read from the layers of its worst seed."
     )
     if not overview.is_small:
         yield from effects.failures(overview)

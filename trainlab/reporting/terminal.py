@@ -9,6 +9,7 @@ from rich.text import Text
 
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.results import Results
+from trainlab.analysis.scale import Scale
 from trainlab.analysis.wording import MISSING, plural, short
 from trainlab.reporting import rivals
 
@@ -49,12 +50,15 @@ def probe_summary(results: Results) -> RenderableType:
 
 def versus_summary(results: Results, table: pd.DataFrame) -> RenderableType:
     parts: list[RenderableType] = [_device(results)]
+    scales, cautions = {study.name: Scale(study.metric) for study in results.studies}, {}
     for rows in rivals.each(table):
-        heading = Text.assemble((rows.study.iloc[0], "bold"), f": {rivals.sentence(rows)}")
-        parts += [Text(), heading, _table(rivals.as_text(rows))]
+        scale = scales[rows.study.iloc[0]]
+        cautions[scale] = Text(f"\n{rivals.caution(scale)}", "dim")
+        heading = Text.assemble((rows.study.iloc[0], "bold"), f": {rivals.sentence(rows, scale)}")
+        parts += [Text(), heading, _table(rivals.as_text(rows, scale))]
     if table.empty:
         return Group(*parts, Text("No combination is finished with both levels."))
-    return Group(*parts, Text(f"\n{rivals.CAUTION}", "dim"))
+    return Group(*parts, *cautions.values())
 
 
 def estimate_summary(table: pd.DataFrame) -> RenderableType:
@@ -109,7 +113,8 @@ def _study(overview: Overview) -> Iterator[RenderableType]:
     yield Text.assemble((overview.study.name, "bold"), f": {overview.size}")
     yield Text(overview.outcome)
 
-    rows = overview.rows(_BEST_SHOWN).drop(columns="val %")  # to fit 80 columns
+    scale = overview.scale
+    rows = overview.rows(_BEST_SHOWN).drop(columns=scale.column("val"))  # to fit 80 columns
     if not overview.is_small:
         rows = rows.rename(columns={"combination": "best on validation"})
     if not rows.empty:
@@ -117,14 +122,21 @@ def _study(overview: Overview) -> Iterator[RenderableType]:
         if overview.legend:
             yield Text(f" {overview.legend}", "dim")
 
+    yield Text(f" Trivial baseline: {overview.trivial}", "dim")
+
     if not overview.is_small and not overview.main_effects.empty:
-        yield Text(" mean test % by level, counting a diverged seed as chance", "dim")
+        yield Text(
+            f" mean {scale.column('test')} by level, counting a diverged seed as that", "dim"
+        )
         levels = Table.grid(padding=(0, 0, 0, 1), pad_edge=True)
         for factor, effects in overview.main_effects.groupby("factor", sort=False):
-            ranked = effects.sort_values("score", ascending=False, kind="stable")
-            means = (f"{row.level}: {100 * row.score:.0f}" for row in ranked.itertuples())
+            ranked = effects.sort_values("score", ascending=overview.metric.sign < 0, kind="stable")
+            means = (
+                f"{row.level}: {scale.value(row.score, brief=True)}" for row in ranked.itertuples()
+            )
             levels.add_row(factor, Text("  ".join(means)))
         yield levels
-    yield from (Text(f" {rivals.sentence(rows)}") for rows in rivals.each(overview.table("rivals")))
+    for rows in rivals.each(overview.table("rivals")):
+        yield Text(f" {rivals.sentence(rows, scale)}")
     if overview.effects_caveat:
         yield Text(f" {overview.effects_caveat}")

@@ -11,6 +11,7 @@ from trainlab.analysis.results import Results
 from trainlab.gate.judge.compare import compare
 from trainlab.gate.judge.pairing import Pairing
 from trainlab.gate.judge.verdict import Comparison, Rules
+from trainlab.store.records import Metric
 
 
 class Transition(NamedTuple):
@@ -31,18 +32,25 @@ def _judged(base: Results, new: Results) -> tuple[Comparison, int]:
     return compare(base, new, Rules(across_hardware=True)), len(Pairing(base, new).cases)
 
 
+def metrics(runs: Mapping[str, Results]) -> list[Metric]:
+    return list({s.metric.name: s.metric for run in runs.values() for s in run.studies}.values())
+
+
 def trend(runs: Mapping[str, Results]) -> pd.DataFrame:
     """A row for each run. Each figure covers the combinations for which every run has it."""
     by_run = {name: _figures(run) for name, run in runs.items()}
-    table = {}
-    for figure in ("accuracy", "step_ms", "peak_bytes"):
-        values = pd.DataFrame({name: figures[figure] for name, figures in by_run.items()})
+    table, scores = {}, [metric.name for metric in metrics(runs)]
+    for figure in (*scores, "step_ms", "peak_bytes"):
+        values = pd.DataFrame(
+            {name: own.reindex(columns=[figure])[figure] for name, own in by_run.items()}
+        )
         values = values.astype(float).dropna(axis="columns", how="all").dropna()
-        table[figure] = values.mean() if figure == "accuracy" else np.exp(np.log(values).mean())
+        table[figure] = values.mean() if figure in scores else np.exp(np.log(values).mean())
     return pd.DataFrame(table, index=pd.Index(runs, name="run"))
 
 
 def _figures(run: Results) -> pd.DataFrame:
     trials, _ = Pairing(run, run).trials
     costs = run.cells.groupby("cell")[["step_ms", "peak_bytes"]].first()
-    return costs.assign(accuracy=trials.groupby("cell").score.mean())
+    by_metric = trials.groupby(["cell", "metric"]).score.mean().unstack()
+    return costs.join(by_metric)

@@ -59,10 +59,16 @@ def figures(run: Results) -> dict[str, Figure]:
 def run_blocks(run: Results, target: float | None = None) -> Iterator[Block]:
     overviews = [Overview(run, study, target) for study in run.studies]
     yield Heading(1, "trainlab: " + printable(", ".join(study.name for study in run.studies)))
+    units = dict.fromkeys(
+        f"For {scale.name}, {scale.direction}"
+        + ", and it is in percent" * scale.metric.percent
+        + "."
+        for scale in (overview.scale for overview in overviews)
+    )
     data = ", ".join(map(code, run.environment["data"]))
     yield Paragraph(
-        f"Device {run.device}, PyTorch {run.environment['torch']}, on {data}. Accuracies are in "
-        "percent, and brackets hold 95% intervals over seeds.",
+        f"Device {run.device}, PyTorch {run.environment['torch']}, on {data}. {' '.join(units)} "
+        "Brackets hold 95% intervals over seeds.",
         minor=True,
     )
     yield Heading(2, "Findings")

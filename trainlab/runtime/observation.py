@@ -107,13 +107,17 @@ class Observer:
     def start(self) -> None:
         if not self._started:
             self._started = True
+            _observers.append(self)
             watch_files(self._opened)
             _watch_variables(lambda name: self._note("variable", name))
             _watch_missing_files(lambda path: self._opened(path, writes=False))
             _watch_listings(self._listed)
             _watch_saving(lambda path: self._opened(path, writes=True))
 
-    def report(self) -> tuple[Inputs, frozenset[Input]]:
+    def adopt(self, inputs: Inputs) -> None:
+        self._seen = {**inputs, **self._seen}
+
+    def report(self, peek: bool = False) -> tuple[Inputs, frozenset[Input]]:
         """All that has been read, and what of it was opened since the last report.
 
         A file that the code writes is its output, such as a log, unless it first read that file.
@@ -129,7 +133,7 @@ class Observer:
         self.read_its_output |= bool(rewritten)  # the next process may find it settled
         inputs = {key: seen for key, seen in self._seen.items() if key not in outputs}
         inputs |= {("unobserved", Path(name).name): CHANGING for _, name in rewritten}
-        lately, self._lately = self._lately - outputs, set()
+        lately, self._lately = self._lately - outputs, self._lately if peek else set()
         return inputs, frozenset(lately)
 
     def _opened(self, path: Path, writes: bool) -> None:
@@ -152,6 +156,27 @@ class Observer:
         if self._seen.setdefault((kind, name), now) != now and kind == "file":
             self._seen[kind, name] = CHANGING
         self._lately.add((kind, name))
+
+
+_observers: list[Observer] = []  # a process has one at most
+
+
+def is_observing() -> bool:
+    return bool(_observers)
+
+
+def read_so_far() -> Inputs:
+    return _observers[0].report(peek=True)[0] if _observers else {}
+
+
+def adopt(inputs: Inputs) -> bool:
+    """Count what an earlier process read as read by this one, if all of it is unchanged."""
+    with loading_data():
+        if any(checksum(*key) != then for key, then in inputs.items()):
+            return False
+    for observer in _observers:
+        observer.adopt(inputs)
+    return True
 
 
 def _within_quota(suffix: str) -> bool:

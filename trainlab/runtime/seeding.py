@@ -8,6 +8,7 @@ import json
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,16 +28,33 @@ def generator(*purpose: object) -> torch.Generator:
 @contextmanager
 def seeded(*purpose: object, device: torch.device = CPU) -> Iterator[None]:
     """Seed the global streams of PyTorch, NumPy and Python, then put them back."""
-    on_cuda, seed = device.type == "cuda", _seed(purpose)
-    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    before = random_state(device)
     try:
-        with torch.random.fork_rng(devices=[device] if on_cuda else []):
-            torch.default_generator.manual_seed(seed)
-            if on_cuda:
-                torch.cuda.manual_seed(seed)
-            random.seed(seed)
-            np.random.seed(seed % 2**32)  # noqa: NPY002
-            yield
+        reseed(*purpose, device=device)
+        yield
     finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)  # noqa: NPY002
+        set_random_state(before, device)
+
+
+def reseed(*purpose: object, device: torch.device = CPU) -> None:
+    """Only inside `seeded`, which puts the streams back."""
+    seed = _seed(purpose)
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002
+
+
+def random_state(device: torch.device) -> tuple[Any, ...]:
+    on_gpu = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
+    return random.getstate(), np.random.get_state(), torch.get_rng_state(), on_gpu  # noqa: NPY002
+
+
+def set_random_state(state: tuple[Any, ...], device: torch.device) -> None:
+    of_python, of_numpy, of_torch, on_gpu = state
+    random.setstate(of_python)
+    np.random.set_state(of_numpy)  # noqa: NPY002
+    torch.set_rng_state(of_torch)
+    if on_gpu is not None:
+        torch.cuda.set_rng_state(on_gpu, device)

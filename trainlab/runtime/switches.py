@@ -14,6 +14,7 @@ from trainlab.store.records import Precision
 # PyTorch divides a tensor among threads by its size, so more would let a stack's size move bits.
 THREADS = 1
 
+_MOST_COMPILATIONS = 1000  # of one function in a process, over all models and shapes
 _ATTENTION_KERNELS = ("flash_sdp", "mem_efficient_sdp", "math_sdp", "cudnn_sdp")
 
 
@@ -68,6 +69,20 @@ def pinned(precision: Precision = "full", deterministic: bool = True) -> Iterato
         undo.enter_context(torch.autograd.set_detect_anomaly(False))
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
+        yield
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Past its limit `torch.compile` would go on eagerly, with other bits and times."""
+    from torch._dynamo import config as dynamo
+    from torch._inductor import config as inductor
+
+    limits = dict.fromkeys(["recompile_limit", "accumulated_recompile_limit"], _MOST_COMPILATIONS)
+    with (
+        dynamo.patch({**limits, "fail_on_recompile_limit_hit": True}),
+        inductor.patch(compile_threads=1),
+    ):
         yield
 
 

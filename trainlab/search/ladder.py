@@ -1,13 +1,9 @@
-"""Choosing a combination's learning rate, on a ladder of half decades around the usual one.
-
-The search is a pure function of the scores so far, so an interrupted run replays it exactly.
-"""
+"""Choosing a combination's learning rate, on a ladder of half decades around the usual one."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-TUNING_SEED = -1  # a study's own seeds are never negative, so none of them has a say
+from trainlab.search.base import Costs, Proposal
 
 FIRST_RUNGS = range(-2, 3)  # a tenth of the usual rate to ten times it
 LOWEST_RUNG, HIGHEST_RUNG = -16, 8
@@ -17,26 +13,24 @@ _CLEAR_MARGIN = 0.002  # the share of its neighbour's cost by which an edge must
 
 
 @dataclass(frozen=True)
-class Search:
-    """Either the rates to try next, or the chosen one."""
+class Ladder:
+    usual: float
 
-    pending: tuple[float, ...] = ()
-    chosen: float | None = None
-    beyond: tuple[float, ...] = ()  # those that follow if it keeps widening the same way
+    def proposal(self, costs: Costs) -> Proposal:
+        return _climbed(self.usual, costs)
 
 
 def rate(usual: float, rung: int) -> float:
     return float(f"{usual * 10 ** (rung / 2):.3g}")
 
 
-def search(usual: float, costs: Mapping[float, float]) -> Search:
-    """`costs` maps the rates tried to validation loss or error rate; to infinity if diverged."""
+def _climbed(usual: float, costs: Costs) -> Proposal:
     low, high = FIRST_RUNGS[0], FIRST_RUNGS[-1]
     further = range(0)
     while True:
         rates = {rung: rate(usual, rung) for rung in range(low, high + 1)}
         if pending := tuple(lr for lr in rates.values() if lr not in costs):
-            return Search(
+            return Proposal(
                 pending, beyond=tuple(rate(usual, rung) for rung in further[:_RUNGS_FORESEEN])
             )
         cost = {rung: costs[lr] for rung, lr in rates.items()}
@@ -48,7 +42,7 @@ def search(usual: float, costs: Mapping[float, float]) -> Search:
             further = range(low - 1, LOWEST_RUNG - 1, -1)
         elif cost[best] == math.inf:
             # The study's seeds still train, so that their divergence is measured.
-            return Search(chosen=rates[low])
+            return Proposal(chosen=rates[low])
         elif best == low > LOWEST_RUNG and _clearly_below(cost[low], cost[low + 1]):
             low -= 1
             further = range(low - 1, LOWEST_RUNG - 1, -1)
@@ -56,8 +50,8 @@ def search(usual: float, costs: Mapping[float, float]) -> Search:
             high += 1
             further = range(high + 1, HIGHEST_RUNG + 1)
         else:
-            return Search(chosen=rates[best])
+            return Proposal(chosen=rates[best])
 
 
 def _clearly_below(edge: float, neighbour: float) -> bool:
-    return edge < neighbour * (1 - _CLEAR_MARGIN)
+    return edge < neighbour * (1 - math.copysign(_CLEAR_MARGIN, neighbour))

@@ -7,6 +7,7 @@ timings/*.parquet   a few seconds' worth of timings
 repeats/*.parquet   whether the trials that the gate trained twice gave the same bits
 probes/*.parquet    the trials that `trainlab probe` watched, in full detail
 weights/*.npz       final weights with their preprocessing, where they are kept
+checkpoints/        the state of long trials that have not finished
 shard.json          a shard's receipt, once it has finished
 reproduction.json   the claims that `trainlab reproduce` last ran, and in measurements/*.parquet
                     what they need beside their studies
@@ -16,15 +17,13 @@ import hashlib
 import json
 import re
 import time
-import types
 import typing
 import uuid
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import filelock
 import numpy as np
@@ -34,6 +33,7 @@ import pyarrow.parquet as pq
 from trainlab.errors import TrainlabError, unknown
 from trainlab.files import atomic_write
 from trainlab.own_files import check_signature
+from trainlab.store import migration
 from trainlab.store.records import (
     FORMAT_VERSION,
     Manifest,
@@ -48,6 +48,7 @@ from trainlab.store.records import (
     TrialRecord,
     Weights,
 )
+from trainlab.store.schema import FORMAT_KEY, schema
 
 Row = TrialRecord | TimingRecord | ProbeRecord | RepeatRecord | MeasurementRecord
 Stored = type[Row]
@@ -65,24 +66,6 @@ _RECEIPT, _REPRODUCTION = "shard.json", "reproduction.json"
 _PART = re.compile(r"(\d{20}-[0-9a-f]{8}|0)\.parquet")
 _WEIGHTS = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}-\d+\.npz")
 _PREPROCESSING = ".preprocessing"  # no module can have a weight of this name
-_SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
-
-
-@cache
-def schema(record: type[Record]) -> pa.Schema:
-    fields = record.model_fields.items()
-    return pa.schema([(name, _arrow_type(field.annotation)) for name, field in fields])
-
-
-def _arrow_type(annotation: Any) -> pa.DataType:
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin is Literal:
-        return pa.string()
-    if origin is tuple:
-        return pa.list_(_arrow_type(arguments[0]))
-    if origin in (types.UnionType, typing.Union):
-        return _arrow_type(arguments[0])
-    return _SCALARS.get(annotation) or pa.struct(schema(annotation))
 
 
 class Store:
@@ -139,10 +122,10 @@ class Store:
             raise TrainlabError(f"{self.folder} holds no results: it has no {self._index.name}")
         with _reading(self._index, "restore it if it was trainlab's, or use another folder"):
             index = json.loads(self._index.read_bytes())
-            if index["format"] != FORMAT_VERSION:
+            if not 1 <= index["format"] <= FORMAT_VERSION:
                 raise TrainlabError(
                     f"{self.folder} has format version {index['format']}, and this trainlab "
-                    f"reads version {FORMAT_VERSION}; upgrade trainlab"
+                    f"reads up to {FORMAT_VERSION}; upgrade trainlab"
                 )
             return list(index["runs"])
 
@@ -155,7 +138,7 @@ class Store:
             raise TrainlabError(unknown("run", run, runs))
         path = self._manifest_path(run)
         with _reading(path, "run the study again to rewrite it"):
-            return Manifest.model_validate_json(path.read_bytes())
+            return Manifest.model_validate(migration.manifest(json.loads(path.read_bytes())))
 
     def add(self, records: Sequence[Row]) -> None:
         kind = type(records[0])
@@ -180,11 +163,19 @@ class Store:
                 _reading(path, "delete it and run the study again to replace what it held"),
                 pq.ParquetFile(path, page_checksum_verification=True) as file,
             ):
-                table = file.read(columns, use_threads=False)
+                if FORMAT_KEY in (file.schema_arrow.metadata or {}):
+                    table = file.read(columns, use_threads=False)
+                else:
+                    table = migration.read(file, wanted.schema)
                 for name in optional.intersection(columns).difference(table.column_names):
                     table = table.append_column(name, pa.nulls(len(table)))  # added since
                 tables.append(table.select(columns).cast(wanted.schema))
         return pa.concat_tables(tables)
+
+    def rows(self, kind: Stored, columns: Sequence[str]) -> list[dict[str, Any]]:
+        """As `read`, with a dictionary for each record."""
+        rows = self.read(kind, columns).to_pylist(maps_as_pydicts="strict")
+        return list(rows)
 
     def add_weights(self, trial: TrialRecord, weights: Weights, about: Preprocessing) -> None:
         arrays: dict[str, Any] = {**weights, _PREPROCESSING: about.model_dump_json().encode()}
@@ -202,7 +193,8 @@ class Store:
         with self._kept(cell, provenance, seed) as arrays:
             if _PREPROCESSING not in arrays:
                 raise TrainlabError("these weights lack their preprocessing; run the study again")
-            return Preprocessing.model_validate_json(arrays[_PREPROCESSING].item())
+            stored = json.loads(arrays[_PREPROCESSING].item())
+            return Preprocessing.model_validate(migration.preprocessing(stored))
 
     @contextmanager
     def _kept(self, cell: str, provenance: str, seed: int) -> Iterator[Any]:

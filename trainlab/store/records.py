@@ -1,6 +1,6 @@
 """What training hands to analysis. These classes are the stored format.
 
-A change to them must leave every folder of an earlier format readable: see docs/results.md.
+A change to them must leave every folder of an earlier format readable: see `migration`.
 """
 
 import hashlib
@@ -13,16 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+PLAIN_ENGINE = "reference"  # `nn.Module` and `torch.optim`, one trial at a time
 MOST_PROBED = 32  # combinations that one probe takes, and that a report draws
 
 Phase = Literal["tune", "final"]
 Status = Literal["ok", "diverged", "error"]
-Engine = Literal["fused", "reference"]
-Precision = Literal["full", "default", "tf32", "bfloat16"]
+Precision = Literal["full", "default", "tf32", "bfloat16", "float16"]
 Moment = Literal["initial", "trained"]
 InputKind = Literal["file", "folder", "library", "variable", "unobserved"]
-Settings = dict[str, str | int | float | None]
+Settings = dict[str, str | bool | int | float | None]
+Scores = dict[str, float]  # by their columns, such as "val_loss"; one that is missing is left out
 Rates = Mapping[str, float]  # a learning rate for each `cell`
 Weights = Mapping[str, NDArray[np.floating[Any]]]
 
@@ -41,7 +42,7 @@ def digest(value: object) -> str:
 
 
 def stack_signature(settings: Settings) -> tuple[object, ...]:
-    """The fused engine can train combinations together if their signatures are equal."""
+    """An engine that stacks can train combinations together if their signatures are equal."""
     free = ("init", "optimizer", "lr", "tune_on")
     return tuple(level for setting, level in settings.items() if setting not in free)
 
@@ -59,13 +60,43 @@ KEYS = list(Keyed.model_fields)
 TRIAL_KEYS = [*KEYS, "phase", "seed", "lr"]
 
 
+class Metric(Record):
+    """All that the tables, the report and the gate know of one."""
+
+    name: str
+    higher_is_better: bool = False
+    percent: bool = False  # it lies from 0 to 1, and is shown in percent
+    relative: bool = True  # a change counts in percent of its value, and not in points
+    margin: float = 2  # the change that the gate allows
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.higher_is_better else -1
+
+    @property
+    def train(self) -> str:
+        return f"train_{self.name}"
+
+    @property
+    def val(self) -> str:
+        return f"val_{self.name}"
+
+    @property
+    def test(self) -> str:
+        return f"test_{self.name}"
+
+
+def share_metric(name: str) -> Metric:
+    return Metric(name=name, higher_is_better=True, percent=True, relative=False, margin=1)
+
+
+LOSS, ACCURACY = Metric(name="loss"), share_metric("accuracy")
+
+
 class EpochRecord(Record):
     epoch: int
     step: int
-    train_loss: float
-    train_accuracy: float
-    val_loss: float | None  # None where there is no validation split
-    val_accuracy: float | None
+    scores: Scores
     nfe_forward: float | None = None
     nfe_backward: float | None = None
 
@@ -98,17 +129,14 @@ class TrialRecord(Keyed):
     seed: int
     lr: float
     status: Status
-    engine: Engine
-    train_loss: float | None = None
-    train_accuracy: float | None = None
-    val_loss: float | None = None
-    val_accuracy: float | None = None
-    test_loss: float | None = None
-    test_accuracy: float | None = None
+    engine: str
+    hyperparameters: dict[str, float] = {}  # those that a search chose beside the rate
+    scores: Scores = {}
     nfe_forward: float | None = None
     nfe_backward: float | None = None
     diverged_step: int | None = None
     fingerprint: str | None = None
+    named_fingerprint: str | None = None  # it covers the layers' names too, as format 1's does
     draws: str | None = None  # a hash of the initial weights and the first epoch's batches
     message: str | None = None
     graphed: bool | None = None  # whether its steps were replayed as a CUDA graph
@@ -126,8 +154,7 @@ class RepeatRecord(Keyed):
 
 class StepRecord(Record):
     step: int
-    loss: float
-    accuracy: float
+    scores: Scores  # of its batch, such as "loss"
 
 
 class FlowRecord(Record):
@@ -179,8 +206,8 @@ class ProbeRecord(Keyed):
 class Sample(Record):
     """One time, and how fast the machine was running when it was taken."""
 
-    engine: Engine
-    step_ms: float  # on the fused engine, a stack's step divided among its models
+    engine: str
+    step_ms: float  # on an engine that stacks, a stack's step divided among its models
     yardstick_ms: float
     graphed: bool | None = None
 
@@ -197,6 +224,7 @@ class TimingRecord(Keyed):
     step_ms_q3: float | None = None
     rounds: int | None = None
     inference_ms: float | None = None
+    compile_seconds: float | None = None
     examples_per_second: float | None = None
     peak_bytes: int | None = None
     step_nfe_forward: int | None = None
@@ -228,10 +256,20 @@ class Legend(Record):
     columns: Columns | None = None
 
 
-class Preprocessing(Legend):
-    """Kept with a trial's weights: the way from a file to its inputs, and from logits to names."""
+class TensorSpec(Record):
+    """One of a model's inputs, for one example."""
 
     shape: tuple[int, ...]
+    dtype: Literal["float", "int64", "int32", "int16", "int8", "uint8", "bool"] = "float"
+    keyword: str | None = None
+
+
+class Preprocessing(Legend):
+    """Kept with a trial's weights: the way from a file to its inputs, and from outputs back."""
+
+    task: dict[str, Any]  # its name, and what it learned from the training targets
+    inputs: tuple[TensorSpec, ...]
+    shape: tuple[int, ...]  # of the first
     pixels: bool  # whether the inputs were bytes
     code: dict[str, str] = {}  # a digest of each of the user's levels that the network is built of
     response: tuple[float, ...] = ()  # such a network's logits for a fixed, made-up input
@@ -242,25 +280,25 @@ class Preprocessing(Legend):
 
 class CellRecord(Keyed):
     settings: Settings
-    engine: Engine
+    engine: str
     stack_size: int | None  # recorded where it is fixed, which is on CUDA
     parameters: int
     updates: int
-    classes: int
+    classes: int  # 0 if the targets are no classes
+    trivial: Scores  # of the best answer that needs no look at the inputs
     usual_lr: float | None = None  # the centre of its search, where it has one
-    commonest_share: float | None = None  # of a class, in the user's own data
     deterministic: bool = True
     owner: str | None = None  # its study, where another has the same names for other things
-
-    @property
-    def chance(self) -> float:
-        """The accuracy that needs no look at the inputs."""
-        return self.commonest_share or 1 / self.classes
+    init_by_name: bool = True  # whether a layer's draws follow from its name, or from its place
 
 
 class StudyRecord(Record):
     name: str
     description: str
+    task: str
+    trivial: str  # the answer that needs no look at the inputs, in words
+    metric: Metric  # what is ranked, reported and gated
+    tracked: Metric  # the task's own, which is also scored in training
     seeds: list[int]
     axes: list[str]
     levels: dict[str, dict[str, dict[str, Any]]]  # setting → label → every option's value
@@ -268,6 +306,18 @@ class StudyRecord(Record):
     written: dict[str, Any] | None = None  # the settings of a study file that gives these cells
     folder: str | None = None  # where its paths start, if it reads the user's files
     spare_seeds: list[int] = []  # a baseline's, which count only if the new side needs them
+    command: list[str] | None = None  # the user's script, if that did the training
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """All that its trials are scored by."""
+        return list({each.name: each for each in (LOSS, self.tracked, self.metric)}.values())
+
+    @property
+    def scores(self) -> list[str]:
+        """Their columns."""
+        held_out = [getattr(each, split) for split in ("val", "test") for each in self.metrics]
+        return [LOSS.train, self.tracked.train, *held_out]
 
 
 class Manifest(Record):

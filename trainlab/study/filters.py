@@ -16,6 +16,8 @@ def matches(setting: str, levels: Sequence[object], wanted: object) -> list[bool
 
 def _spelled(level: object) -> str:
     """Alike for 32, 32.0 and "32"."""
+    if str(level).strip().lower() in ("true", "false"):
+        return str(level).strip().lower()
     try:
         return f"{float(str(level)):.12g}"
     except ValueError:

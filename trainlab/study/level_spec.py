@@ -1,7 +1,8 @@
 """One level as a study gives it: a name, a table, or from Python a class, a function or arrays."""
 
 import inspect
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Self
 
@@ -24,11 +25,13 @@ class LevelSpec(BaseModel):
         if isinstance(value, cls):
             return value
         table = dict(value) if isinstance(value, Mapping) else {"name": value}
-        name, held = table.get("name"), {}
+        name, held = table.get("name"), dict[str, Any]()
         if isinstance(name, partial) and not name.args:
             table, name = {**name.keywords, **table}, name.func
         if inspect.isclass(name) or inspect.isfunction(name):
             name, held = f"{name.__module__}:{name.__qualname__}", {CODE: name}
+        elif is_torch_data(name):
+            name, held = f"given:{type(name).__name__}", {CODE: _returning(name)}
         if not isinstance(name, str):
             raise ValueError(_not_a_level(name))
         name = name.strip() if ":" in name else name.strip().lower()
@@ -46,6 +49,16 @@ class LevelSpec(BaseModel):
     def held(self) -> dict[str, Any]:
         """What Python gave that no file could: arrays, or under `CODE` a class or a function."""
         return self._held
+
+
+def is_torch_data(value: object) -> bool:
+    """Whether it is a Dataset or a DataLoader. Reading a study imports no PyTorch."""
+    data = sys.modules.get("torch.utils.data")
+    return bool(data and isinstance(value, data.Dataset | data.DataLoader))
+
+
+def _returning(data: object) -> Callable[[], object]:
+    return lambda: data
 
 
 def _not_a_level(given: object) -> str:

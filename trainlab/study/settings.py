@@ -6,17 +6,17 @@ that a study can be written and read without PyTorch.
 
 import math
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
     PrivateAttr,
+    StrictBool,
     ValidationError,
     model_validator,
 )
@@ -24,109 +24,71 @@ from pydantic import (
 from trainlab.errors import TrainlabError, explain, unknown
 from trainlab.store.records import Precision
 from trainlab.study.level_spec import LevelSpec
+from trainlab.study.values import (
+    Axis,
+    Count,
+    Included,
+    NonNegative,
+    Positive,
+    Rate,
+    Seeds,
+    Share,
+    Word,
+    lowered,
+    rates_or_none,
+)
 
 BUILT_IN_FOLDER = Path(__file__).parents[1] / "studies"
 MAX_TRIALS = 1_000_000
 VALIDATION_SHARE = 0.1
 
 EngineChoice = Literal["auto", "fused", "reference", "both"]
-T = TypeVar("T")
-
-_NOT_AXES = ("seeds", "include", "include_on_cuda")
 
 
-def _is_list(value: object) -> bool:
-    single = isinstance(value, str | Mapping | BaseModel) or callable(value)  # as nn.Sequential
-    return isinstance(value, Iterable) and not single
-
-
-def as_tuple(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if _is_list(value) else (value,)
-
-
-def _already_listed(value: Any) -> tuple[Any, ...]:
-    if not _is_list(value):  # `seeds = 3` could mean three seeds, or the seed 3
-        raise ValueError("write a list, such as [0, 1, 2]")
-    return tuple(value)
-
-
-def _distinct(values: tuple[T, ...]) -> tuple[T, ...]:
-    if not values:
-        raise ValueError("the list is empty")
-    if len(set(map(repr, values))) < len(values):
-        raise ValueError("the list repeats a value")
-    return values
-
-
-def _not_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("expected a number")
-    return value
-
-
-def _lowered(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _rates(value: object) -> object:
-    """No list of rates means that the rate is tuned."""
-    rates = [_lowered(rate) for rate in as_tuple(value)]
-    if value is None or rates == ["tune"]:
-        return None
-    if "tune" in rates:
-        raise ValueError('give "tune" or numbers, not both')
-    return value
-
-
-Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
-Count = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
-NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
-Rate = Annotated[Positive, Field(le=1e30)]  # PyTorch raises on a step beyond float32
-Axis = Annotated[tuple[T, ...], BeforeValidator(as_tuple), AfterValidator(_distinct)]
-Included = Annotated[tuple[str, ...], BeforeValidator(as_tuple)]
-Seeds = Annotated[
-    tuple[Annotated[Whole, Field(lt=2**63)], ...],
-    BeforeValidator(_already_listed),
-    AfterValidator(_distinct),
-]
-
-
-class Study(BaseModel):
-    """What to train: the product of the axes. A setting left out takes the model's default."""
+class TableSettings(BaseModel):
+    """Those that make a combination. Each is a column of the tables, and a part of its key."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    name: str = Field("study", min_length=1)
-    description: str = ""
-
     dataset: Axis[LevelSpec]
-    model: Axis[LevelSpec] = (LevelSpec(name="mlp"),)
+    model: Axis[LevelSpec] | None = None
     init: Axis[LevelSpec] | None = None
     activation: Axis[LevelSpec] | None = None
     norm: Axis[LevelSpec] | None = None
     optimizer: Axis[LevelSpec] | None = None
     batch_size: Axis[Count] | None = None
-    lr: Annotated[Axis[Rate] | None, BeforeValidator(_rates)] = None
+    lr: Annotated[Axis[Rate] | None, BeforeValidator(rates_or_none)] = None
+    tune_on: Word | None = None
     epochs: Axis[Count] = (5,)
     steps: Axis[Count] | None = None  # a budget in updates, in place of the epochs
     schedule: Axis[LevelSpec] = (LevelSpec(name="constant"),)
     l1: Axis[NonNegative] = (0.0,)
     l2: Axis[NonNegative] = (0.0,)
     temperature: Axis[Positive] = (1.0,)
-    validation: Axis[Annotated[NonNegative, Field(lt=1)]] = (VALIDATION_SHARE,)
+    validation: Axis[Share] = (VALIDATION_SHARE,)
     scaling: Axis[LevelSpec] | None = None
     augment: Axis[LevelSpec] = (LevelSpec(name="none"),)
-    dtype: Axis[Annotated[Literal["float32", "float64"], BeforeValidator(_lowered)]] = ("float32",)
-    precision: Axis[Annotated[Precision, BeforeValidator(_lowered)]] = ("full",)
+    dtype: Axis[Annotated[Literal["float32", "float64"], BeforeValidator(lowered)]] = ("float32",)
+    precision: Axis[Annotated[Precision, BeforeValidator(lowered)]] = ("full",)
+    loss: Axis[LevelSpec] | None = None
+    clip: Axis[NonNegative] = (0.0,)  # the largest norm of the gradient; 0 is no limit
+    compile: Axis[StrictBool] = (False,)
 
+
+class Study(TableSettings):
+    """What to train: the product of the axes. A setting left out follows the model or the data."""
+
+    name: str = Field("study", min_length=1)
+    description: str = ""
+    task: Word | None = None
+    metric: LevelSpec | None = None
     seeds: Seeds = (0, 1, 2)
-    tune_on: Annotated[Literal["loss", "accuracy"] | None, BeforeValidator(_lowered)] = None
     keep_weights: bool = False
     deterministic: bool = True
     timeout: Annotated[Positive, Field(le=1e7)] | None = None  # seconds for one trial
+    checkpoint_seconds: Positive = 60
     combinations: Count | None = None  # only so many, in which every pair of levels occurs
-    engine: Annotated[EngineChoice, BeforeValidator(_lowered)] = "auto"
+    engine: Annotated[EngineChoice, BeforeValidator(lowered)] = "auto"
     include: Included = ()
     include_on_cuda: Included = ()
 
@@ -154,7 +116,8 @@ class Study(BaseModel):
     @property
     def given(self) -> dict[str, tuple[Any, ...]]:
         """The levels of each setting that is not left to the model or the data set."""
-        return {k: value for k, value in self if isinstance(value, tuple) and k not in _NOT_AXES}
+        values = ((name, getattr(self, name)) for name in TableSettings.model_fields)
+        return {name: levels for name, levels in values if isinstance(levels, tuple)}
 
     @property
     def axes(self) -> list[str]:

@@ -2,17 +2,13 @@
 
 import random
 import re
-import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
-
-import pytest
-from pytest_benchmark.fixture import BenchmarkFixture
 
 from trainlab.components.models.odenet import SolverError
 from trainlab.engines.base import Cell
@@ -25,12 +21,12 @@ from trainlab.execution.runner import Runner
 from trainlab.execution.workers import Processes
 from trainlab.runtime import inputs
 from trainlab.store.folder import Store
+from trainlab.store.recorder import Recorder
 from trainlab.store.records import Moment, Status, TimingRecord, Weights
 from trainlab.study.settings import Study
-from trainlab.timing.routine import Rounds, measure, under, unlisted
+from trainlab.timing.routine import Rounds, measure, timed_rounds
 
 TIMING_SEED = 0
-_SECONDS_BETWEEN_WRITES = 3
 
 
 @dataclass(frozen=True)
@@ -93,36 +89,25 @@ def failure(error: BaseException, case: Case) -> tuple[Status, str]:
 class Timer:
     def __init__(self, plan: Plan, store: Store) -> None:
         self._device, self._store = plan.device, store
-        self._unwritten: list[TimingRecord] = []
-        self._written_at = time.monotonic()
+        self._recorder = Recorder(store)
 
-    def time(self, benchmark: BenchmarkFixture, case: Case) -> None:
-        """The body of a benchmark case. A case that raises is recorded too, and fails."""
-        benchmark.group = case.study.name
-        # Plain values, which JSON can hold and --benchmark-group-by=param:NAME can use.
-        benchmark.params = {**case.cell.recipe.settings, "weights": case.weights}
-        self._time(under(benchmark), case)
-
-    def time_again(self, case: Case) -> None:
-        """A later pass, outside any test. A failure is recorded."""
-        with suppress(Exception, pytest.skip.Exception):
-            self._time(unlisted, case)
-
-    def _time(self, rounds: Rounds, case: Case) -> None:
-        seed, weights = self._trained(case) if case.weights == "trained" else (TIMING_SEED, None)
+    def time(self, case: Case, rounds: Rounds = timed_rounds) -> tuple[Status, str]:
+        """One pass. A case that fails is recorded too, and its message is returned."""
+        seed, weights = TIMING_SEED, None
+        if case.weights == "trained":
+            if not (trained := self._trained(case)):
+                return self._why_untrained(case)
+            seed, weights = trained
         try:
             self.check(case)
-            figures = measure(rounds, case.cell, seed, weights, self._device)
+            figures = measure(rounds, case.cell, seed, weights, self._device, case.pass_number == 1)
         except FAULTS as error:
             status, message = failure(error, case)
             self.add(case, seed, status, message=message)
-            if status == "diverged":
-                pytest.skip(f"diverged: {message}")
-            if isinstance(error, SystemExit):
-                raise Untimeable(message) from None
-            raise
+            return status, message
         if figures:
             self.add(case, seed, "ok", **figures)
+        return "ok", ""
 
     def check(self, case: Case) -> None:
         """Timing happens in this process, so it must not meet code that ended a worker's."""
@@ -137,7 +122,7 @@ class Timer:
     def _completed(self) -> CompletedTrials:
         return CompletedTrials(self._store)
 
-    def _trained(self, case: Case) -> tuple[int, Weights]:
+    def _trained(self, case: Case) -> tuple[int, Weights] | None:
         """The first seed that survives training, trained here and now if the folder lacks it."""
         for seed in case.study.seeds:
             if not self._store.has_weights(*case.cell.key, seed):
@@ -145,13 +130,16 @@ class Timer:
                 Runner([alone], self._device, self._store).run(Processes(1))
             if self._store.has_weights(*case.cell.key, seed):
                 return seed, self._store.weights(*case.cell.key, seed)
+        return None
+
+    def _why_untrained(self, case: Case) -> tuple[Status, str]:
         if set(case.study.seeds) - CompletedTrials(self._store).finals(case.cell).keys():
-            pytest.fail("training raised an error, which the trials table holds")
-        pytest.skip("every seed diverged, so there are no trained weights")
+            return "error", "training raised an error, which the trials table holds"
+        return "diverged", "every seed did, so there are no trained weights"
 
     def add(self, case: Case, seed: int, status: Status, **figures: Any) -> None:
         cell, provenance = case.cell.key
-        self._unwritten.append(
+        self._recorder.timing(
             TimingRecord(
                 cell=cell,
                 provenance=provenance,
@@ -163,13 +151,9 @@ class Timer:
                 **figures,
             )
         )
-        if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
-            self.write()
 
     def write(self) -> None:
-        if self._unwritten:
-            self._store.add(self._unwritten)
-        self._unwritten, self._written_at = [], time.monotonic()
+        self._recorder.flush()
 
 
 @contextmanager

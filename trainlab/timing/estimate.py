@@ -9,16 +9,15 @@ from typing import NamedTuple
 
 from trainlab.components import user_code
 from trainlab.components.models.odenet import SolverError, solver_failures
-from trainlab.data.feed import EVALUATION_BATCH
 from trainlab.engines.base import Pack, Trial
-from trainlab.engines.execute import make_learner
+from trainlab.engines.choice import make_learner
 from trainlab.engines.loop import Loop
 from trainlab.errors import FAULTS, TrainlabError, last_line
 from trainlab.execution.completed import CompletedTrials
 from trainlab.execution.plan import Plan, PlannedStudy
 from trainlab.execution.runner import packed
 from trainlab.runtime.seeding import seeded
-from trainlab.search import ladder
+from trainlab.search.base import TUNING_SEED
 from trainlab.store.folder import Store
 from trainlab.timing.footprint import clock
 
@@ -53,8 +52,8 @@ def estimates(plan: Plan, store: Store | None) -> Iterator[Estimate]:
 
 def _due(planned: PlannedStudy, completed: CompletedTrials) -> Iterator[Trial]:
     for cell in planned.cells:
-        search, done = completed.search(cell), completed.finals(cell)
-        yield from (Trial(cell, "tune", ladder.TUNING_SEED, lr) for lr in search.pending)
+        search, done = completed.proposal(cell), completed.finals(cell)
+        yield from (Trial(cell, "tune", TUNING_SEED, lr) for lr in search.pending)
         lr = search.chosen or cell.recipe.optimizer.usual_lr()
         yield from (
             Trial(cell, "final", seed, lr) for seed in planned.study.seeds if seed not in done
@@ -115,7 +114,7 @@ def _seconds(pack: Pack) -> float:
         ) from error
     updates, splits = recipe.updates(source), feed.splits
     batches = [
-        math.ceil(len(split.y) / EVALUATION_BATCH) for split in (splits.validation, splits.test)
+        math.ceil(split.size / feed.evaluation_size) for split in (splits.validation, splits.test)
     ]
     evaluations = batches[0] * math.ceil(updates / len(feed.batch_sizes)) + batches[1]
     return building + updates * sum(steps[1:]) / len(steps[1:]) + evaluations * evaluating

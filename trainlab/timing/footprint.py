@@ -69,7 +69,7 @@ def device_rates(
 ) -> tuple[float, float]:
     """Operations a second in a large matrix product, and bytes written a second in a sum."""
     side = 4096 if device.type == "cuda" else 512
-    dtype = torch.bfloat16 if precision == "bfloat16" else dtype
+    dtype = getattr(torch, precision) if precision in ("bfloat16", "float16") else dtype
     # Not constants, on which a GPU draws less power and runs faster.
     matrix = torch.randn(side, side, generator=generator("rates")).to(device, dtype)
     result = torch.empty_like(matrix)

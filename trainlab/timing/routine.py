@@ -1,13 +1,14 @@
 """The one routine that times a combination, for `trainlab bench` and `pytest benchmarks` alike."""
 
 import copy
+import math
 import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
-from pytest_benchmark.fixture import BenchmarkFixture
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
@@ -15,14 +16,13 @@ from trainlab.components.catalog import UserLevel
 from trainlab.components.models.odenet import solver_failures
 from trainlab.data.feed import batch_sizes
 from trainlab.engines.base import Cell, Pack, Trial
-from trainlab.engines.execute import make_learner
-from trainlab.engines.fused.packing import models_in_stack
+from trainlab.engines.choice import engine_of, make_learner
 from trainlab.engines.loop import Loop
 from trainlab.engines.reference import ReferenceLearner
 from trainlab.runtime.device import synchronize
 from trainlab.runtime.seeding import seeded
 from trainlab.runtime.switches import flushes_denormals
-from trainlab.store.records import Sample, Weights
+from trainlab.store.records import PLAIN_ENGINE, Sample, Weights
 from trainlab.timing.footprint import Footprint, clock
 from trainlab.timing.yardstick import yardstick_ms
 
@@ -60,6 +60,7 @@ class PlainStep(Repeatable):
         self, cell: Cell, seed: int, weights: Weights | None, device: torch.device
     ) -> None:
         recipe = cell.recipe
+        self._whole: dict[str, Any] | None = None
         self.device = device
         self.learner = ReferenceLearner(Pack((_trial(cell, seed),), device))
         self.batch = next(recipe.feed(cell.source, device).training(seed, epoch=1))
@@ -69,6 +70,11 @@ class PlainStep(Repeatable):
 
         self._saved = [(live, live.clone()) for live in network.state_dict().values()]
         loss, _ = self.learner.update(self.batch)  # an optimizer makes its state on first use
+        scaler, scale = self.learner.stepper.scaler, math.inf
+        while scaler and loss.isfinite() and 1 <= scaler.get_scale() < scale:
+            scale = scaler.get_scale()  # while it falls, the optimizer's step is being skipped
+            self.restore()
+            loss, _ = self.learner.update(self.batch)
         if not (loss.isfinite() and self.learner.finite()):
             raise FloatingPointError("the very first step is not finite")
         self._saved += [
@@ -96,28 +102,36 @@ class PlainStep(Repeatable):
         learner = self.learner
         held = self.batch, learner.network.state_dict(), [*learner.optimizer.state.values()]
         resident = (each for each in tree_leaves(held) if isinstance(each, Tensor))
-        with Footprint(self.device, resident) as footprint:
+        # A compiled step's operators cannot be watched, so the eager ones stand in.
+        with (
+            Footprint(self.device, resident) as footprint,
+            patch.object(learner, "trained", learner.network),
+        ):
             self()
         return footprint
+
+    def peak_bytes(self, footprint: Footprint) -> int | None:
+        """A compiled step keeps other tensors than the eager one that was watched."""
+        return None if self.learner.recipe.compile else footprint.peak_bytes
 
     @torch.no_grad()
     def inference_seconds(self) -> float:
         self.restore()
         network = self.learner.network.eval()
         rounds = range(WARMUP_ROUNDS + INFERENCE_ROUNDS)
-        seconds = [clock(lambda: self.learner.logits(self.batch.x), self.device) for _ in rounds]
+        seconds = [clock(lambda: self.learner.outputs(self.batch.x), self.device) for _ in rounds]
         network.train()
         return statistics.median(seconds[WARMUP_ROUNDS:])
 
 
 class StackStep(Repeatable):
-    """One step of the fused engine, on a stack of copies of one model."""
+    """One step of an engine that stacks, on a stack of copies of one model."""
 
     def __init__(self, cell: Cell, seed: int, device: torch.device) -> None:
         pack = Pack((_trial(cell, seed),) * min(cell.stack_size, STACKED_MODELS), device)
         feed = cell.recipe.feed(cell.source, device)
         self.device, self._size = device, feed.batch_sizes[0]
-        self.models = models_in_stack(pack)
+        self.models = engine_of(cell).models_trained(pack)
         self._loop = Loop(pack, make_learner(pack), feed)
         self._loop.start_epoch(1)
         self.graphed = self._loop.graphed
@@ -135,21 +149,25 @@ def _trial(cell: Cell, seed: int) -> Trial:
 Rounds = Callable[[Repeatable], list[float] | None]  # the seconds of each
 
 
-def under(benchmark: BenchmarkFixture) -> Rounds:
-    def rounds(step: Repeatable) -> list[float] | None:
-        benchmark.pedantic(step, setup=step.restore, rounds=ROUNDS, warmup_rounds=WARMUP_ROUNDS)
-        return None if benchmark.stats is None else benchmark.stats.stats.data
-
-    return rounds
-
-
-def unlisted(step: Repeatable) -> list[float]:
-    """The same rounds, for a pass that pytest-benchmark's table does not show."""
+def timed_rounds(step: Repeatable) -> list[float]:
+    """Those that pytest-benchmark's `pedantic` would make."""
     seconds = []
     for _ in range(WARMUP_ROUNDS + ROUNDS):
         step.restore()
         seconds.append(clock(step, step.device))
     return seconds[WARMUP_ROUNDS:]
+
+
+def _compile_seconds(cell: Cell, seed: int, device: torch.device) -> float:
+    """What a first step takes beyond a later one, with nothing cached."""
+    from torch._inductor import config
+
+    torch.compiler.reset()
+    learner = ReferenceLearner(Pack((_trial(cell, seed),), device))
+    batch = next(cell.recipe.feed(cell.source, device).training(seed, epoch=1))
+    with config.patch(force_disable_caches=True):
+        first, later = (clock(lambda: learner.update(batch), device) for _ in range(2))
+    return first - later
 
 
 def measure(
@@ -158,6 +176,7 @@ def measure(
     seed: int,
     weights: Weights | None,
     device: torch.device,
+    first_pass: bool = True,
 ) -> dict[str, Any] | None:
     """The figures of a `TimingRecord`, or None where pytest-benchmark is switched off.
 
@@ -165,13 +184,15 @@ def measure(
     """
     recipe = cell.recipe
     with recipe.switches(), seeded(seed, "timing", device=device), solver_failures():
+        compiles = recipe.compile and first_pass and weights is None
+        compile_seconds = _compile_seconds(cell, seed, device) if compiles else None
         step = PlainStep(cell, seed, weights, device)
         before = yardstick_ms(beside=clock(step, device))
         if not (times := rounds(step)):
             return None
         median = statistics.median(times)
         yardstick = max(before, yardstick_ms(beside=median))
-        sample = Sample(engine="reference", step_ms=1000 * median, yardstick_ms=yardstick)
+        sample = Sample(engine=PLAIN_ENGINE, step_ms=1000 * median, yardstick_ms=yardstick)
         footprint = step.footprint()
         forward, backward = step.learner.solver_evaluations() or (None, None)
         load = footprint.least_seconds(recipe.torch_dtype, recipe.precision) / median
@@ -179,7 +200,8 @@ def measure(
         return {
             **_figures(cell, [1000 * seconds for seconds in times]),
             "inference_ms": 1000 * step.inference_seconds(),
-            "peak_bytes": footprint.peak_bytes,
+            "compile_seconds": compile_seconds,
+            "peak_bytes": step.peak_bytes(footprint),
             "step_nfe_forward": forward,
             "step_nfe_backward": backward,
             "device_load": load,
@@ -190,7 +212,7 @@ def measure(
 
 def sampled_figures(cell: Cell, samples: Sequence[Sample]) -> dict[str, Any]:
     """Those of a `TimingRecord`, from the gate's samples. Only the plain step is a step time."""
-    plain = [sample.step_ms for sample in samples if sample.engine == "reference"]
+    plain = [sample.step_ms for sample in samples if sample.engine == PLAIN_ENGINE]
     return {**_figures(cell, plain), "samples": samples}
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from trainlab.store.folder import Store
 from trainlab.store.records import Rates, Settings
 from trainlab.study.settings import Study, built_in_file, default_studies
 from trainlab.timing.cases import Case, cases, timing
+from trainlab.timing.routine import ROUNDS, WARMUP_ROUNDS, Repeatable
 from trainlab.timing.session import PASSES
 
 
@@ -85,7 +87,7 @@ class Suite:
                 case.cell.recipe, owner=None
             )
 
-        def narrowed(study: Study) -> list[Recipe]:
+        def narrowed(study: Study, _: list[Recipe]) -> list[Recipe]:
             return list(recipes[study.name].values())
 
         self._store, self._trains_ahead = Store(out), timed
@@ -117,7 +119,7 @@ class Suite:
             for number in range(2, PASSES + 1):
                 for case, _, passes in self._timed.values():
                     if number <= passes:
-                        timer.time_again(replace(case, pass_number=number))
+                        timer.time(replace(case, pass_number=number))
 
     def _planned(self, collected: Case) -> Case:
         """Collecting runs no rehearsal, so its combinations lack their provenance."""
@@ -129,7 +131,7 @@ class Suite:
         for planned in self._plan.studies:
             if cells := [cell for cell in planned.cells if cell.recipe.key in keys]:
                 part = PlannedStudy(planned.study, cells)
-                Runner([part], self._plan.device, self._store).run(self._workers)
+                Runner([part], self._plan.device, self._store, checkpoints=False).run(self._workers)
         self._completed = CompletedTrials(self._store)
 
     def bound(self, marked: Marked) -> BoundCase:
@@ -139,11 +141,23 @@ class Suite:
                 self._train([case])
             if marked.trains and (errors := self._completed.errors(case.cell)):
                 pytest.fail(f"training raised:\n{errors[0]}", pytrace=False)
-            self._timer.time(benchmark, case)
+            benchmark.group = case.study.name
+            # Plain values, which JSON can hold and --benchmark-group-by=param:NAME can use.
+            benchmark.params = {**case.cell.recipe.settings, "weights": case.weights}
+            status, message = self._timer.time(case, partial(_rounds, benchmark))
+            if status == "diverged":
+                pytest.skip(f"diverged: {message}")
+            if status == "error":
+                pytest.fail(message, pytrace=False)
             if self._trains_ahead:
                 self._timed[case.key] = marked._replace(case=case)
 
         return BoundCase(marked.case.cell.recipe.settings, run)
+
+
+def _rounds(benchmark: BenchmarkFixture, step: Repeatable) -> list[float] | None:
+    benchmark.pedantic(step, setup=step.restore, rounds=ROUNDS, warmup_rounds=WARMUP_ROUNDS)
+    return None if benchmark.stats is None else benchmark.stats.stats.data
 
 
 def _settings(cell: Cell) -> tuple[object, ...]:

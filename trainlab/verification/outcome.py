@@ -11,11 +11,10 @@ from trainlab.analysis.overview import Overview
 from trainlab.analysis.results import Results
 from trainlab.analysis.wording import plural
 from trainlab.errors import TrainlabError, differences, last_line
-from trainlab.store.records import TRIAL_KEYS, TrialRecord, deciding
+from trainlab.store.records import TRIAL_KEYS, Metric, TrialRecord, deciding
 
 SAMPLE = 20
 
-_TESTED = ("test_accuracy", "test_loss")
 _MOST_SHOWN = 5
 
 Row = Mapping[str, Any]
@@ -26,7 +25,8 @@ class Difference:
     trial: str
     step: int  # the first recorded one that differs; 0 is before any update
     gap: str
-    test_accuracy: tuple[float, float] | None  # stored and now
+    metric: Metric
+    test_scores: tuple[float, float] | None  # stored and now
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,11 @@ class Verification:
         )
         for found in self.differences[:_MOST_SHOWN]:
             yield f"  {found.trial}\n    first at step {found.step}: {found.gap}"
-            if found.test_accuracy:
-                yield "    test accuracy was {:.2%} and is {:.2%}".format(*found.test_accuracy)
+            if found.test_scores:
+                was, now = (
+                    format(s, ".2%" if found.metric.percent else ".6g") for s in found.test_scores
+                )
+                yield f"    test {found.metric.name} was {was} and is {now}"
         if len(self.differences) > _MOST_SHOWN:
             yield f"  and {len(self.differences) - _MOST_SHOWN:,} more"
         if self.environment:
@@ -97,17 +100,17 @@ def verification(
         for cell in Overview(results, study).cells[["cell", "name"]].itertuples()
     }
     history, layers = (_by_trial(results.table(name), wanted) for name in ("history", "layers"))
-    found = []
+    found, metrics = [], {study.name: study.metric for study in results.studies}
     for row in wanted.to_dict("records"):
         key = tuple(row[column] for column in TRIAL_KEYS)
         record = again[key]
         if first := next(_gaps(row, history.get(key, []), layers.get(key, []), record), None):
             name = f"{row['study']}: {names[row['study'], row['cell']]}"
-            accuracies = None
-            if record.test_accuracy is not None and pd.notna(row["test_accuracy"]):
-                accuracies = row["test_accuracy"], record.test_accuracy
+            metric, scores = metrics[row["study"]], None
+            if metric.test in record.scores and pd.notna(row[metric.test]):
+                scores = row[metric.test], record.scores[metric.test]
             trial = f"{name}, seed {row['seed']}, lr {row['lr']:g}"
-            found.append(Difference(trial, *first, accuracies))
+            found.append(Difference(trial, *first, metric, scores))
     stored = deciding(results.environment)
     stored["data"] = {label: stored["data"].get(label) for label in now["data"]}
     device = f"{now['device']}: {now['device_name']}"
@@ -135,10 +138,16 @@ def _gaps(
     epochs = [
         (epoch.step, gap)
         for stored, epoch in zip(history, now.history, strict=False)
-        for gap in _unequal(stored, epoch)
+        for gap in _unequal(stored, [*epoch.scores.items(), *epoch])
     ]
-    tests = list(_unequal(trial, [(name, getattr(now, name)) for name in _TESTED]))
-    if (fingerprint, was) == (now.fingerprint, now.diverged_step) and not (epochs or tests):
+    tests = list(
+        _unequal(trial, [item for item in reversed(now.scores.items()) if item[0][:5] == "test_"])
+    )
+    same_weights = fingerprint in (
+        now.fingerprint,
+        now.named_fingerprint,
+    )  # format 1 has the second
+    if same_weights and was == now.diverged_step and not (epochs or tests):
         return
     if pd.notna(trial["draws"]) and trial["draws"] != now.draws:
         yield 0, "the initial weights or the order of the examples differ"
@@ -154,6 +163,6 @@ def _gaps(
 
 def _unequal(stored: Row, now: Iterable[tuple[str, object]]) -> Iterator[str]:
     for name, value in now:
-        was = stored[name]
+        was = stored.get(name, math.nan)
         if isinstance(value, float) and value != was and not (pd.isna(was) and math.isnan(value)):
             yield f"{name} was {was:.9g} and is {value:.9g}, a gap of {abs(value - was):.2g}"

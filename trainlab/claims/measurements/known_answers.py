@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from trainlab.claims.measurements.setup import Setup, readings
 from trainlab.components.activations import Sigmoid
 from trainlab.components.optimizers import SGD
-from trainlab.data.feed import Batch
+from trainlab.data.splits import Batch
 from trainlab.engines.base import Learner
-from trainlab.engines.execute import make_learner
+from trainlab.engines.choice import make_learner
 from trainlab.engines.fused import FusedLearner
 from trainlab.engines.reference import ReferenceLearner
 from trainlab.store.records import Reading
@@ -125,7 +125,7 @@ def xor(setup: Setup) -> Iterator[Reading]:
             loss = case.update(learner)
             if update % 5 == 0:
                 yield from readings(activation, update, loss=loss)
-        yield from readings(activation, updates, accuracy=learner.evaluate(case.batch).correct / 4)
+        yield from readings(activation, updates, accuracy=learner.evaluate(case.batch).tally / 4)
 
 
 def sigmoid_unit(setup: Setup) -> Iterator[Reading]:

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from trainlab.engines.base import Cell, Pack, Trial
-from trainlab.engines.recipe import recipes
 from trainlab.execution.plan import Planner
 from trainlab.execution.provenance import Machine
+from trainlab.execution.resolving import recipes
 from trainlab.store.records import Reading
 from trainlab.study.settings import Study
 
@@ -26,8 +26,9 @@ class Setup:
         return self.machine.device
 
     def cell(self, engine: str = "reference", **settings: Any) -> Cell:
-        (recipe,) = recipes(Study(**{"lr": 0.1, **settings}))
-        return Planner(self.machine).cell(recipe, engine)
+        planner = Planner(self.machine)
+        (recipe,) = recipes(Study(**{"lr": 0.1, **settings}), planner.sources)
+        return planner.cell(recipe, engine)
 
     def pack(self, cell: Cell) -> Pack:
         return Pack((Trial(cell, "final", self.seed, cell.recipe.lr or 0),), self.device)

@@ -12,7 +12,7 @@ from trainlab.analysis.results import load
 from trainlab.claims.measurements.setup import Setup, readings
 from trainlab.components.models.odenet import ODEBlock, ODENet
 from trainlab.components.models.residual import Residual
-from trainlab.data.feed import Batch
+from trainlab.data.splits import Batch
 from trainlab.engines.reference import ReferenceLearner
 from trainlab.store.records import Reading
 from trainlab.timing.footprint import clock
@@ -123,7 +123,7 @@ def tolerances(setup: Setup, study: str, tolerances: Sequence[float]) -> Iterato
     solves = {}
     for tolerance in tolerances:
         learner, network, batches = trained(tolerance)
-        correct = sum(learner.evaluate(batch).correct for batch in batches)
+        correct = sum(learner.evaluate(batch).tally for batch in batches)
         solves[tolerance] = partial(network.ode, start)
         yield from readings(
             "ODE-net",

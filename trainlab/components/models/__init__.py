@@ -1,6 +1,15 @@
 """The built-in models. Importing a model's module adds it to the catalog."""
 
-from trainlab.components.models import cnn, mlp, mnist1d, odenet, recurrent, resnet, user
+from trainlab.components.models import (
+    cnn,
+    mlp,
+    mnist1d,
+    odenet,
+    recurrent,
+    resnet,
+    transformer,
+    user,
+)
 from trainlab.components.models.base import MODELS, Blueprint, Model
 
 __all__ = [
@@ -13,5 +22,6 @@ __all__ = [
     "odenet",
     "recurrent",
     "resnet",
+    "transformer",
     "user",
 ]

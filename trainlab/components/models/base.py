@@ -13,18 +13,25 @@ from trainlab.components.catalog import OWN, Catalog, Level
 from trainlab.components.norms import Norm
 from trainlab.errors import TrainlabError
 from trainlab.runtime.seeding import CPU
-from trainlab.study.settings import Whole
+from trainlab.store.records import TensorSpec
+from trainlab.study.values import Whole
 
 Depth = Annotated[Whole, Field(le=10_000)]  # merely counting more layers would take minutes
 
 
 @dataclass(frozen=True)
 class Blueprint:
-    shape: tuple[int, ...]  # of one example: channels, then any length or height and width
-    classes: int
+    inputs: tuple[TensorSpec, ...]
+    outputs: int  # classes, or numbers to predict
+    per_token: bool  # whether it gives them at each place of a sequence of tokens
     activation: Activation
     norm: Norm
     device: torch.device = CPU  # that it will run on; it is built on the CPU all the same
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one example: channels, then any length or height and width."""
+        return self.inputs[0].shape
 
     @property
     def dimensions(self) -> int:
@@ -78,6 +85,20 @@ class Model(Level):
 
     def defaults(self) -> Defaults:
         raise NotImplementedError
+
+    def context_length(self) -> int | None:
+        """How many tokens it reads at a time, if it says so."""
+        return None
+
+    def check(self, blueprint: Blueprint) -> None:
+        """Refuse data of a kind that it is not for."""
+        if blueprint.per_token:
+            raise TrainlabError(f"the model {self.name} is not for language; use gpt, or your own")
+        if len(blueprint.inputs) > 1:
+            raise TrainlabError(
+                f"the model {self.name} takes one input, and these rows have "
+                f"{len(blueprint.inputs)}; use a model of your own"
+            )
 
     def build(self, blueprint: Blueprint) -> nn.Module:
         raise NotImplementedError

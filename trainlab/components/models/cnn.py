@@ -6,7 +6,7 @@ from torch import nn
 
 from trainlab.components.models.base import MODELS, Blueprint, Defaults, Model, chain
 from trainlab.errors import TrainlabError
-from trainlab.study.settings import Count
+from trainlab.study.values import Count
 
 _KERNEL = 5
 
@@ -45,7 +45,7 @@ class CNN(Model):
             layers |= blueprint.activate(index, width, dimensions=0)
             layers[f"dropout{index}"] = self._dropout(0.4)
             features = width
-        return chain(layers | {"output": nn.Linear(features, blueprint.classes)})
+        return chain(layers | {"output": nn.Linear(features, blueprint.outputs)})
 
     def _dropout(self, rate: float) -> nn.Module:
         return nn.Dropout(rate) if self.dropout else nn.Identity()

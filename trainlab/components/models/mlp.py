@@ -9,7 +9,7 @@ from torch import nn
 from trainlab.components.models.base import MODELS, Blueprint, Defaults, Depth, Model, chain
 from trainlab.components.models.residual import Residual
 from trainlab.errors import TrainlabError
-from trainlab.study.settings import Count
+from trainlab.study.values import Count
 
 
 @MODELS.add("mlp")
@@ -43,9 +43,9 @@ class MLP(Model):
             layers |= blueprint.activate(index, self.width, dimensions=0)
             features = self.width
         bias = blueprint.bias_before_norm or not self.activate_logits
-        layers["output"] = nn.Linear(features, blueprint.classes, bias)
+        layers["output"] = nn.Linear(features, blueprint.outputs, bias)
         if self.activate_logits:
-            layers |= blueprint.activate(self.depth, blueprint.classes, dimensions=0)
+            layers |= blueprint.activate(self.depth, blueprint.outputs, dimensions=0)
         return chain(layers)
 
 
@@ -74,4 +74,4 @@ class ResMLP(Model):
             branch = blueprint.activate("", self.width, dimensions=0)
             branch["linear"] = nn.Linear(self.width, self.width)
             layers[f"block{index}"] = Residual(chain(branch))
-        return chain(layers | {"output": nn.Linear(self.width, blueprint.classes)})
+        return chain(layers | {"output": nn.Linear(self.width, blueprint.outputs)})

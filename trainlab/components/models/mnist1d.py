@@ -8,7 +8,7 @@ from trainlab.components.catalog import OWN
 from trainlab.components.models.base import MODELS, Blueprint, Defaults, Model, chain
 from trainlab.components.models.recurrent import Reader, steps_and_inputs
 from trainlab.components.models.residual import Residual
-from trainlab.study.settings import Count
+from trainlab.study.values import Count
 
 
 class Baseline(Model):
@@ -34,7 +34,7 @@ class BaselineMLP(Baseline):
                 "flatten": nn.Flatten(),
                 "input": layer(math.prod(blueprint.shape)),
                 "block": Residual(layer(self.width)),
-                "output": nn.Linear(self.width, blueprint.classes),
+                "output": nn.Linear(self.width, blueprint.outputs),
             }
         )
 
@@ -54,7 +54,7 @@ class BaselineCNN(Baseline):
             )
             layers |= blueprint.activate(index, self.channels, blueprint.dimensions)
             features, size = self.channels, [(side + 2 - kernel) // 2 + 1 for side in size]
-        output = nn.Linear(features * math.prod(size), blueprint.classes)
+        output = nn.Linear(features * math.prod(size), blueprint.outputs)
         return chain(layers | {"flatten": nn.Flatten(), "output": output})
 
 
@@ -68,7 +68,8 @@ class BaselineGRU(Baseline):
         return super().defaults() | {"activation": OWN, "norm": OWN}
 
     def build(self, blueprint: Blueprint) -> nn.Module:
+        blueprint.refuse(self.name, "activation", "norm")
         steps, inputs = steps_and_inputs(blueprint, self.name)
         reader = Reader(nn.GRU(inputs, self.width, batch_first=True, bidirectional=True), True)
-        output = nn.Linear(2 * self.width * steps, blueprint.classes)
+        output = nn.Linear(2 * self.width * steps, blueprint.outputs)
         return chain({"reader": reader, "output": output})

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from trainlab.components.models.base import MODELS, Blueprint, chain
 from trainlab.components.models.resnet import Trunk
 from trainlab.errors import TrainlabError
-from trainlab.study.settings import Count, Positive
+from trainlab.study.values import Count, Positive
 
 _FIXED_STEP_SOLVERS = ("euler", "midpoint", "rk4")
 _TORCHDIFFEQ_FAILURES = ("underflow in dt", "non-finite values in state", "max_num_steps exceeded")

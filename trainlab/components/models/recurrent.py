@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from trainlab.components.catalog import OWN
 from trainlab.components.models.base import MODELS, Blueprint, Defaults, Depth, Model, chain
 from trainlab.errors import TrainlabError
-from trainlab.study.settings import Count
+from trainlab.study.values import Count
 
 
 class Reader(nn.Module):
@@ -22,14 +22,13 @@ class Reader(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if x.device.type == "cpu" and torch.is_autocast_enabled("cpu"):
-            # Given float32, PyTorch picks a oneDNN kernel that has no bfloat16 on many processors.
-            x = x.bfloat16()
+            # Given float32, PyTorch picks a oneDNN kernel that has only float32 on many processors.
+            x = x.to(torch.get_autocast_dtype("cpu"))
         outputs, _ = self.cells(x.transpose(1, 2).flatten(2))
         return outputs.flatten(1) if self._every_step else outputs[:, -1]
 
 
 def steps_and_inputs(blueprint: Blueprint, model: str) -> tuple[int, int]:
-    blueprint.refuse(model, "activation", "norm")
     if not blueprint.dimensions:
         raise TrainlabError(
             f"the model {model} needs sequences or images; give the data set a shape, such as "
@@ -50,6 +49,7 @@ class LSTM(Model):
         return Defaults(init="torch", activation=OWN, norm=OWN, optimizer="rmsprop", batch_size=64)
 
     def build(self, blueprint: Blueprint) -> nn.Module:
+        blueprint.refuse(self.name, "activation", "norm")
         _, inputs = steps_and_inputs(blueprint, self.name)
         reader = Reader(nn.LSTM(inputs, self.width, self.layers, batch_first=True), False)
-        return chain({"reader": reader, "output": nn.Linear(self.width, blueprint.classes)})
+        return chain({"reader": reader, "output": nn.Linear(self.width, blueprint.outputs)})

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from trainlab.components.models.base import MODELS, Blueprint, Defaults, Depth, Model, chain
 from trainlab.components.models.residual import Residual
-from trainlab.study.settings import Count
+from trainlab.study.values import Count
 
 
 class GlobalAverage(nn.Module):
@@ -34,7 +34,7 @@ class Trunk(Model):
         channels = self.channels or (64 if dimensions == 2 else 32)
         stem = (_conv_stem if self.stem == "conv" else _res_stem)(blueprint, channels)
         head = blueprint.activate("", channels, dimensions)
-        head |= {"average": GlobalAverage(), "output": nn.Linear(channels, blueprint.classes)}
+        head |= {"average": GlobalAverage(), "output": nn.Linear(channels, blueprint.outputs)}
         return chain({"stem": chain(stem), **self.body(blueprint, channels), "head": chain(head)})
 
 

@@ -5,10 +5,11 @@ from inspect import Parameter
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from trainlab.components.catalog import OWN, UserLevel
 from trainlab.components.models.base import MODELS, Blueprint, Defaults, Model
+from trainlab.components.models.calling import made_up, output_of
 from trainlab.errors import TrainlabError
 
 _UNLESS_ITS_OWN = {"activation": "relu", "norm": "none"}
@@ -24,6 +25,15 @@ class UserModel(UserLevel, Model):
         )
         return Defaults(init=OWN, activation=activation, norm=norm, optimizer="adam", batch_size=64)
 
+    def context_length(self) -> int | None:
+        takes = self.takes()
+        usual = takes["context"].default if "context" in takes else None
+        context = self.arguments.get("context", usual)
+        return context if isinstance(context, int) else None
+
+    def check(self, blueprint: Blueprint) -> None:
+        """Only running it can tell."""
+
     def build(self, blueprint: Blueprint) -> nn.Module:
         network = self(**self._arguments(blueprint))
         if not isinstance(network, nn.Module):
@@ -31,18 +41,23 @@ class UserModel(UserLevel, Model):
         modes = {module: module.training for module in network.modules()}
         # This pass also gives lazy layers their size. Its kernels may exist only on the device.
         with torch.no_grad():
-            zeros = torch.zeros(2, *blueprint.shape, device=blueprint.device)
-            logits = network.to(blueprint.device).eval()(zeros)
+            zeros = made_up(blueprint.inputs, torch.zeros, blueprint.device, count=2)
+            output = output_of(network.to(blueprint.device).eval(), zeros, blueprint.outputs)
         network.to("cpu")
         for module, training in modes.items():
             module.training = training
-        if not isinstance(logits, Tensor) or logits.shape != (2, blueprint.classes):
-            found = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-            raise TrainlabError(
-                f"{self.target} must give a logit for each class, [2, {blueprint.classes}] for two "
-                f"examples, and gives {found}"
-            )
+        self._check_shape(list(output.shape), blueprint)
         return network
+
+    def _check_shape(self, found: list[int], blueprint: Blueprint) -> None:
+        wanted = [2, *blueprint.shape[: blueprint.per_token], blueprint.outputs]
+        # A vocabulary may have tokens that the data lack.
+        larger = blueprint.per_token and found[:-1] == wanted[:-1] and found[-1] > wanted[-1]
+        if found != wanted and not larger:
+            raise TrainlabError(
+                f"{self.target} must give a logit for each class, or a number for each target: "
+                f"{wanted} for two examples. It gives {found}"
+            )
 
     def _arguments(self, blueprint: Blueprint) -> dict[str, Any]:
         takes = self.takes()
@@ -51,19 +66,15 @@ class UserModel(UserLevel, Model):
             "shape": blueprint.shape,
             "in_features": math.prod(blueprint.shape),
             "in_channels": blueprint.shape[0],
-            "num_classes": blueprint.classes,
+            "num_classes": blueprint.outputs,
+            "out_features": blueprint.outputs,
         }
+        if blueprint.per_token:
+            offered |= {"vocab_size": blueprint.outputs, "context": blueprint.shape[0]}
         if blueprint.activation.label != OWN:
             offered["activation"] = blueprint.activation.build
         if blueprint.norm.label != OWN:
             offered["norm"] = lambda channels, dimensions=0: blueprint.norm.build(
                 channels, dimensions
             )
-        for name, parameter in takes.items():
-            is_variadic = parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-            if parameter.default is Parameter.empty and not is_variadic and name not in offered:
-                raise TrainlabError(
-                    f"{self.target} needs the argument {name}; give it as an option, or use one "
-                    f"that trainlab fills in: {', '.join(offered)}"
-                )
-        return {name: value for name, value in offered.items() if name in takes}
+        return self.offered(offered)

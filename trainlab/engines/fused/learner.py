@@ -1,21 +1,23 @@
-"""Training a stack: the loss and its gradient, the penalties, and the scores."""
+"""Training a stack: its gradients, the penalties and clipping, and the scores."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from trainlab.components.inits import weight_layers
 from trainlab.components.optimizers import StackableOptimizer
-from trainlab.data.feed import Batch
+from trainlab.data.splits import Batch
 from trainlab.engines import layer_statistics
-from trainlab.engines.base import Pack, Score, Trial, kept_state
+from trainlab.engines.base import Pack, Trial, kept_state
+from trainlab.engines.fused.objectives import stacked_objective
 from trainlab.engines.fused.packing import mixes_seeds, models_in_stack
 from trainlab.engines.fused.stack import Stack
 from trainlab.engines.fused.updates import Updates
 from trainlab.runtime.device import row_sums
 from trainlab.store.records import LayerRecord, Moment
+from trainlab.tasks.scoring import Score
 
 
 class FusedLearner:
@@ -35,8 +37,9 @@ class FusedLearner:
         )
         weights = (self.stack.parameter(f"{name}.weight") for name in weight_layers(template))
         self._penalised = list(filter(None, weights)) if self._recipe.l1 or self._recipe.l2 else []
-        self._classes = torch.arange(source.classes, device=pack.device)[:, None]
-        self._countdown = (source.classes - self._classes).to(self._recipe.torch_dtype)
+        objective = stacked_objective(self._recipe)
+        assert objective
+        self._objective = objective(self._recipe, source.task, self._lanes)
 
     def start_epoch(self, lr_factors: Sequence[float]) -> None:
         self._updates.start_epoch(lr_factors)
@@ -50,40 +53,39 @@ class FusedLearner:
                 gradient.add_(weight.sign().mul_(self._recipe.l1))
             if self._recipe.l2:
                 gradient.add_(weight * self._recipe.l2)
+        if self._recipe.clip:
+            self._clip()
         self._updates.apply()
         return self._score(logits, batch.y)
+
+    def _clip(self) -> None:
+        """Each model's gradient to the largest norm, by the rule of `clip_grad_norm_`."""
+        flats = [buffer.flat for buffer in self.stack.gradients]
+        norms = torch.stack([row_sums(flat.double().square()) for flat in flats]).sum(0).sqrt_()
+        factors = (self._recipe.clip / (norms + 1e-6)).clamp_max_(1).to(flats[0].dtype)
+        for flat in flats:
+            flat.mul_(factors[:, None])
 
     def _fill_gradients(self, batch: Batch) -> Tensor:
         """Those of the mean loss. It returns the tempered logits."""
         logits = self._tempered(self.stack.forward(batch.x, training=True))
-        labels = self._for_each_model((self._classes == batch.y[:, None]).to(logits.dtype))
-        errors = logits.softmax(1).sub_(labels)
-        self.stack.backward(errors.div_(logits.shape[2] * self._recipe.temperature))
+        self.stack.backward(self._objective.gradient(logits, batch.y))
         return logits
 
     @torch.inference_mode()
     def evaluate(self, batch: Batch) -> Score:
         logits = self.stack.forward(batch.x[None], training=False)
-        loss, correct = self._score(self._tempered(logits), batch.y[None])
+        tempered = self._tempered(logits)
+        loss, tally, count, _ = self._score(tempered, batch.y[None])
         finite = logits[: self._trials].abs().amax((1, 2)) < torch.inf
-        return Score(loss.where(finite, torch.nan), correct)
+        return Score(loss.where(finite, torch.nan), tally, count, tempered[: self._trials].mT)
 
     def _score(self, logits: Tensor, y: Tensor) -> Score:
-        y = self._for_each_model(y[:, None])
-        loss = row_sums(logits.log_softmax(1).gather(1, y).squeeze(1)).neg_()
-        # The first of the largest logits, as `argmax` would find it at ten times the cost.
-        largest = torch.eq(logits, logits.amax(1, keepdim=True), out=torch.empty_like(logits))
-        first = largest.mul_(self._countdown).amax(1, keepdim=True)
-        correct = (first + y == len(self._classes)).sum((1, 2))
-        return Score(loss[: self._trials], correct[: self._trials])
+        loss, tally = self._objective.sums(logits, y)
+        return Score(loss[: self._trials], tally[: self._trials], y.shape[1])
 
     def _tempered(self, logits: Tensor) -> Tensor:
         return logits if self._recipe.temperature == 1 else logits / self._recipe.temperature
-
-    def _for_each_model(self, by_seed: Tensor) -> Tensor:
-        if by_seed.shape[0] == 1:
-            return by_seed.expand(self._lanes.shape[0], -1, -1)
-        return by_seed.index_select(0, self._lanes)
 
     def finite(self) -> Tensor:
         return self.stack.finite()[: self._trials]
@@ -106,12 +108,19 @@ class FusedLearner:
     def state(self) -> dict[str, Tensor]:
         return {name: views[: self._trials] for name, views in self.stack.state().items()}
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"tensors": self.replayable_state()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for live, saved in zip(self.replayable_state(), state["tensors"], strict=True):
+            live.copy_(saved)
+
 
 def _initial_states(trials: Sequence[Trial]) -> list[dict[str, Tensor]]:
     """Each trial's `Recipe.network`, with the layers built only once for each seed."""
     cell, states = trials[0].cell, {}
     for seed in {trial.seed for trial in trials}:
-        network = cell.recipe.built(cell.source.shape, cell.source.classes, seed)
+        network = cell.recipe.built(cell.source.inputs, cell.source.task.outputs, seed)
         built = _snapshot(network)
         inits = {t.cell.recipe.init.label: t.cell.recipe.init for t in trials if t.seed == seed}
         for label, init in inits.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from trainlab.analysis.results import Results
 from trainlab.analysis.wording import plural
@@ -10,7 +11,7 @@ from trainlab.gate.judge.pairing import Pairing
 from trainlab.gate.judge.quality import Quality
 from trainlab.gate.judge.speed import Speed
 from trainlab.gate.judge.stability import Stability
-from trainlab.gate.judge.trials import Trials
+from trainlab.gate.judge.trials import Trials, nothing_to_judge
 from trainlab.gate.judge.verdict import PARTS, Comparison, Part, Rules
 from trainlab.store.records import deciding
 
@@ -19,18 +20,30 @@ def compare(base: Results, new: Results, rules: Rules, limit: str = "") -> Compa
     """`limit` says why no more seeds were trained."""
     pairing = Pairing(base, new)
     judges: dict[str, Callable[[], Part]] = {}
+    wanted = set(rules.only)
     if rules.judges_timing:
         timed = Speed(pairing, rules)
         judges |= {"speed": timed.part, "memory": timed.memory}
     if rules.judges_learning:
         trials = Trials(pairing)
         quality, stability = Quality(trials, rules), Stability(pairing, trials, rules)
-        judges |= {"accuracy": quality.accuracy, "loss": quality.loss}
+        learning = {name: partial(quality.metric, each) for name, each in pairing.metrics.items()}
+        learning.pop("loss", None)
+        for name, judge in (learning | {"loss": quality.loss}).items():
+            judges[name] = partial(nothing_to_judge, name) if trials.cases.empty else judge
+        if "metric" in wanted:
+            wanted |= pairing.metrics.keys()
+        elif "accuracy" not in judges:
+            why = "no study has this metric; ask for `metric`"
+            judges["accuracy"] = lambda: Part("accuracy", why, measured=False)
         judges |= {"divergence": stability.divergence, "determinism": stability.determinism}
         judges |= {"bits": stability.bits}
-    parts = {name: judge() for name, judge in judges.items() if name in rules.only}
+    parts = {name: judge() for name, judge in judges.items() if name in wanted}
     for name, part in parts.items():
-        if not part.measured and set(rules.only) != set(PARTS):  # it was asked for by name
+        if not part.measured and not set(PARTS) <= wanted | {
+            "metric",
+            "accuracy",
+        }:  # it was asked for by name
             parts[name] = replace(part, summary="not compared", doubts=[part.summary])
         if part.undecided_studies and not any(each.regressions for each in parts.values()):
             seeds = max(len(s.seeds) for s in new.studies if s.name in part.undecided_studies)

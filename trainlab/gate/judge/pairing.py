@@ -1,11 +1,12 @@
 """Which cases two runs share, and why the others cannot be judged."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
 
 import pandas as pd
 
-from trainlab.analysis.design import scores
+from trainlab.analysis.design import gain
 from trainlab.analysis.results import Results
 from trainlab.analysis.wording import plural
 from trainlab.errors import last_line
@@ -14,7 +15,7 @@ from trainlab.gate.judge.verdict import Part, Rules
 
 SIDES = ("base", "new")
 
-_OF_A_SIDE = ("provenance", "status", "lr", "data")
+_OF_A_SIDE = ("provenance", "status", "lr", "data", "metric")
 _STATUSES = ["ok", "diverged", "unfinished", "error"]
 
 
@@ -33,12 +34,17 @@ class Pairing:
         kept = pd.MultiIndex.from_frame(earlier[["cell", "slot"]]).isin(
             pd.MultiIndex.from_frame(later[["cell", "slot"]])
         )
+        same_data, same_metric = (
+            every[f"{c}_new"] == every[f"{c}_base"] for c in ("data", "metric")
+        )
         self._left_out = {
             "missing from the new run": earlier[~kept],
             "missing from the base": every[~shared],
-            "on other data than the base's": every[shared & (every.data_new != every.data_base)],
+            "on other data than the base's": every[shared & ~same_data],
+            "with another metric than the base's": every[same_data & ~same_metric],
         }
-        self.cases = every[shared & (every.data_new == every.data_base)].reset_index(drop=True)
+        self.cases = every[same_data & same_metric].reset_index(drop=True)
+        self.metrics = {study.metric.name: study.metric for study in new.studies}
 
         axes = (axis for study in new.studies for axis in study.axes)
         self.facets = list(dict.fromkeys(["engine", "model", "study", *axes]))
@@ -59,13 +65,28 @@ class Pairing:
         return self._trials("base"), self._trials("new")
 
     def _trials(self, side: str) -> pd.DataFrame:
-        keys = self.trained[["cell", f"provenance_{side}", "chance"]].reset_index(names="case")
+        columns = {
+            "cell": "cell",
+            f"provenance_{side}": "provenance",
+            "metric_new": "metric",
+            "trivial": "trivial",
+        }
+        keys = self.trained[list(columns)].rename(columns=columns).reset_index(names="case")
         final = self.runs[side].trials.query("phase == 'final'")
         if side == "base" and len(spare := self.runs[side].spare_trials):
             needed = spare.merge(self.runs["new"].trials[["study", "cell", "seed"]])
             final = pd.concat([final, needed[needed.status != "error"]])
-        trials = final.merge(keys.rename(columns={f"provenance_{side}": "provenance"}))
-        return trials.assign(score=scores(trials, trials.chance)).drop_duplicates(["case", "seed"])
+        trials = (
+            final.merge(keys)
+            .drop_duplicates(["case", "seed"])
+            .assign(score=math.nan, gain=math.nan)
+        )
+        for name, own in trials.groupby("metric"):
+            metric = self.metrics[name]
+            scores = own[metric.test].fillna(own.trivial)  # as that of a trial that diverged
+            trials.loc[own.index, "score"] = scores
+            trials.loc[own.index, "gain"] = gain(metric, scores, own.trivial)
+        return trials
 
     def coverage(self, rules: Rules) -> Part:
         summary = f"{plural(len(self.cases), 'case')} on both sides"
@@ -97,12 +118,15 @@ def _cases(run: Results) -> pd.DataFrame:
             rows.append(
                 {
                     "study": study.name,
-                    **cell.model_dump(
-                        include={"cell", "provenance", "engine", "classes", "deterministic"}
-                    ),
+                    **cell.model_dump(include={"cell", "provenance", "engine", "deterministic"}),
                     "levels": levels,
                     "own_levels": {axis: levels[axis] for axis in study.axes or ["model"]},
-                    "chance": cell.chance,
+                    "metric": study.metric.name,
+                    "trivial": cell.trivial[study.metric.test],
+                    # Of equal odds, since rare classes leave little room below the trivial loss.
+                    "guessing_loss": math.log(cell.classes)
+                    if cell.classes
+                    else cell.trivial["test_loss"],
                     "data": run.environment["data"][cell.settings["dataset"]],
                 }
             )

@@ -1,4 +1,4 @@
-"""Judging how well the models learned: their test accuracy, and their test loss."""
+"""Judging how well the models learned: their metric and their loss on the test split."""
 
 import math
 from collections.abc import Iterator
@@ -19,19 +19,21 @@ from trainlab.gate.judge.estimates import (
 from trainlab.gate.judge.groups import Kind
 from trainlab.gate.judge.judging import PERCENT, Finding, Judge, Unit
 from trainlab.gate.judge.pairing import counted
-from trainlab.gate.judge.trials import Trials, nothing_to_judge
+from trainlab.gate.judge.trials import Trials
 from trainlab.gate.judge.verdict import Part, Rules
+from trainlab.store.records import LOSS, Metric
 
 POINTS = Unit(lambda loss: -100 * loss, " points")
+PERCENT_LOST = Unit(lambda loss: PERCENT.shown(-loss), "%")
 
 _MARGINS_FOR_ONE_CASE = 5
 _LEAST_LOSS = 1e-3  # between smaller ones, a ratio means nothing
-_SAME_LOSS = 1e-4  # closer than two trainings that have parted come by luck
+_LEAST_SCORE = 1e-30
+_SAME = 1e-4  # closer than two trainings that have parted come by luck
 
 
 @dataclass(frozen=True)
 class Measure:
-    name: str
     unit: Unit
     margin: float
     base: Floats  # how bad each trial is, with a row for each case and a column for each seed
@@ -45,44 +47,55 @@ class Quality:
     def __init__(self, trials: Trials, rules: Rules) -> None:
         self._trials, self._rules = trials, rules
 
-    def accuracy(self) -> Part:
-        if self._trials.cases.empty:
-            return nothing_to_judge("accuracy")
-        base, new = (-self._trials.by_seed(side, side.score) for side in self._trials.sides)
-        # The noises are the default grid's. Its most chaotic combinations move much further.
-        margin = self._rules.accuracy_margin / 100
-        return self._part(Measure("accuracy", POINTS, margin, base, new, 0.02, 0.026, 0.2))
+    def metric(self, metric: Metric) -> Part:
+        """Of the cases whose studies have it."""
+        return self._part(metric.name, [self._of_metric(metric)])
 
     def loss(self) -> Part:
         """It sees what accuracy cannot, such as a rare class that is no longer found."""
-        if self._trials.cases.empty:
-            return nothing_to_judge("loss")
-        base, new = self._log_losses
-        base = np.where(self._trials.learns_nothing[:, None], np.nan, base)
+        trials = self._trials
+        ranked_by_it = (trials.cases.metric_new == LOSS.name).to_numpy(bool)
+        base, new = (trials.by_seed(side, side.test_loss) for side in trials.sides)
+        base, new = _as_ratios(base, new, least=_LEAST_LOSS)
+        base = np.where((trials.learns_nothing | ranked_by_it)[:, None], np.nan, base)
         margin = math.log1p(self._rules.loss_margin / 100)
-        return self._part(Measure("loss", PERCENT, margin, base, new, 0.05, 0.1, math.log(3)))
+        beside_a_metric = Measure(PERCENT, margin, base, new, 0.05, 0.1, math.log(3))
+        return self._part(LOSS.name, [beside_a_metric, self._of_metric(LOSS)])
 
-    @cached_property
-    def _log_losses(self) -> list[Floats]:
-        losses = (self._trials.by_seed(side, side.test_loss) for side in self._trials.sides)
-        return [np.log(each.clip(min=_LEAST_LOSS)) for each in losses]
+    def _of_metric(self, metric: Metric) -> Measure:
+        trials, margin = self._trials, self._rules.margin_of(metric) / 100
+        has_it = (trials.cases.metric_new == metric.name).to_numpy(bool)[:, None]
+        base, new = (np.where(has_it, trials.by_seed(s, s.score), np.nan) for s in trials.sides)
+        # The noises are those of the default grid's accuracy, or as many margins.
+        if not metric.relative:
+            return Measure(POINTS, margin, -base, -new, 0.02, 0.026, 0.2)
+        base, new = (-metric.sign * each for each in _as_ratios(base, new, least=_LEAST_SCORE))
+        if metric.higher_is_better:
+            return Measure(
+                PERCENT_LOST, -math.log1p(-min(margin, 0.99)), base, new, 0.04, 0.052, 0.4
+            )
+        return Measure(PERCENT, math.log1p(margin), base, new, 0.04, 0.052, 0.4)
 
     @cached_property
     def _parted(self) -> Floats:
         """How many of each case's pairs went different ways, and so have noise."""
         both = self._trials.both
-        close = (both.test_loss - both.test_loss_base).abs() <= _SAME_LOSS * both.test_loss_base
-        together = both.same_bits | (close & (both.score == both.score_base))
+        loss, score = (
+            (both[name] - both[f"{name}_base"]).abs() <= _SAME * both[f"{name}_base"].abs()
+            for name in ("test_loss", "score")
+        )
+        together = both.same_bits | (loss & score)
         return np.asarray(np.nansum(self._trials.by_seed(both, ~together), axis=1))
 
-    def _part(self, measure: Measure) -> Part:
-        trials, groups, margin = self._trials, self._trials.groups, measure.margin
+    def _part(self, name: str, measures: list[Measure]) -> Part:
+        trials, groups = self._trials, self._trials.groups
         summaries: list[str] = []
         worse: list[Finding] = []
         better: list[Finding] = []
         undecided: list[Finding] = []
         bounds: list[float] = []
-        for method, judge, counts in self._judges(measure):
+        for measure, (method, judge, counts) in [(m, j) for m in measures for j in self._judges(m)]:
+            margin = measure.margin
             found = judge.regressions(margin)
             # One case among many has too few trials to rule out a small loss, but must not
             # show a collapse.
@@ -98,14 +111,17 @@ class Quality:
             bound, words = judge.not_ruled_out()
             bounds.append(bound)
             summaries.append(f"{judge.overall()}; {method}; {words}")
-        if same := bool(trials.paired.all() and trials.both.same_bits.all()):
-            summaries = [f"the same in all {len(trials.both):,} paired trials, so nothing is lost"]
+        own = ((trials.cases.metric_new == name) | (name == LOSS.name)).to_numpy(bool)
+        same_bits = trials.both.same_bits[own[trials.both.case]]
+        if same := bool(own.any() and trials.paired[own].all() and same_bits.all()):
+            summaries = [f"the same in all {len(same_bits):,} paired trials, so nothing is lost"]
         doubts = [f"too few seeds to clear {finding.change.text}" for finding in undecided]
-        if (lost := np.isfinite(row_means(measure.base)) & np.isnan(row_means(measure.new))).any():
+        gone = [np.isfinite(row_means(m.base)) & np.isnan(row_means(m.new)) for m in measures]
+        if (lost := np.any(gone, axis=0)).any():
             doubts.append(counted(trials.cases[lost], "diverged on every seed now"))
         open_cases = np.any([finding.cases for finding in undecided], axis=0)
         return Part(
-            measure.name,
+            name,
             ". ".join(summaries)
             or "no case learns anything in the base and finishes on both sides",
             [finding.change for finding in worse],
@@ -150,3 +166,12 @@ class Quality:
                 f"{counted(moved, 'tuned to another rate than in the base')}. Tuning again can "
                 "hide a wrongly scaled gradient: train the new side with --rates-from BASE"
             )
+
+
+def _as_ratios(base: Floats, new: Floats, least: float) -> tuple[Floats, Floats]:
+    """So that a difference is a relative change: logarithms, or where a case has negative values,
+    shares of the base's size."""
+    signed = ((base < 0) | (new < 0)).any(axis=1, keepdims=True)
+    size = row_means(np.abs(base)).clip(min=least)[:, None]
+    one, other = (np.where(signed, x / size, np.log(x.clip(min=least))) for x in (base, new))
+    return one, other

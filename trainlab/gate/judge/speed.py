@@ -16,6 +16,7 @@ from trainlab.gate.judge.judging import PERCENT, Finding, Judge
 from trainlab.gate.judge.pairing import SIDES, Pairing, counted
 from trainlab.gate.judge.samples import Slowdowns, apart, interleaved
 from trainlab.gate.judge.verdict import Part, Rules
+from trainlab.store.records import PLAIN_ENGINE
 
 _HARDWARE = ("device", "device_name", "cpu", "threads")
 _SINGLE_CASE_FACTOR = 3
@@ -29,11 +30,13 @@ class Speed:
         self._pairing, self._rules = pairing, rules
         self._combinations = pairing.cases.drop_duplicates("cell")
         samples = {side: self._own(side, "samples").query("weights == 'initial'") for side in SIDES}
-        stacked = {cell for side in samples.values() for cell in side.cell[side.engine == "fused"]}
-        plain = self._combinations.assign(engine="reference")
-        self._steps = pd.concat(
-            [plain, plain[plain.cell.isin(stacked)].assign(engine="fused")], ignore_index=True
-        )
+        timed = pd.concat(samples.values())
+        plain = self._combinations.assign(engine=PLAIN_ENGINE)
+        stacks = [
+            plain[plain.cell.isin(rows.cell)].assign(engine=engine)
+            for engine, rows in timed[timed.engine != PLAIN_ENGINE].groupby("engine")
+        ]
+        self._steps = pd.concat([plain, *stacks], ignore_index=True)
         numbers = self._steps[["cell", "engine"]].reset_index(names="case")
         self._samples = {side: found.merge(numbers) for side, found in samples.items()}
         self._timings = {side: self._own(side, "timings").set_index("cell") for side in SIDES}
@@ -81,7 +84,12 @@ class Speed:
     def memory(self) -> Part:
         if obstacle := self._obstacle("memory"):
             return obstacle
-        cases = self._combinations.assign(engine="reference").reset_index(drop=True)
+        eager = self._combinations[
+            [each["compile"] != "True" for each in self._combinations.levels]
+        ]
+        if eager.empty:
+            return Part("memory", "that of a compiled step is not counted", measured=False)
+        cases = eager.assign(engine=PLAIN_ENGINE).reset_index(drop=True)
         peaks = pd.DataFrame(
             {side: cases.cell.map(self._timings[side].peak_bytes.astype(float)) for side in SIDES}
         )

@@ -39,7 +39,7 @@ class Stability:
             "{:,} diverged in the base and {:,} now".format(*counts),
             shares(self._groups, newly * certain, "newly diverged"),
             self._if_any(unsure, "diverged more often, but on other random draws"),
-            self._if_any(excused, "at chance in the base diverged more often"),
+            self._if_any(excused, "that learned nothing in the base diverged more often"),
             undecided_studies=sorted({*self._cases.study[unsure]}),
         )
 

@@ -9,17 +9,21 @@ from trainlab.gate.judge.estimates import Flags, Floats, row_means
 from trainlab.gate.judge.pairing import Pairing
 from trainlab.gate.judge.verdict import Part
 
-_NEAR_CHANCE = 0.02
-_NEAR_UNIFORM = 0.9  # of the loss of equal probabilities for all classes
+_NEAR_TRIVIAL = 0.02
+_NEAR_GUESSING = 0.9  # of its loss
+_FINGERPRINTS = ("fingerprint", "named_fingerprint")  # format 1 has only the second kind
 
 
 class Trials:
     def __init__(self, pairing: Pairing) -> None:
-        self.cases, self.groups = pairing.trained, pairing.groups
+        self.cases, self.groups, self.metrics = pairing.trained, pairing.groups, pairing.metrics
         self.sides = self.base, self.new = pairing.trials
         both = self.base.merge(self.new, on=["case", "seed"], suffixes=("_base", ""))
+        unnamed, named = (
+            both[name].fillna("") == both[f"{name}_base"].fillna("") for name in _FINGERPRINTS
+        )
         self.both = both.assign(
-            same_bits=(both.fingerprint.fillna("") == both.fingerprint_base.fillna(""))
+            same_bits=(unnamed | (named & both.named_fingerprint.notna()))
             & (both.score == both.score_base)
             & (both.test_loss.fillna(0) == both.test_loss_base.fillna(0))
             & (both.diverged_step.fillna(0) == both.diverged_step_base.fillna(0))
@@ -45,10 +49,10 @@ class Trials:
     def learns_nothing(self) -> Flags:
         """In the base. Where one class is far the commonest, only the loss shows learning."""
         base = self.base
-        near_chance = self.by_case(base, base.score - base.chance) < _NEAR_CHANCE
-        uniform = np.log(self.cases.classes.to_numpy(float))
-        low_loss = self.by_case(base, base.test_loss) < _NEAR_UNIFORM * uniform
-        return np.asarray(near_chance & ~low_loss)
+        near_trivial = self.by_case(base, base.gain) < _NEAR_TRIVIAL
+        guessing = self.cases.guessing_loss.to_numpy(float)
+        low_loss = self.by_case(base, base.test_loss) < _NEAR_GUESSING * guessing
+        return np.asarray(near_trivial & ~low_loss)
 
     def by_seed(self, trials: pd.DataFrame, values: pd.Series) -> Floats:
         """A row for each case, and a column for each seed of either side."""

@@ -6,10 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from trainlab.errors import TrainlabError, unknown
+from trainlab.store.records import ACCURACY, LOSS, Metric
 
 Verdict = Literal["pass", "regression", "cannot tell", "not measured"]
 
-_TIMING, _LEARNING = ("speed", "memory"), ("accuracy", "loss", "divergence", "determinism", "bits")
+_TIMING = ("speed", "memory")
+# "metric" stands for whichever each study has, and its part gets that one's name.
+_LEARNING = ("metric", "accuracy", "loss", "divergence", "determinism", "bits")
 PARTS = _TIMING + _LEARNING
 _EXIT_CODES = {"pass": 0, "regression": 1, "cannot tell": 3}
 
@@ -23,16 +26,24 @@ class Rules:
     across_hardware: bool = False
     only: tuple[str, ...] = PARTS
     loss_margin: float = 10  # percent
+    metric_margin: float | None = None  # for the others; by default each has its own
 
     def __post_init__(self) -> None:
-        for name in ("speed_margin", "memory_margin", "accuracy_margin", "loss_margin"):
-            if not 0 < (margin := getattr(self, name)) < math.inf:
+        for name, margin in vars(self).items():
+            if name.endswith("_margin") and margin is not None and not 0 < margin < math.inf:
                 raise TrainlabError(f"the {name.replace('_', ' ')} is {margin}; it must be over 0")
         for part in self.only or [""]:
             if part not in PARTS:
                 raise TrainlabError(unknown("part", part, PARTS))
         if self.fail_on_bits and "bits" not in self.only:
             raise TrainlabError("to fail on changed bits, bits must be among the parts judged")
+
+    def margin_of(self, metric: Metric) -> float:
+        """In points, or for a relative metric in percent."""
+        if metric == ACCURACY:
+            return self.accuracy_margin
+        own = self.metric_margin or metric.margin
+        return min(own, self.loss_margin) if metric == LOSS else own
 
     @property
     def judges_timing(self) -> bool:
@@ -53,7 +64,7 @@ class Change:
 
     levels: dict[str, str]
     cases: int
-    size: float  # in percent; for accuracy in points, and for divergence and bits, of trials
+    size: float  # in percent; for a share in points, and for divergence and bits, of trials
     low: float | None  # its 95% interval, where it is measured with noise
     high: float | None
     text: str

@@ -1,4 +1,4 @@
-"""What combinations cost: step times, accuracy against time, and a few models side by side."""
+"""What combinations cost: step times, scores against time, and a few models side by side."""
 
 from collections.abc import Iterator
 
@@ -12,6 +12,7 @@ from trainlab.analysis.wording import three_digits
 from trainlab.reporting.canvas import BLUE, GREY, ORANGE, Canvas, logarithmic
 from trainlab.reporting.document import Picture
 from trainlab.reporting.figures.effects import MOST_LEVELS
+from trainlab.reporting.figures.learning import within_reach
 
 _MOST_ON_FRONT = 8
 _NUMBER_GAP = 0.04  # of the panel's width
@@ -45,13 +46,14 @@ def front(overview: Overview) -> pd.DataFrame:
 
 
 def pareto(overview: Overview) -> Iterator[Picture]:
-    timed = overview.table("tradeoffs").dropna(subset=["train_seconds", "val_accuracy"])
+    timed = overview.table("tradeoffs").dropna(subset=["train_seconds", overview.metric.val])
     if len(timed) < 2:
         return
+    scale = overview.scale
 
     def draw(canvas: Canvas) -> None:
         (panel,) = canvas.panels(1, 1, 3.8)
-        x, y = timed.train_seconds, 100 * timed.val_accuracy
+        x, y = timed.train_seconds, scale.factor * timed[overview.metric.val]
         sns.scatterplot(x=x, y=y, color="0.6", s=9 if len(x) > 100 else 25, linewidth=0, ax=panel)
         entries: list[tuple[object, str]] = [(panel.collections[0], "a combination")]
         for _, best in timed[timed.on_front].sort_values("train_seconds").groupby("dataset"):
@@ -59,16 +61,17 @@ def pareto(overview: Overview) -> Iterator[Picture]:
                 x[best.index], y[best.index], "o-", where="post", color=BLUE, markersize=4
             )
         for target in timed.target.unique():
-            aim = panel.axhline(100 * target, color=ORANGE, linestyle="--")
+            aim = panel.axhline(scale.factor * target, color=ORANGE, linestyle="--")
         logarithmic(panel, "x")
         panel.margins(x=0.08, y=0.08)
+        within_reach(panel, "y", overview, y)
         _number(panel, x, y, front(overview).index)
-        panel.set(xlabel="Time to train (s)", ylabel="Validation accuracy (%)")
+        panel.set(xlabel="Time to train (s)", ylabel=scale.axis("Validation"))
         canvas.legend([*entries, (line, "Pareto front"), (aim, "target")])
 
     yield Picture(
         "pareto",
-        "Accuracy against time",
+        f"{scale.name.capitalize()} against time",
         "Time is updates × step time, in plain PyTorch and without evaluation. Both axes are "
         "noisy, so points near the front are as good as those on it. Combinations with a diverged "
         "seed are left out.",
@@ -93,33 +96,35 @@ def _number(panel: Axes, x: pd.Series, y: pd.Series, rows: pd.Index) -> None:
 
 
 def side_by_side(overview: Overview) -> Iterator[Picture]:
-    cells = overview.cells.reset_index(drop=True)
+    cells, scale, test = overview.cells.reset_index(drop=True), overview.scale, overview.metric.test
     peaks = cells[["peak_bytes", "trained_peak_bytes"]].astype(float) / 1e6
     costs = {
         "Step time (ms)": cells[["step_ms", "trained_step_ms"]],
         "Peak memory (MB)": peaks,
         "Parameters (thousands)": cells[["parameters"]] / 1000,
+        "Compile time (s)": cells[["compile_seconds"]],
         "Solver evaluations a step": (cells.nfe_forward + cells.nfe_backward).to_frame(),
     }
     if cells.parameters.nunique() == 1:
         del costs["Parameters (thousands)"]
     costs = {title: table for title, table in costs.items() if table.notna().any(axis=None)}
-    if cells.test_accuracy.isna().all() and not costs:
+    if cells[test].isna().all() and not costs:
         return
     labels = list(cells["name"] + cells.diverged.map(lambda n: f" ({n} diverged)" if n else ""))
 
     def draw(canvas: Canvas) -> None:
         height = 0.65 + 0.1 * len(cells) + canvas.rows_height(labels)
         across = 2 if len(costs) == 3 else 3
-        accuracy, *panels = canvas.panels(1 + len(costs), across, height, sharey=True)
+        scores, *panels = canvas.panels(1 + len(costs), across, height, sharey=True)
         survivors = overview.trials.query("phase == 'final' and status == 'ok'")
         row = survivors.cell.map(dict(zip(cells.cell, cells.index, strict=True))).astype(float)
-        low, high = 100 * cells.test_accuracy_low, 100 * cells.test_accuracy_high
-        accuracy.hlines(cells.index, low, high, color=BLUE)
-        accuracy.scatter(100 * cells.test_accuracy, cells.index, color=BLUE, s=30)
-        accuracy.scatter(100 * survivors.test_accuracy, row + 0.27, color=GREY, marker="|", s=25)
-        accuracy.set_xlabel("Test accuracy (%)")
-        canvas.label_rows(accuracy, labels)
+        low, high = (scale.factor * cells[f"{test}_{end}"] for end in ("low", "high"))
+        scores.hlines(cells.index, low, high, color=BLUE)
+        scores.scatter(scale.factor * cells[test], cells.index, color=BLUE, s=30)
+        scores.scatter(scale.factor * survivors[test], row + 0.27, color=GREY, marker="|", s=25)
+        scores.set_xlabel(scale.axis("Test"))
+        within_reach(scores, "x", overview, cells[test])
+        canvas.label_rows(scores, labels)
         for panel, (title, table) in zip(panels, costs.items(), strict=True):
             _bars(panel, table.astype(float))
             panel.set_xlabel(title)
@@ -130,7 +135,7 @@ def side_by_side(overview: Overview) -> Iterator[Picture]:
 
     yield Picture(
         "side-by-side",
-        "Accuracy and cost",
+        f"{scale.name.capitalize()} and cost",
         "Dots are means over the surviving seeds, and ticks single seeds. "
         + overview.intervals_note,
         draw,

@@ -8,7 +8,8 @@ import seaborn as sns
 from matplotlib.axes import Axes
 
 from trainlab.analysis.overview import Overview
-from trainlab.analysis.wording import percent, plural
+from trainlab.analysis.scale import DIVERGED, Scale
+from trainlab.analysis.wording import plural
 from trainlab.reporting.canvas import BLUE, GREY, ORANGE, Canvas
 from trainlab.reporting.document import Picture, code
 
@@ -31,8 +32,10 @@ def main_effects(overview: Overview) -> Iterator[Picture]:
     if effects.empty:
         return
     by_factor = {factor: _ends(rows) for factor, rows in effects.groupby("factor", sort=False)}
-    scopes = _scopes(overview)
-    survivors_differ = ((effects.survivors_effect - effects.effect).abs() > _VISIBLE).any()
+    scopes, scale = _scopes(overview), overview.scale
+    gaps = (effects.survivors_effect - effects.effect).abs()
+    # With no bound, one survivor's score can dwarf all effects.
+    survivors_differ = overview.metric.percent and (gaps > _VISIBLE).any()
 
     def draw(canvas: Canvas) -> None:
         panels = canvas.groups({factor: _labels(overview, r) for factor, r in by_factor.items()})
@@ -43,7 +46,9 @@ def main_effects(overview: Overview) -> Iterator[Picture]:
             for prefix, shift, colour, marker in zip(
                 scopes, (-0.17 * (len(scopes) - 1), 0.2), (BLUE, ORANGE), "oD", strict=False
             ):
-                mean, low, high = (100 * rows[f"{prefix}effect{x}"] for x in ("", "_low", "_high"))
+                mean, low, high = (
+                    scale.factor * rows[f"{prefix}effect{x}"] for x in ("", "_low", "_high")
+                )
                 panel.hlines(places + shift, low, high, color=colour)
                 handles[scopes[prefix]] = panel.scatter(
                     mean, places + shift, color=colour, marker=marker, s=24, zorder=3
@@ -52,12 +57,14 @@ def main_effects(overview: Overview) -> Iterator[Picture]:
                     handles["surviving trials only"] = panel.scatter(
                         100 * rows.survivors_effect, places + shift, c="k", marker="|", zorder=4
                     )
-        canvas.figure.supxlabel("Test accuracy against the mean (points)", fontsize="medium")
+        canvas.figure.supxlabel(
+            scale.axis("Test", "against the mean", of_gaps=True), fontsize="medium"
+        )
         if len(handles) > 1:
             canvas.legend([(handle, label) for label, handle in handles.items()])
 
     caption = "Each level against the mean, averaged over the other axes. "
-    caption += overview.intervals_note + " A diverged trial scores chance."
+    caption += overview.intervals_note + f" {DIVERGED}"
     if len(scopes) > 1:
         caption += " The two series have their own means. A broken level has no diamond, nor has "
         caption += "one that is left without a rival."
@@ -104,7 +111,9 @@ def variance(overview: Overview) -> Iterator[Picture]:
         if len(scopes) > 1:
             canvas.legend(list(zip(panel.containers, scopes.values(), strict=True)))
 
-    caption = "How the variance of test accuracy between trials divides among the axes."
+    caption = (
+        f"How the variance of test {overview.scale.name} between trials divides among the axes."
+    )
     if "seed noise" not in table.index:
         caption += " With one seed, noise cannot be told apart, and is mixed into every share."
     yield Picture("variance", "What matters most", caption, draw)
@@ -121,28 +130,44 @@ def interactions(overview: Overview) -> Iterator[Picture]:
         effects[(effects.factor == pair.factor) & (effects.factor_2 == pair.factor_2)]
         for pair in pairs.nlargest(_MOST_PAIRS, "share").itertuples()
     ]
-    shown = 100 * pd.concat(tables)[["score", "effect"]]
-    reach = max(shown.effect.abs().max(), 1)
+    scale = overview.scale
+    shown = pd.concat(tables)[["score", "effect"]]
+    reach = max(
+        shown.effect.abs().max(), 0.01 * (shown.score.abs().max() if scale.metric.relative else 1)
+    )
+    turned = "" if scale.metric.higher_is_better else "_r"
 
     def draw(canvas: Canvas) -> None:
         rows = max(canvas.rows_height(table.level.unique()) for table in tables)
         longest = max(len(level) for table in tables for level in table.level_2)
         panels = iter(canvas.panels(2 * len(tables), 2, 1.25 + rows + 0.06 * min(longest, 24)))
         for table in tables:
-            scale = {"cmap": "cividis", "vmin": shown.score.min(), "vmax": shown.score.max()}
-            words = table.score.map(lambda score: percent(score, 0))
-            _heatmap(canvas, next(panels), table, "score", words, "Test accuracy (%)", scale)
-            scale = {"cmap": "RdBu", "vmin": -reach, "vmax": reach}
+            colours = {
+                "cmap": f"cividis{turned}",
+                "vmin": shown.score.min(),
+                "vmax": shown.score.max(),
+            }
+            words = table.score.map(lambda score: scale.value(score, brief=True))
+            _heatmap(canvas, next(panels), table, "score", words, scale.axis("Test"), colours)
+            colours = {"cmap": f"RdBu{turned}", "vmin": -reach, "vmax": reach}
             sure = ((table.effect_low > 0) | (table.effect_high < 0)).map({True: "*", False: ""})
-            words = table.effect.map(lambda effect: percent(effect, sign="+")) + sure
-            _heatmap(canvas, next(panels), table, "effect", words, "Interaction (points)", scale)
+            words = table.effect.map(lambda effect: scale.gap(effect, "+")) + sure
+            _heatmap(
+                canvas,
+                next(panels),
+                table,
+                "effect",
+                words,
+                f"Interaction ({scale.gap_unit})",
+                colours,
+            )
 
     yield Picture(
         "interactions",
         "Where levels depend on each other",
         "The pairs of axes that interact most, over all combinations. An interaction is what two "
         "levels do together beyond the sum of their effects; a star marks one whose 95% interval "
-        "leaves out zero. A diverged trial scores chance.",
+        f"leaves out zero. {DIVERGED}",
         draw,
     )
 
@@ -154,14 +179,14 @@ def _heatmap(
     column: str,
     words: pd.Series,
     title: str,
-    scale: dict[str, object],
+    colours: dict[str, object],
 ) -> None:
     rows, columns = table.level.unique(), table.level_2.unique()
     both = table.assign(words=words).set_index(["level", "level_2"])
     values, text = (both[name].unstack().loc[rows, columns] for name in (column, "words"))
     size = {"fontsize": 8 if len(columns) <= 5 else 6}
     sns.heatmap(
-        100 * values.to_numpy(float),
+        values.to_numpy(float),
         annot=text.to_numpy(),
         annot_kws=size,
         fmt="",
@@ -170,7 +195,7 @@ def _heatmap(
         xticklabels=False,
         yticklabels=False,
         ax=panel,
-        **scale,
+        **colours,
     )
     _label_cells(canvas, panel, list(rows), list(columns))
     panel.set(title=title, xlabel=table.factor_2.iloc[0], ylabel=table.factor.iloc[0])
@@ -227,7 +252,7 @@ def failures(overview: Overview) -> Iterator[Picture]:
     )
 
 
-def duel(rows: pd.DataFrame) -> Iterator[Picture]:
+def duel(rows: pd.DataFrame, scale: Scale) -> Iterator[Picture]:
     """From one pair's rows of a `versus` table."""
     if not 1 < len(rows) <= MOST_LEVELS:
         return
@@ -239,9 +264,10 @@ def duel(rows: pd.DataFrame) -> Iterator[Picture]:
         for factor, panel in canvas.groups(labels).items():
             own, places = by_factor[factor], range(len(by_factor[factor]))
             panel.axvline(0, color=GREY, linewidth=0.8)
-            panel.hlines(places, 100 * own.low, 100 * own.high, color=BLUE)
-            panel.scatter(100 * own.difference, places, color=BLUE, s=25, zorder=3)
-        panel.set_xlabel("Difference in test accuracy (points)")
+            panel.hlines(places, scale.factor * own.low, scale.factor * own.high, color=BLUE)
+            panel.scatter(scale.factor * own.difference, places, color=BLUE, s=25, zorder=3)
+        panel.set_xlabel(scale.axis("Difference in test", of_gaps=True))
 
-    caption = f"Right of zero, {code(level)} is ahead of {code(against)}."
+    side = "Right" if scale.metric.higher_is_better else "Left"
+    caption = f"{side} of zero, {code(level)} is ahead of {code(against)}."
     yield Picture(f"{level}-versus-{against}", "Where it wins and loses", caption, draw)

@@ -16,9 +16,11 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from trainlab.analysis.overview import Overview
+from trainlab.analysis.scale import Scale
 from trainlab.analysis.wording import short
 from trainlab.reporting.canvas import BLUE, GREY, ORANGE, Canvas, logarithmic
 from trainlab.reporting.document import Picture
+from trainlab.store.records import LOSS
 
 _MOMENTS = {"initial": BLUE, "trained": ORANGE}
 _MOST_LAYERS, _MOST_POINTS = 12, 150
@@ -37,8 +39,8 @@ def probed(overview: Overview, cell: str, seed: int) -> Iterator[Picture]:
         (histograms[histograms.of == "gradient"], partial(_histograms, "Weight gradients")),
         (flow, partial(_flow, "activation_mean", "Mean activation")),
         (flow[flow.gradient_mean_abs > 0], partial(_flow, "gradient_mean_abs", "Mean |gradient|")),
-        (steps, partial(_curve, "loss", "Loss", epochs)),
-        (steps, partial(_curve, "accuracy", "Accuracy (%)", epochs)),
+        (steps, partial(_curve, Scale(LOSS), epochs)),
+        (steps, partial(_curve, Scale(overview.study.tracked), epochs)),
         (own("layers").dropna(subset="dead"), _units),
         (own("filters"), _filters),
         (own("blocks"), _blocks),
@@ -102,10 +104,9 @@ def _flow(column: str, title: str, canvas: Canvas, panel: Axes, rows: pd.DataFra
     canvas.figure.colorbar(shades, bar, label="Layer", ticks=MaxNLocator(4, integer=True))
 
 
-def _curve(
-    column: str, title: str, epochs: pd.DataFrame, _: Canvas, panel: Axes, rows: pd.DataFrame
-) -> None:
-    scale = 100 if column == "accuracy" else 1
+def _curve(shown: Scale, epochs: pd.DataFrame, _: Canvas, panel: Axes, rows: pd.DataFrame) -> None:
+    column, scale = shown.metric.name, shown.factor
+    title = shown.name.capitalize() + " (%)" * shown.metric.percent
     rows = rows[np.isfinite(rows.loss)]
     window = math.ceil(len(rows) / _MOST_POINTS) or 1
     means = rows[["step", column]].groupby(np.arange(len(rows)) // window).mean()

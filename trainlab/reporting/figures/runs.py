@@ -8,13 +8,15 @@ import seaborn as sns
 from matplotlib.lines import Line2D
 
 from trainlab.analysis.agreement import Match
+from trainlab.analysis.scale import DIVERGED, Scale
+from trainlab.gate.judge.verdict import Part
 from trainlab.reporting.canvas import BLUE, COLOURS, GREY, MARKERS, ORANGE, Canvas
 from trainlab.reporting.document import Picture
 from trainlab.reporting.figures.effects import MOST_LEVELS
 from trainlab.reporting.trend import Transition
+from trainlab.store.records import Metric
 
-_TRENDS = {
-    "accuracy": ("accuracy", "Mean test accuracy (%)", 100),
+_COSTS = {
     "step_ms": ("speed", "Step time (ms)", 1),
     "peak_bytes": ("memory", "Peak memory (MB)", 1e-6),
 }
@@ -24,7 +26,8 @@ _MOST_TICKS = 16
 
 def scatter(match: Match, base: str, new: str) -> Picture:
     agreement = match.agreement(match.pairs)
-    x, y = (100 * side.mean(axis=1) for side in (agreement.base, agreement.new))
+    scale, unit = match.base.scale, " (%)" * match.base.metric.percent
+    x, y = (scale.factor * side.mean(axis=1) for side in (agreement.base, agreement.new))
 
     def draw(canvas: Canvas) -> None:
         (panel,) = canvas.panels(1, 1, 4)
@@ -33,13 +36,14 @@ def scatter(match: Match, base: str, new: str) -> Picture:
         panel.autoscale(False)
         panel.axline((0, 0), slope=1, color=GREY, linestyle="--", linewidth=0.8)
         panel.set_box_aspect(1)
-        panel.set(xlabel=canvas.wrapped(f"{base} (%)", 40), ylabel=canvas.wrapped(f"{new} (%)", 40))
+        panel.set(
+            xlabel=canvas.wrapped(f"{base}{unit}", 40), ylabel=canvas.wrapped(f"{new}{unit}", 40)
+        )
 
     return Picture(
-        f"{match.base.study.name}-accuracy",
-        f"Validation accuracy in {match.base.study.name}",
-        "A dot for each combination; on the dashed line the two runs are equal. A diverged trial "
-        "scores chance.",
+        f"{match.base.study.name}-{scale.metric.name}",
+        f"Validation {scale.name} in {match.base.study.name}",
+        f"A dot for each combination; on the dashed line the two runs are equal. {DIVERGED}",
         draw,
     )
 
@@ -56,6 +60,7 @@ def effects(match: Match, base: str, new: str) -> Iterator[Picture]:
     levels = {factor: names for factor, names in levels.items() if len(names) <= MOST_LEVELS}
     if not levels:
         return
+    scale = match.base.scale
 
     def draw(canvas: Canvas) -> None:
         labels = {f: [match.base.spelled(f, name) for name in names] for f, names in levels.items()}
@@ -67,11 +72,20 @@ def effects(match: Match, base: str, new: str) -> Iterator[Picture]:
             ):
                 rows = side.loc[factor].loc[levels[factor]]
                 places = np.arange(len(rows)) + shift
-                panel.hlines(places, 100 * rows.effect_low, 100 * rows.effect_high, color=colour)
-                handles.append(
-                    panel.scatter(100 * rows.effect, places, 24, color=colour, marker=marker)
+                panel.hlines(
+                    places,
+                    scale.factor * rows.effect_low,
+                    scale.factor * rows.effect_high,
+                    color=colour,
                 )
-        canvas.figure.supxlabel("Test accuracy against the mean (points)", fontsize="medium")
+                handles.append(
+                    panel.scatter(
+                        scale.factor * rows.effect, places, 24, color=colour, marker=marker
+                    )
+                )
+        canvas.figure.supxlabel(
+            scale.axis("Test", "against the mean", of_gaps=True), fontsize="medium"
+        )
         canvas.legend(list(zip(handles, (base, new), strict=True)))
 
     yield Picture(
@@ -82,8 +96,14 @@ def effects(match: Match, base: str, new: str) -> Iterator[Picture]:
     )
 
 
-def series(table: pd.DataFrame, steps: Sequence[Transition]) -> Iterator[Picture]:
-    trends = {column: about for column, about in _TRENDS.items() if table[column].notna().any()}
+def series(
+    table: pd.DataFrame, steps: Sequence[Transition], metrics: Sequence[Metric]
+) -> Iterator[Picture]:
+    scales = {metric.name: Scale(metric) for metric in metrics}
+    scores = {name: (name, each.axis("Mean test"), each.factor) for name, each in scales.items()}
+    trends = {
+        column: about for column, about in (scores | _COSTS).items() if table[column].notna().any()
+    }
     if not trends:
         return
     places = np.arange(len(table))
@@ -103,8 +123,13 @@ def series(table: pd.DataFrame, steps: Sequence[Transition]) -> Iterator[Picture
                     panel.scatter(place, values[place], size, marker=marker, **style)
             # Noise must not fill the panel and look like a change.
             low, high = np.nanmin(values), np.nanmax(values)
-            reach = max(0.7 * (high - low), 1 if column == "accuracy" else 0.05 * high)
-            panel.set(ylim=(max(0, (low + high) / 2 - reach), (low + high) / 2 + reach))
+            reach = max(0.7 * (high - low), 1 if scale == 100 else 0.05 * abs(high))
+            panel.set(
+                ylim=(
+                    max(-np.inf if low < 0 else 0, (low + high) / 2 - reach),
+                    (low + high) / 2 + reach,
+                )
+            )
             panel.set_title(title, loc="left")
         labels = [canvas.wrapped(name, 28) for name in table.index[ticks]]
         panel.set_xticks(
@@ -133,7 +158,7 @@ def _changes(steps: Sequence[Transition], name: str) -> Mapping[int, list[str]]:
     """By the place of the run that changed."""
     changes = {}
     for place, step in enumerate(steps, start=1):
-        part = step.comparison.parts[name]
+        part = step.comparison.parts.get(name) or Part(name, "")
         if kinds := ["worse"] * bool(part.regressions) + ["better"] * bool(part.improvements):
             changes[place] = kinds
     return changes

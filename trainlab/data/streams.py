@@ -1,0 +1,262 @@
+"""Data that are read as they are needed: a torch Dataset, an IterableDataset or a DataLoader."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from trainlab.components.models.calling import as_inputs
+from trainlab.data import examples
+from trainlab.data.rows import Draw, Raw, Rows
+from trainlab.data.splits import (
+    EVALUATION_BATCH,
+    Batch,
+    Cut,
+    Data,
+    Splits,
+    rows_to_train_on,
+    stratified_order,
+    with_test_rows,
+)
+from trainlab.errors import TrainlabError
+from trainlab.store.records import Legend, TensorSpec, digest
+from trainlab.tasks import Task
+from trainlab.tasks.classification import evident_task
+from trainlab.tasks.language import tokens_in
+
+MOST_UNCOUNTED = 1_000_000  # rows of an iterable that has no length
+
+_FIXED: Draw = ("fixed",)  # the transforms of all but training are drawn once
+_SURVEY_BATCH = 64
+_VARIED = 0.2  # of neighbouring rows
+
+Places = NDArray[np.int64]
+
+
+class Survey(NamedTuple):
+    """What one pass over all rows found."""
+
+    task: type[Task]
+    classes: tuple[str, ...]
+    outputs: int
+    sizes: list[int]  # of each part
+    targets: list[NDArray[Any]] | None  # encoded; not kept where they are as large as the inputs
+    checksum: str
+    pairing_checksum: str
+    glance: str  # a checksum of the first rows
+
+
+@dataclass(frozen=True)
+class StreamedSplit:
+    rows: Rows
+    places: Places
+    prepared: Callable[[Raw], Batch]
+
+    @property
+    def size(self) -> int:
+        return len(self.places)
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        return self._read(np.split(self.places, range(size, self.size, size)), _FIXED)
+
+    def epoch(
+        self, order: Places, sizes: Sequence[int], skipped: int, draw: Draw
+    ) -> Iterator[Batch]:
+        """An iterable keeps its own order."""
+        places = self.places if self.rows.iterable else self.places[order]
+        return self._read(np.split(places, np.cumsum(sizes)[:-1])[skipped:], draw)
+
+    def _read(self, groups: Sequence[Places], draw: Draw) -> Iterator[Batch]:
+        if self.size:
+            yield from map(self.prepared, self.rows.batches(groups, draw))
+
+
+class Streams(Data):
+    """One part is cut in three, and of two the second is the test split."""
+
+    survey: Survey
+
+    def __init__(
+        self,
+        given: Sequence[Any],
+        task: type[Task] | None,
+        test_share: float,
+        where: str,
+        survey: Survey | None,
+    ) -> None:
+        self._parts = [Rows(part, where) for part in given]
+        self._test_share, self._where = test_share, where
+        self._first = self._start(self._parts[0], _FIXED)
+        self._glance = digest([_hashed(self._start(part, _FIXED)) for part in self._parts])
+        self.survey = survey or self._surveyed(task)
+        self.task, self.outputs = self.survey.task, self.survey.outputs
+        self.legend = Legend(classes=self.survey.classes)
+        self.labels = self.survey.targets[0] if self.survey.targets else None
+        (first, *others), sizes = self._first.inputs.values(), self.survey.sizes
+        self.pixels = first.dtype == torch.uint8 and not (others or self.task.per_token)
+        self.has_floats = first.is_floating_point()
+        share = round(sizes[1] / (sizes[0] + sizes[1]), 4) if len(sizes) == 3 else None
+        own = {"batch_size": self._parts[0].batch_size, "validation": share}
+        self.comes_with = {name: value for name, value in own.items() if value}
+        self._codes: dict[object, int] = {}
+
+    @property
+    def checksum(self) -> str:
+        return self.survey.checksum if self._glance == self.survey.glance else self._glance
+
+    @property
+    def pairing_checksum(self) -> str:
+        """Of the targets alone, so that the gate can judge a change to a transform."""
+        return self.survey.pairing_checksum
+
+    def inputs(self, cut: Cut) -> tuple[TensorSpec, ...]:
+        tensors, several = self._tensors(cut, self._first), len(self._first.inputs) > 1
+        return tuple(
+            TensorSpec.model_validate(
+                {
+                    "shape": x.shape[1:],
+                    "dtype": "float" if x.is_floating_point() or self.pixels else str(x.dtype)[6:],
+                    "keyword": name if several and isinstance(name, str) else None,
+                }
+            )
+            for name, x in zip(self._first.inputs, tensors, strict=True)
+        )
+
+    def train_size(self, cut: Cut) -> int:
+        places = self._places(cut)
+        if self._parts[0].iterable and len(places[0][1]) < self.survey.sizes[0]:
+            self._check_the_order()
+        return len(places[0][1])
+
+    def splits(self, cut: Cut, device: torch.device) -> Splits:
+        prepared = partial(self._prepared, cut, self.inputs(cut), device)
+        train, validation, test = (
+            StreamedSplit(self._parts[part], places, prepared) for part, places in self._places(cut)
+        )
+        return Splits(train, validation, test)
+
+    def targets(self, cut: Cut) -> list[Iterable[Tensor]]:
+        if (kept := self.survey.targets) is None:
+            return super().targets(cut)
+        parts = (torch.from_numpy(kept[part][places]) for part, places in self._places(cut))
+        return [y.split(EVALUATION_BATCH) if len(y) else () for y in parts]
+
+    def _places(self, cut: Cut) -> list[tuple[int, Places]]:
+        """For each split, its part and its rows there. They are those that arrays would get."""
+        sizes, targets = self.survey.sizes, self.survey.targets
+        whole = [(part, np.arange(size)) for part, size in enumerate(sizes)]
+        if len(sizes) == 3:
+            if cut.validation != self.comes_with.get("validation"):
+                raise TrainlabError(f"{self._where} has a validation split, so it takes no share")
+            return whole
+        strata = self.task.strata(targets[0]) if targets else np.zeros(sizes[0])
+        rows, test = whole[0][1], whole[-1]
+        if len(sizes) == 1:
+            rows, tested = with_test_rows(strata, self._test_share)
+            test = 0, tested
+        size = rows_to_train_on(len(rows), cut.validation, len(self.legend.classes))
+        rows = rows[stratified_order(strata[rows], "validation")]
+        ordered = np.sort if self._parts[0].iterable else np.asarray
+        return [(0, ordered(rows[:size])), (0, ordered(rows[size:])), test]
+
+    def _tensors(self, cut: Cut, raw: Raw) -> list[Tensor]:
+        x, *others = raw.inputs.values()
+        as_given = raw.were_tensors and not cut.for_built_in
+        if others or as_given or self.task.per_token:
+            return [x, *others]
+        if not (cut.for_built_in or x.is_floating_point() or self.pixels):
+            return [x]
+        return [torch.from_numpy(examples.inputs(x, None, self._where))]
+
+    def _prepared(
+        self, cut: Cut, specs: Sequence[TensorSpec], device: torch.device, raw: Raw
+    ) -> Batch:
+        x = as_inputs([each.to(device) for each in self._tensors(cut, raw)], specs)
+        return Batch(x, torch.from_numpy(self._encoded(raw.y)).to(device))
+
+    def _encoded(self, y: NDArray[Any]) -> NDArray[Any]:
+        def encoded() -> NDArray[Any]:
+            return self.task.encoded(
+                self.task.read(y, self._where), self.legend.classes, self._where
+            )
+
+        if y.ndim > 1 or not self.legend.classes:
+            return encoded()
+        labels = y.tolist()
+        if not self._codes.keys() >= set(labels):  # reading names takes longer than a step
+            self._codes |= zip(labels, encoded().tolist(), strict=True)
+        return np.array([self._codes[label] for label in labels])
+
+    def _start(self, part: Rows, draw: Draw) -> Raw:
+        if part.length == 0:
+            raise TrainlabError(f"{self._where} has no rows")
+        count = min(part.length or _SURVEY_BATCH, _SURVEY_BATCH)
+        first = (
+            part.batches([np.arange(count)], draw) if part.length else part.to_its_end(count, draw)
+        )
+        if (raw := next(first, None)) is None:
+            raise TrainlabError(f"{self._where} has no rows, or can be read only once")
+        return raw
+
+    def _check_the_order(self) -> None:
+        """Rows are held out by their numbers, which must not come to mean other rows."""
+        again, y = self._start(self._parts[0], ("other",)), self._first.y
+        # Under a random transform only the targets show the order, if they vary enough.
+        telling = (y[1:] != y[:-1]).reshape(len(y) - 1, -1).any(1).mean() > _VARIED
+        if not (np.array_equal(again.y, y) if telling else _hashed(again) == _hashed(self._first)):
+            raise TrainlabError(
+                f"{self._where} gives its rows in another order each time, so none can be held "
+                "out. Return three: for training, validation and test"
+            )
+
+    def _surveyed(self, task: type[Task] | None) -> Survey:
+        where = self._where
+        if _hashed(self._start(self._parts[0], _FIXED)) != _hashed(self._first):
+            raise TrainlabError(
+                f"{where} gives other rows each time, even when PyTorch, NumPy and `random` are "
+                "seeded. Let it draw from one of those, and not from a generator of its own"
+            )
+        if not task and self._first.y.size > len(self._first.y):
+            task = evident_task(self._first.y, where)
+        whole, of_targets, tokens = hashlib.sha256(), hashlib.sha256(), 0
+        sizes, kept = [], []
+        for part in self._parts:
+            size, targets = 0, []
+            for raw in part.to_its_end(_SURVEY_BATCH, _FIXED):
+                whole.update(_hashed(raw).encode())
+                of_targets.update(repr(raw.y.tolist()).encode())
+                size += len(raw.y)
+                if task and task.per_token:
+                    x = next(iter(raw.inputs.values())).numpy()
+                    tokens = max(tokens, tokens_in(x, task.read(raw.y, where), where))
+                else:
+                    targets.append(raw.y.copy())  # a loader's worker holds the original open
+                if part.length is None and size > MOST_UNCOUNTED:
+                    raise TrainlabError(
+                        f"{where} has not ended after {MOST_UNCOUNTED:,} rows; give it a __len__, "
+                        "which is then an epoch"
+                    )
+            sizes.append(size)
+            kept += [np.concatenate(targets)] if targets else []
+        checksum, pairing = (digest([each.hexdigest(), sizes]) for each in (whole, of_targets))
+        task = task or evident_task(kept[0], where)
+        read = [task.read(y, where) for y in kept]
+        classes = task.classes(read[0], where) if read else ()
+        encoded = [task.encoded(y, classes, where) for y in read] or None
+        return Survey(
+            task, classes, tokens or len(classes), sizes, encoded, checksum, pairing, self._glance
+        )
+
+
+def _hashed(raw: Raw) -> str:
+    checksum = hashlib.sha256(repr(raw.y.tolist()).encode())
+    for name, x in raw.inputs.items():
+        checksum.update(f"{name} {x.dtype} {x.shape}".encode())
+        checksum.update(x.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return checksum.hexdigest()

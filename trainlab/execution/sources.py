@@ -1,0 +1,114 @@
+"""The data sets of a plan. Each is opened once, before any worker starts."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from trainlab.components import user_code
+from trainlab.components.activations import Activation
+from trainlab.components.catalog import UserLevel
+from trainlab.components.models import Blueprint, Model
+from trainlab.components.norms import Norm
+from trainlab.data.datasets import Dataset
+from trainlab.data.download import data_root
+from trainlab.data.source import Source
+from trainlab.data.splits import Cut, Data
+from trainlab.data.transforms import Raw, Standard
+from trainlab.engines.recipe import Recipe
+from trainlab.errors import FAULTS, TrainlabError
+from trainlab.runtime.seeding import seeded
+from trainlab.store.records import Scores, TensorSpec
+from trainlab.tasks import Task
+from trainlab.tasks.scoring import of_split, trivial_scores
+
+T = TypeVar("T")
+
+
+class Sources:
+    def __init__(self) -> None:
+        self._data: dict[Hashable, tuple[str, Data]] = {}
+        self._known: dict[Hashable, Any] = {}
+
+    @property
+    def checksums(self) -> dict[str, str]:
+        """Of each data set that has been opened, and joined where several have one label."""
+        found = defaultdict(set)
+        for label, data in self._data.values():
+            found[label].add(data.pairing_checksum)
+        return {label: "+".join(sorted(each)) for label, each in found.items()}
+
+    def data(self, dataset: Dataset, task: type[Task] | None) -> Data:
+        if task and dataset.only_task not in (None, task):
+            raise TrainlabError(f"{dataset.label} is no data set for the task {task.name}")
+        if (dataset.identity, task) not in self._data:
+            data = dataset.load(data_root(), task)
+            for asked in (task, data.task):
+                self._data[dataset.identity, asked] = dataset.label, data
+        return self._data[dataset.identity, task][1]
+
+    def source(self, recipe: Recipe) -> Source:
+        data = self.data(recipe.dataset, recipe.task)
+        cut = _cut(data, recipe.model, recipe.validation)
+        integers = isinstance(recipe.scaling, Raw) and self.keeps_integers(
+            data, recipe.model, recipe.activation, recipe.norm
+        )
+        standardised = isinstance(recipe.scaling, Standard)
+
+        def made() -> Source:
+            inputs, size = data.inputs(cut), data.train_size(cut)
+            task = data.task.fitted(data.targets(cut)[0], data.outputs, standardised)
+            given = recipe.dataset, data.legend, task, data.survey, data.checksum, cut
+            return Source(*given, inputs if integers else _as_floats(inputs), size, data.pixels)
+
+        with user_code.blamed(recipe.dataset.label):
+            return self._once(("source", data, cut, integers, standardised), made)
+
+    def trivial(self, recipe: Recipe) -> Scores:
+        """The scores of the best answer that needs no look at the inputs."""
+        source, targets = self.source(recipe), self.data(recipe.dataset, recipe.task).targets
+        objective = recipe.objective(source)
+
+        def scored() -> Scores:
+            found = of_split("test", trivial_scores(objective, lambda: targets(source.cut)[2]))
+            if recipe.validation:
+                found |= of_split("val", trivial_scores(objective, lambda: targets(source.cut)[1]))
+            return found
+
+        levels = recipe.loss, recipe.metric
+        with user_code.blamed(" or ".join(level.label for level in levels)), seeded("trivial"):
+            return self._once((id(source), *(level.identity for level in levels)), scored)
+
+    def keeps_integers(self, data: Data, model: Model, activation: Activation, norm: Norm) -> bool:
+        """Token ids must stay as they are, and counts must become floats. The model shows which."""
+
+        def runs_on(inputs: tuple[TensorSpec, ...]) -> bool:
+            with suppress(*FAULTS), seeded("build"):
+                model.build(Blueprint(inputs, outputs, False, activation, norm))
+                return True
+            return False
+
+        if data.task.per_token:
+            return True
+        cut = _cut(data, model, 0)
+        inputs = self._once(("inputs", data, cut), lambda: data.inputs(cut))
+        if len(inputs) > 1 or inputs[0].dtype == "float" or not isinstance(model, UserLevel):
+            return len(inputs) > 1
+        assert data.labels is not None
+        outputs = data.outputs or data.labels[0].size
+        key = "integers", data, model.identity, activation.identity, norm.identity
+        return self._once(key, lambda: runs_on(inputs) or not runs_on(_as_floats(inputs)))
+
+    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._known:
+            self._known[key] = make()
+        return self._known[key]
+
+
+def _cut(data: Data, model: Model, validation: float) -> Cut:
+    context = model.context_length() if data.task.per_token else None
+    return Cut(validation, context, not (data.survey and isinstance(model, UserLevel)))
+
+
+def _as_floats(inputs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
+    return tuple(spec.model_copy(update={"dtype": "float"}) for spec in inputs)

@@ -1,0 +1,134 @@
+"""New examples, read as the training data were."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from trainlab.components.models.calling import Inputs, as_inputs
+from trainlab.data import columns, images
+from trainlab.data.csv_reader import CsvTable, Dialect, read_text
+from trainlab.data.examples import as_array, inputs
+from trainlab.data.own import read_npz
+from trainlab.data.rows import Rows
+from trainlab.data.splits import EVALUATION_BATCH
+from trainlab.data.text import normal, token_ids
+from trainlab.errors import TrainlabError
+from trainlab.store.records import Columns, Preprocessing
+from trainlab.study.level_spec import is_torch_data
+
+
+@dataclass(frozen=True)
+class NewExamples:
+    preprocessing: Preprocessing
+    per_token: bool
+
+    def batches(self, given: Any, dialect: Dialect) -> tuple[Iterator[Inputs], list[str] | None]:
+        """With the examples' names, if they have any."""
+        about = self.preprocessing
+        if is_torch_data(given):
+            raws = Rows(given, "predict").to_its_end(EVALUATION_BATCH, ("fixed",))
+            return (self._fitted(list(raw.inputs.values())) for raw in raws), None
+        if self.per_token and about.classes:
+            return self._prompts(given, dialect), None
+        if len(about.inputs) > 1:
+            arrays, names = self._several(given), None
+        else:
+            x, names = self._read(given, dialect)
+            arrays = [x]
+        starts = range(0, len(arrays[0]), EVALUATION_BATCH)
+        return (self._fitted([x[n : n + EVALUATION_BATCH] for x in arrays]) for n in starts), names
+
+    def _fitted(self, arrays: list[Any]) -> Inputs:
+        specs, tensors = self.preprocessing.inputs, []
+        if len(arrays) != len(specs):
+            raise TrainlabError(f"the model takes {len(specs)} inputs, and was given {len(arrays)}")
+        for x, spec in zip((as_array(each, "an input") for each in arrays), specs, strict=True):
+            if spec.dtype != "float" and (x != x.astype(spec.dtype)).any():
+                raise TrainlabError("the model was trained on whole numbers, and these are not")
+            if len(specs) == 1 and spec.dtype == "float":
+                x = (
+                    x
+                    if x.ndim == len(spec.shape) + 1 and not self.preprocessing.pixels
+                    else inputs(x, spec.shape, "predict")
+                )
+                self._check_range(x)
+            tensors.append(
+                torch.tensor(
+                    np.ascontiguousarray(x if spec.dtype == "float" else x.astype(spec.dtype))
+                )
+            )
+        return as_inputs(tensors, specs)
+
+    def _prompts(self, given: Any, dialect: Dialect) -> Iterator[Inputs]:
+        """A file's lines, or a list of strings. Each is a batch, since their lengths differ."""
+        if isinstance(given, str | Path):
+            given = normal(read_text(Path(given).expanduser(), dialect.encoding)).split("\n")
+            given = given[:-1] if not given[-1] else given
+        if not len(given) or not all(isinstance(prompt, str) and prompt for prompt in given):
+            raise TrainlabError("a language model needs lines of text, of which none is empty")
+        (context,), vocabulary = self.preprocessing.shape, self.preprocessing.classes
+        return (torch.tensor([token_ids(normal(p)[-context:], vocabulary)]) for p in given)
+
+    def _several(self, given: Any) -> list[Any]:
+        keywords = [spec.keyword for spec in self.preprocessing.inputs]
+        if isinstance(given, Mapping) and given.keys() >= set(keywords):
+            return [given[keyword] for keyword in keywords]
+        if isinstance(given, tuple) and not keywords[0]:
+            return list(given)
+        form = f"a dictionary of {', '.join(map(str, keywords))}" if keywords[0] else "a tuple"
+        raise TrainlabError(
+            f"the model takes several inputs; from Python, give {form}, or a Dataset"
+        )
+
+    def _read(self, given: Any, dialect: Dialect) -> tuple[NDArray[Any], list[str] | None]:
+        shape, table = self.preprocessing.shape, self.preprocessing.columns
+        if isinstance(given, pd.DataFrame):
+            return self._of_csv(CsvTable.of_frame(given)), None
+        if not isinstance(given, str | Path):
+            return inputs(given, shape, "predict"), None
+        path = Path(given).expanduser()
+        if path.is_dir():
+            paths = images.images_in(path)
+            if not paths or len(shape) != 3 or shape[0] not in (1, 3):
+                problem = "this model does not take images" if paths else "it holds no image"
+                raise TrainlabError(f"cannot label the folder {path}: {problem}")
+            return images.read(paths, shape, True), [p.relative_to(path).as_posix() for p in paths]
+        if path.suffix.lower() == ".npz":
+            if "x" not in (arrays := read_npz(path)):
+                raise TrainlabError(f"{path} has no array x, only {', '.join(arrays)}")
+            return inputs(arrays["x"], shape, str(path)), None
+        table = table or self._pixels()
+        dialect = dialect._replace(doubts_points=table.decimal_comma)
+        return self._of_csv(CsvTable.read(path, table.names, dialect)), None
+
+    def _check_range(self, x: NDArray[Any]) -> None:
+        about = self.preprocessing
+        if about.pixels and x.dtype != np.uint8 and (x != x.round()).any():
+            raise TrainlabError(
+                "the model was trained on bytes from 0 to 255, and these are fractions"
+            )
+        if not about.pixels and x.dtype == np.uint8 and len(about.shape) == 3:
+            raise TrainlabError(
+                "the model was trained on floats, and these are bytes; convert them as the "
+                "training images were, and give them as an array"
+            )
+
+    def _pixels(self) -> Columns:
+        channels, *size = self.preprocessing.shape
+        if channels != 1 or len(size) != 2:
+            raise TrainlabError(
+                "this model was not trained on named columns; give an NPZ file with the array x"
+            )
+        return Columns(names=columns.pixel_names(size[0] * size[1]))
+
+    def _of_csv(self, csv_table: CsvTable) -> NDArray[Any]:
+        table = self.preprocessing.columns or self._pixels()
+        found = columns.values(csv_table, table, "the model was trained on numbers there")
+        x = columns.features(csv_table, table, found, "fill it, or train with missing = a number")
+        return x.reshape(-1, *self.preprocessing.shape)

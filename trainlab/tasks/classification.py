@@ -1,0 +1,130 @@
+"""One class for each example."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from trainlab.errors import TrainlabError
+from trainlab.tasks.base import TASKS, Task
+from trainlab.tasks.labels import INTEGER, label_names, respelt
+
+_UNBALANCED = 4  # times as many of the commonest class as of the rarest
+_FEW_VALUES = 20
+_EVEN_ENOUGH = 10
+_NUMBER = r"[^A-Za-z]*\d[^A-Za-z]*([eE][-+]?\d+)?"  # also with a unit's sign or grouped thousands
+
+
+@TASKS.add("classification")
+class Classification(Task):
+    """A class for each example, from logits."""
+
+    losses = ("cross_entropy",)
+    metrics: ClassVar[tuple[str, ...]] = (
+        "accuracy",
+        "balanced_accuracy",
+        "auc",
+        "f1",
+        "loss",
+        "perplexity",
+    )
+    trivial: ClassVar[str] = "the commonest class"
+
+    counts: tuple[int, ...] = ()  # of each class in the training rows
+
+    @classmethod
+    def read(cls, y: NDArray[Any], where: str) -> NDArray[Any]:
+        y = y.argmax(1) if _is_one_hot(y) else y
+        if y.size != len(y):
+            raise TrainlabError(f"{where}: y has the shape {list(y.shape)}; a row needs one class")
+        y = y.ravel()
+        names = label_names(np.where(pd.isna(y), "", y.astype(str)))
+        if (names == "").any():
+            raise TrainlabError(f"{where}: y[{(names == '').argmax()}] is missing")
+        if odd := respelt(names):
+            raise TrainlabError(f"{where}: y[{odd[0]}]: {odd[1]}")
+        return names
+
+    @classmethod
+    def classes(cls, y: NDArray[Any], where: str) -> tuple[str, ...]:
+        names = [str(name) for name in np.unique(y)]
+        if len(names) < 2:
+            raise TrainlabError(f"{where}: every example has the label '{names[0]}'")
+        if len(names) > len(y) / 2:
+            raise TrainlabError(
+                f"{where}: {len(y):,} examples have {len(names):,} different labels, and a "
+                "classifier needs two examples a class on average. For a number, set task = "
+                '"regression"'
+            )
+        return tuple(sorted(names, key=int) if _are_integers(names) else names)
+
+    @classmethod
+    def encoded(cls, y: NDArray[Any], classes: tuple[str, ...], where: str) -> NDArray[Any]:
+        numbers = pd.Index(classes).get_indexer(y)
+        if (numbers < 0).any():
+            unseen = min(y[numbers < 0])
+            raise TrainlabError(f"{where}: the test label '{unseen}' is in no training example")
+        return np.asarray(numbers)
+
+    @classmethod
+    def strata(cls, y: NDArray[Any]) -> NDArray[Any]:
+        return y
+
+    @classmethod
+    def default_metric(cls, y: NDArray[Any] | None) -> str:
+        counts = np.bincount([0] if y is None else y)
+        return "balanced_accuracy" if counts.max() >= _UNBALANCED * counts.min() else "accuracy"
+
+    @classmethod
+    def fitted(cls, batches: Iterable[Tensor], classes: int, standardise: bool) -> Self:
+        counts = torch.stack([y[y >= 0].bincount(minlength=classes) for y in batches]).sum(0)
+        return cls(outputs=classes, counts=tuple(counts.tolist()))
+
+    def tally(self, output: Tensor, y: Tensor) -> Tensor:
+        return (output.argmax(1) == y).sum()
+
+    def trivial_output(self) -> Tensor:
+        # A class that training never met counts as met once, or its loss would be infinite.
+        counts = torch.tensor(self.counts, dtype=torch.float64).clamp_min(1)
+        return (counts / counts.sum()).log()
+
+    def predictions(self, output: Tensor, classes: tuple[str, ...]) -> NDArray[Any]:
+        names = np.array(classes)
+        if pd.Series(names).str.fullmatch(r"0|-?[1-9]\d{0,17}").all():
+            names = names.astype(np.int64)
+        return names[output.argmax(1).numpy()]
+
+
+def evident_task(y: NDArray[Any], where: str) -> type[Task]:
+    """For targets that came without a task. Classes are the only ones that can be certain."""
+    if _is_one_hot(y):
+        return Classification
+    if y.size > len(y):
+        raise TrainlabError(
+            f"{where}: y has the shape {list(y.shape)}. For several numbers a row, set task = "
+            '"regression"; for a token at each place, task = "language"'
+        )
+    counts = pd.Series(label_names(y.ravel().astype(str))).value_counts().drop("", errors="ignore")
+    names = pd.Series(counts.index)
+    if len(names) > _FEW_VALUES and names.str.fullmatch(_NUMBER).all():
+        numbers = sorted(map(int, names)) if _are_integers(names) else [-1]
+        count_off = numbers[0] in (0, 1) and numbers[-1] - numbers[0] == len(names) - 1
+        if not (count_off and counts.max() <= _EVEN_ENOUGH * counts.min() > _EVEN_ENOUGH):
+            raise TrainlabError(
+                f"{where}: the target is a number with {len(names):,} different values. Set task = "
+                '"regression" to predict it, or task = "classification" if each value is a class'
+            )
+    return Classification
+
+
+def _is_one_hot(y: NDArray[Any]) -> bool:
+    is_table = y.ndim == 2 and y.shape[1] > 1 and y.dtype.kind in "biuf"
+    return bool(is_table and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all())
+
+
+def _are_integers(names: Iterable[str]) -> bool:
+    return bool(pd.Series(names).str.fullmatch(INTEGER).all())
