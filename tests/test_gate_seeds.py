@@ -110,7 +110,7 @@ def test_a_model_that_stops_finding_the_rare_class_fails_on_its_loss(tmp_path):
 
         return lambda: Attends(4, 2)
 
-    settings = {"dataset": data, "seeds": [0, 1, 2], "epochs": 10, "lr": 0.1}
+    settings = {"dataset": data, "seeds": [0, 1, 2], "epochs": 10, "lr": 0.1, "metric": "accuracy"}
     base, deaf = (run(tmp_path / str(gain), model=network(gain), **settings) for gain in (1, 0))
     found = trainlab.compare(base, deaf)
     assert found.parts["accuracy"].regressions == []

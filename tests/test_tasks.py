@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import bench, cells, pack, plan, run, study
+from helpers import ROOT, bench, cells, pack, plan, run, study
 from hypothesis import given
 from hypothesis import strategies as st
 from made_up import trained
@@ -19,9 +19,9 @@ import trainlab
 from trainlab import Rules, TrainlabError
 from trainlab.engines.execute import execute
 from trainlab.reporting.terminal import summary
-from trainlab.tasks import TASKS
+from trainlab.tasks import TASKS, Task
 from trainlab.tasks.classification import Classification
-from trainlab.tasks.losses import LOSSES
+from trainlab.tasks.losses import LOSSES, Loss
 from trainlab.tasks.metrics import METRICS
 from trainlab.tasks.regression import Regression
 from trainlab.tasks.scoring import Objective, split_scores
@@ -296,3 +296,20 @@ def test_renaming_a_layer_changes_no_fingerprint(tmp_path, init):
     old, new = (run(tmp_path / name, model=network_with(name), init=init) for name in ("b", "z"))
     assert old.trials.fingerprint[0] == new.trials.fingerprint[0]
     assert trainlab.compare(old, new, Rules(fail_on_bits=True)).verdict == "pass"
+
+
+def test_the_task_in_the_architectures_example_works_from_its_one_file(tmp_path, monkeypatch):
+    for catalog in (TASKS, LOSSES):
+        monkeypatch.setattr(catalog, "_levels", dict(catalog._levels))
+    section = (ROOT / "docs" / "architecture.md").read_text().partition("## Adding a task")[2]
+    names = {"Tensor": torch.Tensor, "poisson_nll_loss": nn.functional.poisson_nll_loss}
+    exec(
+        section.split("```")[1].removeprefix("python"),
+        globals() | names | {"Loss": Loss, "Task": Task},
+    )
+    counts = np.random.default_rng(0).poisson(np.exp(1 + X[:, 0] / 2))
+    results = run(
+        tmp_path, **PRICES | {"task": "counts", "dataset": arrays(counts)}, keep_weights=True
+    )
+    assert results.cells.test_rmse[0] < 0.85 * results.cells.test_trivial[0]
+    assert trainlab.predict(results, X[400:]).Label.mean() == pytest.approx(counts.mean(), rel=0.2)
