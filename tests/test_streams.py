@@ -15,6 +15,7 @@ from torch.utils import data
 
 import trainlab
 from trainlab import Rules, TrainlabError
+from trainlab.data.leaks import overlap
 
 DRAWS = np.random.default_rng(0)
 Y = DRAWS.integers(3, size=200)
@@ -167,12 +168,12 @@ def test_whole_numbers_become_floats_only_for_a_model_that_needs_them():
 def test_a_collate_function_may_pad_each_batch_to_its_own_length(tmp_path):
     def padded(rows):
         ids = nn.utils.rnn.pad_sequence(
-            [torch.full((1 + (x[0] > 4),), y + 1) for x, y in rows], True
+            [torch.full((1 + (x[0] > 4),), 1 + y + 3 * (x[1] > 0)) for x, y in rows], True
         )
         return ids, torch.tensor([y for _, y in rows])
 
     loader = data.DataLoader(Rows(), batch_size=4, collate_fn=padded)
-    results = one(tmp_path, loader, model=lambda: nn.EmbeddingBag(4, 3), lr=0.3, batch_size=None)
+    results = one(tmp_path, loader, model=lambda: nn.EmbeddingBag(7, 3), lr=0.3, batch_size=None)
     assert results.cells.test_accuracy[0] == 1
 
 
@@ -190,6 +191,15 @@ def test_a_stream_is_regressed_too(tmp_path):
 OWN_GENERATOR = np.random.default_rng(0)
 
 
+def two_shards():
+    return InOrder(order=lambda: np.roll(range(200), random.choice([0, 100])))
+
+
+def any_row(x, y):
+    index = random.randrange(200)
+    return X[index], Y[index]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -204,6 +214,12 @@ OWN_GENERATOR = np.random.default_rng(0)
         ({"dataset": Rows(size=0)}, "has no rows"),
         ({"dataset": Rows(lambda x, y: (x + OWN_GENERATOR.normal(), y))}, "a generator of its own"),
         ({"dataset": shuffled}, "none can be held out"),
+        ({"dataset": two_shards}, "none can be held out"),
+        ({"dataset": Rows(any_row)}, "none can be held out"),
+        ({"dataset": Rows(lambda x, y: (np.append(x, y), y))}, r"x\[:, 8\] is the label"),
+        ({"dataset": Rows(lambda x, y: (x + np.inf if x[0] == X[-1, 0] else x, y))}, "not finite"),
+        ({"dataset": data.StackDataset(np.ones(9).view(np.memmap), Y[:9])}, "memmap"),
+        ({"dataset": (by_keyword(), Rows()), "model": TwoInputs}, "and the training rows"),
         (
             {"dataset": data.DataLoader(Rows(), sampler=data.WeightedRandomSampler(Y + 1, 200))},
             "would ignore this Weighted",
@@ -219,6 +235,124 @@ OWN_GENERATOR = np.random.default_rng(0)
 def test_what_is_ambiguous_is_refused_in_words(settings, message):
     with pytest.raises(TrainlabError, match=message):
         cells(**settings)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(("shift", "backwards"), [(1, False), (3, True)])
+def test_no_held_out_window_shares_a_value_with_a_training_window(streamed, shift, backwards):
+    windows = np.lib.stride_tricks.sliding_window_view(DRAWS.normal(size=900), 9)[::shift]
+    x, y = windows[:, :8][:, :: -1 if backwards else 1].copy(), windows[:, 8].copy()
+    dataset = data.StackDataset(x, y) if streamed else {"name": "tensors", "x": x, "y": y}
+    (cell,) = cells(dataset=dataset, task="regression")
+    splits = cell.recipe.feed(cell.source, CPU).splits
+    values = [
+        {v for batch in split.batches(50) for part in batch for v in part.flatten().tolist()}
+        for split in (splits.train, splits.validation, splits.test)
+    ]
+    assert all(values)
+    assert all(one.isdisjoint(other) for one, other in itertools.combinations(values, 2))
+
+
+def test_sparse_and_repeated_rows_are_not_taken_for_windows():
+    draws = np.random.default_rng(0)
+    for share in np.linspace(0, 0.5, 200):
+        assert not overlap(draws.random((64, 30)) < share)
+    assert not overlap(np.repeat(X, 3, axis=0))
+
+
+class Lazy(data.Dataset):
+    def __init__(self, path):
+        self.path, self.file, self.started = path, None, False
+
+    def __len__(self):
+        return 200
+
+    def __getitem__(self, index):
+        assert self.started
+        self.file = self.file or self.path.open("rb", buffering=0)
+        self.file.seek(index * X[0].nbytes)
+        return np.frombuffer(self.file.read(X[0].nbytes), "float32").copy(), Y[index]
+
+
+def start_worker(_):
+    data.get_worker_info().dataset.started = True
+
+
+def test_only_a_loaders_own_started_workers_read_its_rows(tmp_path):
+    X.tofile(path := tmp_path / "rows")
+
+    def loader():
+        return data.DataLoader(Lazy(path), num_workers=2, worker_init_fn=start_worker)
+
+    assert one(tmp_path / "out", [loader, Rows()], lr=0.01).trials.fingerprint.nunique() == 1
+
+
+def test_inputs_are_matched_by_name_and_a_prediction_needs_no_target(tmp_path):
+    def reordered():
+        return by_keyword(), Rows(lambda x, y: {"ids": [y, 0], "labels": y, "features": x})
+
+    settings = SMALL | {"dataset": reordered, "model": TwoInputs, "keep_weights": True, "lr": 0.1}
+    assert run(tmp_path, **settings).cells.test_accuracy[0] > 0.95
+    unlabelled = Rows(lambda x, y: {"ids": [y, 0], "features": x})
+    assert (trainlab.predict(tmp_path, unlabelled, study(**settings)).Label == Y).mean() > 0.95
+
+
+def test_predict_lays_rows_out_as_training_did(tmp_path):
+    def flattening():
+        return nn.Sequential(nn.Flatten(), nn.Linear(24, 3))
+
+    def image(x):
+        return np.stack([x, -x, 0 * x], axis=1).reshape(2, 4, 3)
+
+    rows = Rows(lambda x, y: (image(x), y))
+    settings = SMALL | {"dataset": rows, "model": flattening, "keep_weights": True, "lr": 0.1}
+    run(tmp_path, **settings)
+    found = trainlab.predict(tmp_path, Rows(lambda x, y: image(x)), study(**settings))
+    assert (found.Label == Y).mean() > 0.95
+
+
+class Ratings(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.users, self.items = nn.Embedding(3, 1), nn.Embedding(2, 1)
+
+    def forward(self, user, item):
+        return (self.users(user) + self.items(item)).squeeze()
+
+
+class Packed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.recurrent = nn.GRU(1, 3, batch_first=True)
+
+    def forward(self, x, lengths):
+        packed = nn.utils.rnn.pack_padded_sequence(x[..., None], lengths, True, False)
+        return self.recurrent(packed)[1][0]
+
+
+def test_plain_numbers_in_a_tuple_are_inputs_of_their_own(tmp_path):
+    rated = Rows(lambda x, y: ((int(y), int(x[0] > 0)), y + 2.0 * (x[0] > 0)))
+    results = one(tmp_path / "a", rated, model=Ratings, task="regression", lr=0.1, epochs=40)
+    assert results.cells.test_rmse[0] < 0.01
+    one(tmp_path / "b", Rows(lambda x, y: ((x, 5), y)), model=Packed, lr=0.1)
+
+
+def test_a_model_that_scales_its_own_bytes_gets_them_as_they_are():
+    class Dividing(nn.Linear):
+        def forward(self, x):
+            return super().forward(x / 255)
+
+    rows = data.TensorDataset(torch.tensor(np.abs(20 * X)).byte(), torch.tensor(Y))
+    found = cells(dataset=rows, model=[lambda: Dividing(8, 3), with_dropout])
+    kinds = [(cell.recipe.scaling.label, cell.source.inputs[0].dtype) for cell in found]
+    assert kinds == [("none", "uint8"), ("standard", "float")]
+
+
+def test_unshifted_labels_are_noticed_behind_a_mask():
+    ids = torch.from_numpy(DRAWS.integers(9, size=(40, 6)))
+    rows = data.StackDataset(attention_mask=torch.ones_like(ids), input_ids=ids, labels=ids)
+    with pytest.raises(TrainlabError, match="does not shift them"):
+        cells(dataset=rows, task="language")
 
 
 def test_an_endless_iterable_needs_a_length(monkeypatch):

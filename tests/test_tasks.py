@@ -17,6 +17,7 @@ from torch import nn
 
 import trainlab
 from trainlab import Rules, TrainlabError
+from trainlab.analysis.cells import summarise
 from trainlab.engines.execute import execute
 from trainlab.reporting.terminal import summary
 from trainlab.tasks import TASKS, Task
@@ -313,3 +314,54 @@ def test_the_task_in_the_architectures_example_works_from_its_one_file(tmp_path,
     )
     assert results.cells.test_rmse[0] < 0.85 * results.cells.test_trivial[0]
     assert trainlab.predict(results, X[400:]).Label.mean() == pytest.approx(counts.mean(), rel=0.2)
+
+
+def squeezed(output, target):
+    return (output.squeeze(-1) - target).square().mean()
+
+
+def bias(output, target):
+    return (output - target).mean().abs()
+
+
+def test_a_function_that_compares_each_output_with_every_target_is_refused():
+    for setting in ({"loss": squeezed}, {"metric": {"name": squeezed, "better": "lower"}}):
+        with pytest.raises(TrainlabError, match="do not squeeze just one"):
+            cells(**PRICES | setting)
+    assert cells(**PRICES, metric={"name": bias, "better": "lower"})
+
+
+def test_scikit_learns_metrics_get_the_target_first(tmp_path):
+    own = {"name": "sklearn.metrics:r2_score", "better": "higher"}
+    ours, theirs = (run(tmp_path / str(n), **PRICES, metric=m) for n, m in enumerate(["r2", own]))
+    assert theirs.cells.test_r2_score[0] == pytest.approx(ours.cells.test_r2[0])
+
+
+def test_targets_are_standardised_only_for_a_model_that_can_reach_them():
+    def ending(last):
+        return nn.Sequential(nn.Linear(4, 1), getattr(nn, last)())
+
+    models = [{"name": ending, "last": last} for last in ("Identity", "ReLU", "Softplus", "Tanh")]
+    shifts = [cell.source.task.shift[0] for cell in cells(**PRICES | {"model": models})]
+    assert shifts == [pytest.approx(5000, abs=50), 0, 0, 0]
+
+
+def test_a_split_with_one_class_has_no_balanced_accuracy():
+    with pytest.raises(TrainlabError, match="may lack a class"):
+        cells(dataset={"name": "tensors", "x": X, "y": np.arange(600) < 3})
+
+
+def test_a_seed_with_no_score_is_not_left_out_of_a_mean_and_the_gate_cannot_tell(tmp_path):
+    x = X.copy()
+    x[-1] = 3e38
+    blown = run(tmp_path, **SMALL, dataset=arrays(RARE, x), seeds=[0, 1], scaling="none", lr=0.3)
+    assert blown.trials.test_loss.isna().all()
+    assert trainlab.compare(blown, blown, Rules(only=("metric",))).verdict == "cannot tell"
+
+    trials = blown.trials.assign(val_loss=[0.1, math.nan])
+    planned = blown.cells[["study", "cell", "dataset", "lr"]]
+    assert summarise(blown.studies[0], planned, trials, blown.timings).val_loss.isna().all()
+
+
+def test_the_accuracy_margin_holds_for_any_share():
+    assert Rules(accuracy_margin=0.2).margin_of(METRICS["balanced_accuracy"]().about) == 0.2

@@ -43,7 +43,9 @@ def summarise(
         "nfe_forward",
         "nfe_backward",
     ]
-    cells = cells.join(survivors.groupby("cell")[averaged].mean())
+    seeds = survivors.groupby("cell")[averaged]
+    # A mean over only the seeds that have a score would flatter.
+    cells = cells.join(seeds.mean().where(seeds.count().eq(seeds.size(), axis=0)))
     cells = cells.join(timings.set_index("cell")[list(_TIMED)]).reset_index()
     cells["fails"] = design.fails(study, cells)
     cells["trains_well"] = design.trains_well(study, cells)

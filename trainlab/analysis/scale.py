@@ -8,8 +8,6 @@ import pandas as pd
 from trainlab.analysis.wording import MISSING, percent, short
 from trainlab.store.records import ACCURACY, Metric
 
-DIVERGED = "A diverged trial scores the trivial baseline."
-
 
 @dataclass(frozen=True)
 class Scale:
@@ -27,6 +25,14 @@ class Scale:
     @property
     def direction(self) -> str:
         return f"{'higher' if self.metric.higher_is_better else 'lower'} is better"
+
+    @property
+    def floor_note(self) -> str:
+        if self.metric.percent:
+            return "A diverged trial scores the trivial baseline."
+        return (
+            "A trial that diverged, or did worse than the trivial baseline, scores that baseline."
+        )
 
     def value(self, value: float, brief: bool = False) -> str:
         if self.metric.percent:

@@ -83,6 +83,11 @@ def _made_of(value: Any) -> list[Any]:
         return [value.fget, value.fset]
     if isinstance(value, torch.Tensor):
         return [value.dtype, value.detach().cpu().double().numpy()]
+    if isinstance(value, np.memmap):
+        raise TrainlabError(
+            "your code holds a memmap, which would be copied whole to each worker; open it inside "
+            "a function, and give that"
+        )
     if isinstance(value, np.ndarray) and value.dtype != object:
         return [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
     if isinstance(value, Mapping):

@@ -1,7 +1,7 @@
 """Data that fit in memory, as arrays."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,8 +16,8 @@ from trainlab.data.splits import (
     Data,
     Split,
     Splits,
+    held_out,
     rows_to_train_on,
-    stratified_order,
 )
 from trainlab.runtime.seeding import generator
 from trainlab.store.records import Legend, TensorSpec
@@ -42,12 +42,14 @@ class Contents(Data):
         public: bool = False,
         integers: bool = False,
         tokens: int = 0,
+        overlap: int = 0,
     ) -> None:
         """`integers` is whether x was given as such. A `public` set has even classes."""
         self.arrays, self.legend, self.task = arrays, legend, task
         self.outputs, self.labels = tokens or len(legend.classes), arrays.train_y
         self.pixels = arrays.train_x.dtype == np.uint8 and not task.per_token
         self._public, self._integers = public, integers or task.per_token
+        self._overlap = overlap
 
     @cached_property
     def checksum(self) -> str:
@@ -81,14 +83,14 @@ class Contents(Data):
         y, test_y = (each if each.is_floating_point() else each.long() for each in both)
         return [*(y[rows] for rows in self._rows(cut)), test_y]
 
-    def _rows(self, cut: Cut) -> tuple[Tensor, Tensor]:
+    def _rows(self, cut: Cut) -> Sequence[Tensor]:
         """The cut is the same for every seed, so no seed trains on rows that chose its rate."""
         y, size = self.arrays.train_y, self.train_size(cut)
         if self._public:
             order = torch.randperm(len(y), generator=generator("validation"))
-        else:
-            order = torch.from_numpy(stratified_order(self.task.strata(y), "validation"))
-        return order[:size], order[size:]
+            return order[:size], order[size:]
+        parts = held_out(self.task.strata(y), size, self._overlap, "validation")
+        return list(map(torch.from_numpy, parts))
 
 
 def _tensor(array: NDArray[Any]) -> Tensor:

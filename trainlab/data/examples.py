@@ -38,11 +38,11 @@ def examples(
         raise TrainlabError(f"{where}: x has {len(x):,} rows, and y has the shape {list(y.shape)}")
     y = task.read(y, where)
     if (x.ndim == 2 or columns is not None) and not task.per_token:
-        _refuse_leaks(x.reshape(len(x), -1), y, columns, where)
+        refuse_leaks(x.reshape(len(x), -1), y, columns, where)
     return Examples(x, y, given.dtype.kind in "iu" and given.dtype != np.uint8)
 
 
-def _refuse_leaks(x: NDArray[Any], y: NDArray[Any], columns: Any, where: str) -> None:
+def refuse_leaks(x: NDArray[Any], y: NDArray[Any], columns: Any, where: str) -> None:
     faults = {
         "is the label in other words": leaks.copy_of_label(x, y),
         "counts the rows, which in sorted data gives the label away": leaks.counter(x),
@@ -104,8 +104,9 @@ def contents(
 ) -> Contents:
     """`test` is the test split, or the share of `train` to cut it from."""
     names, integers = task.classes(train.y, where), train.integers
+    overlap = leaks.overlap(train.x)
     if not isinstance(test, Examples):
-        parts = with_test_rows(task.strata(train.y), test)
+        parts = with_test_rows(task.strata(train.y), test, overlap)
         train, test = (Examples(train.x[rows], train.y[rows]) for rows in parts)
     if train.x.shape[1:] != test.x.shape[1:] or train.y.shape[1:] != test.y.shape[1:]:
         shapes = [[list(part.x.shape[1:]), list(part.y.shape[1:])] for part in (train, test)]
@@ -119,4 +120,4 @@ def contents(
         Arrays(train.x, train_y, test.x, test_y),
         Legend(classes=names, columns=columns),
     )
-    return Contents(arrays, legend, task, integers=integers, tokens=tokens)
+    return Contents(arrays, legend, task, integers=integers, tokens=tokens, overlap=overlap)

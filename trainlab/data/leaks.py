@@ -1,4 +1,4 @@
-"""Columns that would give the label away."""
+"""Columns that would give the label away, and rows that would give each other away."""
 
 import re
 from typing import Any
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 _INDEX = re.compile(r"|(Unnamed: ?\d+|\.{3}\d+)(\.\d+)?|level_0")  # as pandas and R name one
 _IDENTIFIER = re.compile(r"(?i:index|(.*[\W_])?id)|.*[a-z]I[dD]")
 _NEARLY_ALL = 0.9  # a few rows may have been copied
+_ROWS_FOR_OVERLAP = 64
+_VARIED = 0.3  # of neighbouring rows; padding and blank margins match by chance
 _FEWEST_TO_TELL = 20  # among fewer rows, distinct whole numbers are no sign
 
 
@@ -54,3 +56,24 @@ def copy_of_label(x: NDArray[Any], y: NDArray[Any]) -> int | None:
     if fixed.empty or fixed.duplicated().any():
         return None
     return int(fixed.nunique().idxmax())
+
+
+def overlap(x: NDArray[Any]) -> int:
+    """If the rows are a window that slides over a series: how many later ones each shares with."""
+    x = x[:_ROWS_FOR_OVERLAP]
+    if len(x) < _FEWEST_TO_TELL or x.ndim > 3:
+        return 0
+
+    def share_alike(one: NDArray[Any], other: NDArray[Any]) -> float:
+        return float((one == other).reshape(len(one), -1).all(1).mean())
+
+    along = [np.moveaxis(x, axis, 1) for axis in range(1, x.ndim)]
+    for windows in (*along, *(each[:, ::-1] for each in along)):
+        earlier, later, length = windows[:-1], windows[1:], windows.shape[1]
+        if share_alike(earlier[:, 0], later[:, 0]) > 1 - _VARIED:
+            continue
+        starts = (earlier == later[:, :1]).reshape(len(later), length, -1).all(2).mean(0)
+        for shift in np.flatnonzero(starts >= _NEARLY_ALL):
+            if share_alike(earlier[:, shift:], later[:, :-shift]) >= _NEARLY_ALL:
+                return int(length // shift)
+    return 0

@@ -30,11 +30,24 @@ class Raw(NamedTuple):
     y: NDArray[Any]
     were_tensors: bool  # and not arrays or images
 
+    def by_name(self, names: Sequence[str | int], where: str) -> list[Tensor]:
+        """Several inputs in the order of training, whatever that of a dictionary's keys."""
+        if len(names) == len(self.inputs) == 1:
+            return list(self.inputs.values())
+        if self.inputs.keys() != set(names):
+            raise TrainlabError(
+                f"{where}: a row has the inputs {list(self.inputs)}, and the training rows "
+                f"{list(names)}"
+            )
+        return [self.inputs[name] for name in names]
+
 
 class Rows:
-    def __init__(self, given: Any, where: str) -> None:
-        """From a Dataset, a DataLoader, or the arrays (x, y)."""
-        self.where, self.workers = where, 0
+    def __init__(self, given: Any, where: str, inputs: int | None = None) -> None:
+        """From a Dataset, a DataLoader, or the arrays (x, y). With the number of a row's `inputs`,
+        it needs no target."""
+        self.where, self.workers, self._inputs = where, 0, inputs
+        self._start_worker: Callable[[int], None] | None = None
         self.batch_size: int | None = None
         self._collate: Callable[[list[Any]], Any] | None = None
         if isinstance(given, data.DataLoader):
@@ -55,6 +68,7 @@ class Rows:
                 "and no batch_sampler"
             )
         self.batch_size, self.workers = loader.batch_size, loader.num_workers
+        self._start_worker, self._loaders_dataset = loader.worker_init_fn, dataset
         self._collate = None if loader.collate_fn is data.default_collate else loader.collate_fn
         if type(sampler) is data.SubsetRandomSampler:
             return data.Subset(dataset, [int(index) for index in sampler.indices])
@@ -73,14 +87,35 @@ class Rows:
         """Each of `groups` has the numbers of a batch's rows, which for an iterable only rise."""
         if self.iterable:
             return self._in_order(groups, draw)
-        if not self.workers or len(groups) < 2:
-            return (self._fetched(group, draw) for group in groups)
+        return self._loaded(lambda index: self._fetched(groups[index], draw), len(groups))
+
+    def with_one_draw(self, places: NDArray[np.int64]) -> Iterator[Raw]:
+        """A batch for each row. They are all alike if the Dataset ignores a row's number."""
+
+        def fetched(index: int) -> Raw:
+            with _apart():
+                return self._collated([self._dataset[int(places[index])]])
+
+        return self._loaded(fetched, len(places))
+
+    def _loaded(self, batch: Callable[[int], Raw], count: int) -> Iterator[Raw]:
+        """With workers, never here: they would share a file that the first row opens."""
+        if not self.workers:
+            return map(batch, range(count))
+
+        def start(worker: int) -> None:
+            object.__setattr__(data.get_worker_info(), "dataset", self._loaders_dataset)
+            if self._start_worker:
+                with _apart():
+                    self._start_worker(worker)
+
         # Each worker is a copy of this process, so no code has to be sent to it.
         loader: Any = data.DataLoader(
-            _Batches(lambda index: self._fetched(groups[index], draw), len(groups)),
+            _Batches(batch, count),
             batch_size=None,
             collate_fn=lambda batch: batch,
-            num_workers=self.workers,
+            num_workers=min(self.workers, count),
+            worker_init_fn=start,
             multiprocessing_context="fork",
             generator=torch.Generator(),
         )
@@ -129,11 +164,14 @@ class Rows:
 
     def _collated(self, rows: list[Any]) -> Raw:
         if self._collate:
-            return Raw(*_parts(self._collate(rows), self.where), were_tensors=True)
-        arrays = [_as_arrays(row, whole=True) for row in rows]
-        inputs, y = _parts(data.default_collate(arrays), self.where)
-        first = next(iter(arrays[0].values() if isinstance(arrays[0], dict) else arrays[0]))
-        return Raw(inputs, y, not isinstance(first, np.ndarray))
+            batch, were_tensors = self._collate(rows), True
+        else:
+            arrays = [_as_arrays(row, whole=True) for row in rows]
+            batch, parts = data.default_collate(arrays), _top_parts(arrays[0])
+            were_tensors = not (parts and isinstance(parts[0], np.ndarray))
+        if self._inputs:
+            batch = _with_any_target(batch, self._inputs)
+        return Raw(*_parts(batch, self.where), were_tensors)
 
 
 class _Batches(data.Dataset[Raw]):
@@ -160,17 +198,38 @@ def _as_arrays(part: Any, whole: bool = False) -> Any:
     if isinstance(part, Mapping):
         return {key: _as_arrays(value) for key, value in part.items()}
     if isinstance(part, tuple | list):
-        if whole or not all(isinstance(each, numbers.Number | list) for each in part):
+        apart = whole or isinstance(part, tuple)
+        if apart or not all(isinstance(each, numbers.Number | list) for each in part):
             return tuple(map(_as_arrays, part))
         return np.array(part)
     return np.array(part) if isinstance(part, Image) else part
+
+
+def _top_parts(row: Any) -> list[Any]:
+    """In their order, but for a dictionary's target."""
+    if isinstance(row, Mapping):
+        return [value for key, value in row.items() if not _is_label(key)]
+    return list(row) if isinstance(row, tuple) else [row]
+
+
+def _is_label(key: object) -> bool:
+    return str(key).lower() in _LABELS
+
+
+def _with_any_target(batch: Any, inputs: int) -> Any:
+    """For predictions, which do not look at it."""
+    if isinstance(batch, Mapping):
+        return batch if any(map(_is_label, batch)) else {**batch, _LABELS[0]: [0]}
+    parts = batch if isinstance(batch, tuple | list) else [batch]
+    is_all_input = len(parts) == inputs and all(isinstance(each, Tensor) for each in parts)
+    return (parts, [0]) if is_all_input else batch
 
 
 def _parts(batch: Any, where: str) -> tuple[dict[str | int, Tensor], NDArray[Any]]:
     """The inputs and the targets."""
     x: Any
     if isinstance(batch, Mapping):
-        if len(labels := [key for key in batch if str(key).lower() in _LABELS]) != 1:
+        if len(labels := [key for key in batch if _is_label(key)]) != 1:
             raise TrainlabError(
                 f"{where}: a row has the keys {', '.join(map(str, batch))}; exactly one must be "
                 f"its target, and be named {', '.join(_LABELS[:-1])} or {_LABELS[-1]}"

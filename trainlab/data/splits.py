@@ -124,13 +124,13 @@ class Data:
 
 def rows_to_train_on(rows: int, share: float, fewest: int) -> int:
     """Those that are left when this share is held out for validation."""
-    held_out = round(rows * share)
-    if (share and not held_out) or rows - held_out < max(fewest, 2):
-        lacking = "too few to train on" if held_out or not share else "none to validate on"
+    held = round(rows * share)
+    if (share and not held) or rows - held < max(fewest, 2):
+        lacking = "too few to train on" if held or not share else "none to validate on"
         raise TrainlabError(
             f"validation = {share:g} of the {rows:,} training rows leaves {lacking}"
         )
-    return rows - held_out
+    return rows - held
 
 
 def stratified_order(y: NDArray[Any], purpose: str) -> NDArray[np.int64]:
@@ -141,8 +141,21 @@ def stratified_order(y: NDArray[Any], purpose: str) -> NDArray[np.int64]:
     return shuffle[np.argsort(np.where(rank > 0, (rank + 0.5) / size, 0), kind="stable")]
 
 
-def with_test_rows(strata: NDArray[Any], share: float) -> list[NDArray[np.int64]]:
+def with_test_rows(strata: NDArray[Any], share: float, overlap: int) -> list[NDArray[np.int64]]:
     """The rows to train and validate on, and this share of them to test on."""
-    order = stratified_order(strata, "test")
-    cut = max(len(np.unique(strata)), len(order) - max(1, round(len(order) * share)))
-    return list(map(np.sort, np.split(order, [cut])))
+    cut = max(len(np.unique(strata)), len(strata) - max(1, round(len(strata) * share)))
+    return list(map(np.sort, held_out(strata, cut, overlap, "test")))
+
+
+def held_out(
+    strata: NDArray[Any], kept: int, overlap: int, purpose: str
+) -> list[NDArray[np.int64]]:
+    """So many rows, and the others. Of rows that overlap those are the last, after a gap."""
+    if not overlap:
+        return np.split(stratified_order(strata, purpose), [kept])
+    if kept < len(strata) <= kept + overlap:
+        raise TrainlabError(
+            f"each row overlaps the next {overlap:,}, so none of the {len(strata) - kept:,} in the "
+            f"{purpose} split is apart from the training rows; hold out more, or slide further"
+        )
+    return [np.arange(kept), np.arange(kept + overlap, len(strata))]

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from trainlab.components.models.calling import as_inputs
-from trainlab.data import examples
+from trainlab.data import examples, leaks
 from trainlab.data.rows import Draw, Raw, Rows
 from trainlab.data.splits import (
     EVALUATION_BATCH,
@@ -20,8 +20,8 @@ from trainlab.data.splits import (
     Cut,
     Data,
     Splits,
+    held_out,
     rows_to_train_on,
-    stratified_order,
     with_test_rows,
 )
 from trainlab.errors import TrainlabError
@@ -34,6 +34,8 @@ MOST_UNCOUNTED = 1_000_000  # rows of an iterable that has no length
 
 _FIXED: Draw = ("fixed",)  # the transforms of all but training are drawn once
 _SURVEY_BATCH = 64
+_SEARCHED_FOR_LEAKS = 2**20  # values
+_ORDERS_TRIED = 16  # two shuffled shards come in the same order every other time
 _VARIED = 0.2  # of neighbouring rows
 
 Places = NDArray[np.int64]
@@ -50,6 +52,7 @@ class Survey(NamedTuple):
     checksum: str
     pairing_checksum: str
     glance: str  # a checksum of the first rows
+    finite: bool  # whether all inputs are
 
 
 @dataclass(frozen=True)
@@ -92,8 +95,10 @@ class Streams(Data):
     ) -> None:
         self._parts = [Rows(part, where) for part in given]
         self._test_share, self._where = test_share, where
-        self._first = self._start(self._parts[0], _FIXED)
-        self._glance = digest([_hashed(self._start(part, _FIXED)) for part in self._parts])
+        starts = [self._start(part, _FIXED) for part in self._parts]
+        self._first, self._glance = starts[0], digest(list(map(_hashed, starts)))
+        for start in starts:
+            start.by_name(list(self._first.inputs), where)
         self.survey = survey or self._surveyed(task)
         self.task, self.outputs = self.survey.task, self.survey.outputs
         self.legend = Legend(classes=self.survey.classes)
@@ -105,6 +110,7 @@ class Streams(Data):
         own = {"batch_size": self._parts[0].batch_size, "validation": share}
         self.comes_with = {name: value for name, value in own.items() if value}
         self._codes: dict[object, int] = {}
+        self._overlap = max(leaks.overlap(_array(x)) for x in self._first.inputs.values())
 
     @property
     def checksum(self) -> str:
@@ -117,11 +123,14 @@ class Streams(Data):
 
     def inputs(self, cut: Cut) -> tuple[TensorSpec, ...]:
         tensors, several = self._tensors(cut, self._first), len(self._first.inputs) > 1
+        if not (self.survey.finite or self._as_given(cut)):
+            raise TrainlabError(f"{self._where}: a row has an input that is not finite")
+        pixels = self.pixels and not self._as_given(cut)
         return tuple(
             TensorSpec.model_validate(
                 {
                     "shape": x.shape[1:],
-                    "dtype": "float" if x.is_floating_point() or self.pixels else str(x.dtype)[6:],
+                    "dtype": "float" if x.is_floating_point() or pixels else str(x.dtype)[6:],
                     "keyword": name if several and isinstance(name, str) else None,
                 }
             )
@@ -130,8 +139,11 @@ class Streams(Data):
 
     def train_size(self, cut: Cut) -> int:
         places = self._places(cut)
-        if self._parts[0].iterable and len(places[0][1]) < self.survey.sizes[0]:
-            self._check_the_order()
+        if len(places[0][1]) < self.survey.sizes[0] and not self._numbers_mean_rows:
+            raise TrainlabError(
+                f"{self._where} draws its rows at random, or gives them in another order each "
+                "time, so none can be held out. Return three: for training, validation and test"
+            )
         return len(places[0][1])
 
     def splits(self, cut: Cut, device: torch.device) -> Splits:
@@ -158,21 +170,23 @@ class Streams(Data):
         strata = self.task.strata(targets[0]) if targets else np.zeros(sizes[0])
         rows, test = whole[0][1], whole[-1]
         if len(sizes) == 1:
-            rows, tested = with_test_rows(strata, self._test_share)
+            rows, tested = with_test_rows(strata, self._test_share, self._overlap)
             test = 0, tested
         size = rows_to_train_on(len(rows), cut.validation, len(self.legend.classes))
-        rows = rows[stratified_order(strata[rows], "validation")]
+        trained, validated = held_out(strata[rows], size, self._overlap, "validation")
         ordered = np.sort if self._parts[0].iterable else np.asarray
-        return [(0, ordered(rows[:size])), (0, ordered(rows[size:])), test]
+        return [(0, ordered(rows[trained])), (0, ordered(rows[validated])), test]
 
     def _tensors(self, cut: Cut, raw: Raw) -> list[Tensor]:
-        x, *others = raw.inputs.values()
-        as_given = raw.were_tensors and not cut.for_built_in
-        if others or as_given or self.task.per_token:
-            return [x, *others]
-        if not (cut.for_built_in or x.is_floating_point() or self.pixels):
-            return [x]
-        return [torch.from_numpy(examples.inputs(x, None, self._where))]
+        tensors = raw.by_name(list(self._first.inputs), self._where)
+        if self._as_given(cut):
+            return tensors
+        return [torch.from_numpy(examples.inputs(tensors[0], None, self._where))]
+
+    def _as_given(self, cut: Cut) -> bool:
+        x, *others = self._first.inputs.values()
+        ready = self._first.were_tensors or not (x.is_floating_point() or self.pixels)
+        return bool(others) or self.task.per_token or (ready and not cut.for_built_in)
 
     def _prepared(
         self, cut: Cut, specs: Sequence[TensorSpec], device: torch.device, raw: Raw
@@ -204,16 +218,20 @@ class Streams(Data):
             raise TrainlabError(f"{self._where} has no rows, or can be read only once")
         return raw
 
-    def _check_the_order(self) -> None:
+    @cached_property
+    def _numbers_mean_rows(self) -> bool:
         """Rows are held out by their numbers, which must not come to mean other rows."""
-        again, y = self._start(self._parts[0], ("other",)), self._first.y
+        part, y = self._parts[0], self._first.y
+        if not part.iterable:
+            spread = np.linspace(0, self.survey.sizes[0] - 1, _ORDERS_TRIED, dtype=np.int64)
+            return len(set(map(_hashed, part.with_one_draw(spread)))) > 1
         # Under a random transform only the targets show the order, if they vary enough.
         telling = (y[1:] != y[:-1]).reshape(len(y) - 1, -1).any(1).mean() > _VARIED
-        if not (np.array_equal(again.y, y) if telling else _hashed(again) == _hashed(self._first)):
-            raise TrainlabError(
-                f"{self._where} gives its rows in another order each time, so none can be held "
-                "out. Return three: for training, validation and test"
-            )
+        others = (self._start(part, ("other", draw)) for draw in range(_ORDERS_TRIED))
+        return all(
+            np.array_equal(again.y, y) if telling else _hashed(again) == _hashed(self._first)
+            for again in others
+        )
 
     def _surveyed(self, task: type[Task] | None) -> Survey:
         where = self._where
@@ -225,15 +243,24 @@ class Streams(Data):
         if not task and self._first.y.size > len(self._first.y):
             task = evident_task(self._first.y, where)
         whole, of_targets, tokens = hashlib.sha256(), hashlib.sha256(), 0
-        sizes, kept = [], []
+        sizes, kept, finite = list[int](), [], True
+        flat: list[NDArray[Any]] = []
         for part in self._parts:
             size, targets = 0, []
             for raw in part.to_its_end(_SURVEY_BATCH, _FIXED):
                 whole.update(_hashed(raw).encode())
                 of_targets.update(repr(raw.y.tolist()).encode())
                 size += len(raw.y)
+                x, *others = map(_array, raw.inputs.values())
+                finite &= bool(np.isfinite(x).all())
+                if (
+                    x.ndim == 2
+                    and not (others or sizes)
+                    and size * x[0].size <= _SEARCHED_FOR_LEAKS
+                ):
+                    flat.append(x.copy())
                 if task and task.per_token:
-                    x = next(iter(raw.inputs.values())).numpy()
+                    x = _array(raw.inputs["input_ids"]) if "input_ids" in raw.inputs else x
                     tokens = max(tokens, tokens_in(x, task.read(raw.y, where), where))
                 else:
                     targets.append(raw.y.copy())  # a loader's worker holds the original open
@@ -248,10 +275,18 @@ class Streams(Data):
         task = task or evident_task(kept[0], where)
         read = [task.read(y, where) for y in kept]
         classes = task.classes(read[0], where) if read else ()
+        if read and len({x.shape[1] for x in flat}) == 1:
+            table = np.concatenate(flat)
+            examples.refuse_leaks(table, read[0][: len(table)], None, where)
         encoded = [task.encoded(y, classes, where) for y in read] or None
+        outputs = tokens or len(classes)
         return Survey(
-            task, classes, tokens or len(classes), sizes, encoded, checksum, pairing, self._glance
+            task, classes, outputs, sizes, encoded, checksum, pairing, self._glance, finite
         )
+
+
+def _array(x: Tensor) -> NDArray[Any]:
+    return examples.as_array(x, "an input")
 
 
 def _hashed(raw: Raw) -> str:

@@ -100,11 +100,13 @@ def _run(pack: Pack, loop: Loop, learner: Learner, resumes: bool) -> list[Course
         return loop.run()
     resuming = Resuming(pack, pack.checkpoint, loop, learner)
     try:
-        return loop.run(resuming.stored_state() if resumes else None, resuming.after_update)
-    except FAULTS as error:
-        if resuming.owes_proof:
-            raise CannotResume from error
-        raise
+        courses = loop.run(resuming.stored_state() if resumes else None, resuming.after_update)
+    except FAULTS:
+        if not resuming.owes_proof:
+            raise
+    if resuming.owes_proof:  # it raised or diverged, which the first run did not do there
+        raise CannotResume
+    return courses
 
 
 def _layers(pack: Pack, feed: Feed, learner: Learner, moment: Moment) -> list[list[LayerRecord]]:

@@ -107,6 +107,10 @@ class Recipe:
         return {name: v.label if isinstance(v, Level) else v for name, v in values.items()}
 
     @cached_property
+    def off_default(self) -> Settings:
+        return {k: v for k, v in self.settings.items() if k in _DEFAULTS and v != _DEFAULTS[k]}
+
+    @cached_property
     def key(self) -> str:
         unsaid = (_DEFAULTS | {"loss": self.task.losses[0]}).items()
         key = digest(dict(item for item in self.settings.items() if item not in unsaid))

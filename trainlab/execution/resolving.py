@@ -114,7 +114,9 @@ def _one_task(opened: Iterable[Data]) -> type[Task]:
 
 def _metric(study: Study, axes: Axes, task: type[Task], opened: Iterable[Data]) -> MetricLevel:
     """A loss ranks combinations only where it means the same in all."""
-    unlike = [a for a in ("loss", "temperature", *["scaling"] * task.numeric) if a in study.axes]
+    own_model = any(isinstance(model, UserLevel) for model in axes.get("model", []))
+    of_units = ["scaling", *["model"] * own_model] * task.numeric
+    unlike = [axis for axis in ("loss", "temperature", *of_units) if axis in study.axes]
     if "metric" not in axes:
         names = {task.default_metric(data.labels) for data in opened}
         name = min(names - {task.metrics[0]}, default=task.metrics[0])

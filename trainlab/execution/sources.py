@@ -9,6 +9,7 @@ from trainlab.components import user_code
 from trainlab.components.activations import Activation
 from trainlab.components.catalog import UserLevel
 from trainlab.components.models import Blueprint, Model
+from trainlab.components.models.calling import ends_in_a_bias
 from trainlab.components.norms import Norm
 from trainlab.data.datasets import Dataset
 from trainlab.data.download import data_root
@@ -20,7 +21,7 @@ from trainlab.errors import FAULTS, TrainlabError
 from trainlab.runtime.seeding import seeded
 from trainlab.store.records import Scores, TensorSpec
 from trainlab.tasks import Task
-from trainlab.tasks.scoring import of_split, trivial_scores
+from trainlab.tasks.scoring import check_pairing, of_split, trivial_scores
 
 T = TypeVar("T")
 
@@ -53,13 +54,15 @@ class Sources:
         integers = isinstance(recipe.scaling, Raw) and self.keeps_integers(
             data, recipe.model, recipe.activation, recipe.norm
         )
-        standardised = isinstance(recipe.scaling, Standard)
+        standardised = isinstance(recipe.scaling, Standard) and self._can_be_negative(data, recipe)
 
         def made() -> Source:
             inputs, size = data.inputs(cut), data.train_size(cut)
             task = data.task.fitted(data.targets(cut)[0], data.outputs, standardised)
             given = recipe.dataset, data.legend, task, data.survey, data.checksum, cut
-            return Source(*given, inputs if integers else _as_floats(inputs), size, data.pixels)
+            if integers:
+                return Source(*given, inputs, size, pixels=False)
+            return Source(*given, _as_floats(inputs), size, data.pixels)
 
         with user_code.blamed(recipe.dataset.label):
             return self._once(("source", data, cut, integers, standardised), made)
@@ -70,6 +73,8 @@ class Sources:
         objective = recipe.objective(source)
 
         def scored() -> Scores:
+            if recipe.task.numeric:
+                check_pairing(objective, next(iter(targets(source.cut)[0])))
             found = of_split("test", trivial_scores(objective, lambda: targets(source.cut)[2]))
             if recipe.validation:
                 found |= of_split("val", trivial_scores(objective, lambda: targets(source.cut)[1]))
@@ -98,6 +103,22 @@ class Sources:
         outputs = data.outputs or data.labels[0].size
         key = "integers", data, model.identity, activation.identity, norm.identity
         return self._once(key, lambda: runs_on(inputs) or not runs_on(_as_floats(inputs)))
+
+    def _can_be_negative(self, data: Data, recipe: Recipe) -> bool:
+        """A standardised target can, and the output of a model that ends in a ReLU cannot."""
+        model, parts = recipe.model, (recipe.activation, recipe.norm)
+        if not (data.task.numeric and isinstance(model, UserLevel)):
+            return True
+
+        def found() -> bool:
+            assert data.labels is not None
+            inputs, outputs = _as_floats(data.inputs(_cut(data, model, 0))), data.labels[0].size
+            with suppress(*FAULTS), seeded("build"):
+                network = model.build(Blueprint(inputs, outputs, False, *parts))
+                return ends_in_a_bias(network, inputs, outputs)
+            return True  # its trials will tell what is wrong with it
+
+        return self._once(("bias", data, *(each.identity for each in (model, *parts))), found)
 
     def _once(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._known:

@@ -22,7 +22,7 @@ from trainlab.store.records import Rates
 
 ROUNDS = 8
 
-PROTOCOL = 2
+PROTOCOL = 3
 _AT_ONCE = 16  # combinations whose steps are in memory together
 _CALM_SAMPLES = 3
 _PATIENCE_SECONDS = 3

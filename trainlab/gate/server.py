@@ -39,7 +39,7 @@ from trainlab.timing.footprint import clock
 from trainlab.timing.routine import PlainStep, Repeatable, StackStep, sampled_figures
 from trainlab.timing.yardstick import yardstick_ms
 
-PROTOCOL = 2
+PROTOCOL = 3
 
 _WARMS_ITSELF_SECONDS = 0.03  # beside so long a step, cold caches do not count
 

@@ -32,8 +32,9 @@ class NewExamples:
         """With the examples' names, if they have any."""
         about = self.preprocessing
         if is_torch_data(given):
-            raws = Rows(given, "predict").to_its_end(EVALUATION_BATCH, ("fixed",))
-            return (self._fitted(list(raw.inputs.values())) for raw in raws), None
+            roles = [spec.keyword or place for place, spec in enumerate(about.inputs)]
+            raws = Rows(given, "predict", len(roles)).to_its_end(EVALUATION_BATCH, ("fixed",))
+            return (self._fitted(raw.by_name(roles, "predict")) for raw in raws), None
         if self.per_token and about.classes:
             return self._prompts(given, dialect), None
         if len(about.inputs) > 1:
@@ -52,11 +53,12 @@ class NewExamples:
             if spec.dtype != "float" and (x != x.astype(spec.dtype)).any():
                 raise TrainlabError("the model was trained on whole numbers, and these are not")
             if len(specs) == 1 and spec.dtype == "float":
-                x = (
-                    x
-                    if x.ndim == len(spec.shape) + 1 and not self.preprocessing.pixels
-                    else inputs(x, spec.shape, "predict")
+                # A length may differ from training's, as where each batch is padded to its own.
+                laid_out = x.ndim == len(spec.shape) + 1 and (
+                    x.ndim != 4 or len(x[0]) == spec.shape[0]
                 )
+                if self.preprocessing.pixels or not laid_out:
+                    x = inputs(x, spec.shape, "predict")
                 self._check_range(x)
             tensors.append(
                 torch.tensor(

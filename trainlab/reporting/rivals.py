@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import pandas as pd
 
-from trainlab.analysis.scale import DIVERGED, Scale
+from trainlab.analysis.scale import Scale
 from trainlab.analysis.versus import OVER_ALL
 from trainlab.analysis.wording import listed, plural
 
@@ -19,8 +19,8 @@ def caution(scale: Scale) -> str:
         else f"test {scale.name}, where {scale.direction}"
     )
     return (
-        f"Differences are in {unit}, paired by seed, with 95% intervals. {DIVERGED} Where nothing "
-        "differs, one row in twenty still wins or loses."
+        f"Differences are in {unit}, paired by seed, with 95% intervals. {scale.floor_note} "
+        "Where nothing differs, one row in twenty still wins or loses."
     )
 
 

@@ -125,9 +125,8 @@ def _study(overview: Overview) -> Iterator[RenderableType]:
     yield Text(f" Trivial baseline: {overview.trivial}", "dim")
 
     if not overview.is_small and not overview.main_effects.empty:
-        yield Text(
-            f" mean {scale.column('test')} by level, counting a diverged seed as that", "dim"
-        )
+        floored = "a diverged seed" if scale.metric.percent else "a diverged or worse seed"
+        yield Text(f" mean {scale.column('test')} by level, counting {floored} as that", "dim")
         levels = Table.grid(padding=(0, 0, 0, 1), pad_edge=True)
         for factor, effects in overview.main_effects.groupby("factor", sort=False):
             ranked = effects.sort_values("score", ascending=overview.metric.sign < 0, kind="stable")

@@ -30,8 +30,9 @@ class LevelSpec(BaseModel):
             table, name = {**name.keywords, **table}, name.func
         if inspect.isclass(name) or inspect.isfunction(name):
             name, held = f"{name.__module__}:{name.__qualname__}", {CODE: name}
-        elif is_torch_data(name):
-            name, held = f"given:{type(name).__name__}", {CODE: _returning(name)}
+        elif is_one_data_set(name):
+            kind = type(name[0] if isinstance(name, tuple) else name)
+            name, held = f"given:{kind.__name__}", {CODE: _returning(name)}
         if not isinstance(name, str):
             raise ValueError(_not_a_level(name))
         name = name.strip() if ":" in name else name.strip().lower()
@@ -55,6 +56,12 @@ def is_torch_data(value: object) -> bool:
     """Whether it is a Dataset or a DataLoader. Reading a study imports no PyTorch."""
     data = sys.modules.get("torch.utils.data")
     return bool(data and isinstance(value, data.Dataset | data.DataLoader))
+
+
+def is_one_data_set(value: object) -> bool:
+    """A tuple of Datasets is one's splits, as it is when a function returns it."""
+    parts = value if isinstance(value, tuple) and value else (value,)
+    return all(map(is_torch_data, parts))
 
 
 def _returning(data: object) -> Callable[[], object]:

@@ -5,14 +5,14 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from trainlab.study.level_spec import is_torch_data
+from trainlab.study.level_spec import is_one_data_set
 
 T = TypeVar("T")
 
 
 def _is_list(value: object) -> bool:
     single = isinstance(value, str | Mapping | BaseModel) or callable(value)  # as nn.Sequential
-    return isinstance(value, Iterable) and not (single or is_torch_data(value))
+    return isinstance(value, Iterable) and not (single or is_one_data_set(value))
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:

@@ -81,7 +81,8 @@ class Classification(Task):
 
     @classmethod
     def fitted(cls, batches: Iterable[Tensor], classes: int, standardise: bool) -> Self:
-        counts = torch.stack([y[y >= 0].bincount(minlength=classes) for y in batches]).sum(0)
+        each = (y[y >= 0].bincount(minlength=classes) for y in batches)
+        counts = sum(each, torch.zeros(classes, dtype=torch.int64))
         return cls(outputs=classes, counts=tuple(counts.tolist()))
 
     def tally(self, output: Tensor, y: Tensor) -> Tensor:

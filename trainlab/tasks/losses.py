@@ -1,6 +1,6 @@
 """What training makes small. Each takes the `rows` of its task."""
 
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Literal
 
 import torch
@@ -21,16 +21,27 @@ class Loss(Level):
         return self.mean(output, y, task).double() * task.count(y)
 
 
+class UserComparison(UserLevel):
+    """The user's function of outputs and targets."""
+
+    @cached_property
+    def _target_first(self) -> bool:
+        return next(iter(self.takes()), None) in ("y_true", "target", "targets")
+
+    def compared(self, output: Tensor, y: Tensor) -> Any:
+        if isinstance(self.attribute(), type):  # such as torch.nn:L1Loss, it takes the options
+            return self()(output, y)
+        return self(y, output) if self._target_first else self(output, y)
+
+
 LOSSES = Catalog[Loss]("loss")
 
 
 @LOSSES.add_user_level
-class UserLoss(UserLevel, Loss):
+class UserLoss(UserComparison, Loss):
     def mean(self, output: Tensor, y: Tensor, task: Any) -> Tensor:
-        rows = task.natural(output, y)
-        # A class, such as torch.nn:MultiMarginLoss, takes the options itself.
-        value = self()(*rows) if isinstance(self.attribute(), type) else self(*rows)
-        return value.mean()
+        mean: Tensor = self.compared(*task.natural(output, y)).mean()
+        return mean
 
 
 @LOSSES.add("cross_entropy")

@@ -10,10 +10,11 @@ from pydantic import model_validator
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from trainlab.components.catalog import Catalog, Level, UserLevel
+from trainlab.components.catalog import Catalog, Level
 from trainlab.errors import TrainlabError
 from trainlab.store.records import LOSS, Metric, share_metric
 from trainlab.study.values import Positive
+from trainlab.tasks.losses import UserComparison
 
 # The gate's other parts, and the ends of other columns.
 _TAKEN = ("cases", "speed", "memory", "divergence", "determinism", "bits", "trivial", "lr", "rank")
@@ -46,7 +47,7 @@ METRICS = Catalog[MetricLevel]("metric")
 
 
 @METRICS.add_user_level
-class UserMetric(UserLevel, MetricLevel):
+class UserMetric(UserComparison, MetricLevel):
     better: Literal["higher", "lower"] | None = None
     margin: Positive = Metric.model_fields["margin"].default  # the gate's, in percent
 
@@ -66,7 +67,7 @@ class UserMetric(UserLevel, MetricLevel):
         return Metric(name=name, higher_is_better=self.better == "higher", margin=self.margin)
 
     def value(self, kept: Tensor, y: Tensor, task: Any) -> float:
-        return float(self()(kept, y) if isinstance(self.attribute(), type) else self(kept, y))
+        return float(self.compared(kept, y))
 
 
 @METRICS.add("loss")
@@ -88,7 +89,8 @@ class BalancedAccuracy(OfClasses):
     """The share of each class that is found, averaged over the classes."""
 
     def value(self, kept: Tensor, y: Tensor, task: Any) -> float:
-        return (_counts(y[kept == y], task) / _counts(y, task)).nanmean().item()
+        found = (_counts(y[kept == y], task) / _counts(y, task)).nanmean().item()
+        return found if (y != y[0]).any() else math.nan  # on one class, a blind model is perfect
 
 
 @METRICS.add("f1")

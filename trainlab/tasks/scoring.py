@@ -8,10 +8,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from trainlab.errors import TrainlabError
 from trainlab.store.records import Scores
 from trainlab.tasks.base import Task
-from trainlab.tasks.losses import Loss
+from trainlab.tasks.losses import Loss, UserComparison
 from trainlab.tasks.metrics import MetricLevel
+
+_OUTPUTS_AT_A_TIME = 2**24
 
 
 class Score(NamedTuple):
@@ -98,14 +101,32 @@ def trivial_scores(objective: Objective, targets: Callable[[], Iterable[Tensor]]
     output = (task.trivial_output() * objective.temperature).float()
 
     def scored(noise: float) -> Iterator[tuple[Score, Tensor]]:
-        for y in targets():
-            outputs = output.expand(*y.shape[: 1 + task.per_token], -1)
-            yield objective.evaluated(outputs + noise * torch.randn(outputs.shape), y), y
+        for batch in targets():
+            for y in batch.split(max(1, _OUTPUTS_AT_A_TIME // (batch[0].numel() * len(output)))):
+                outputs = output.expand(*y.shape[: 1 + task.per_token], -1)
+                outputs = outputs + (noise * torch.randn(outputs.shape) if noise else 0)
+                yield objective.evaluated(outputs, y), y
 
     (scores,) = split_scores(objective, scored(noise=0))
     if objective.metric.about.name not in scores:  # a correlation has no value for a constant
         scores = split_scores(objective, scored(noise=1e-3))[0] | scores
     return scores
+
+
+def check_pairing(objective: Objective, y: Tensor) -> None:
+    """Shapes that broadcast compare each output with every target, and raise nothing."""
+    for level in (objective.loss, objective.metric):
+        if isinstance(level, UserComparison) and (y != y[0]).any():
+            right, wrong = (
+                float(torch.as_tensor(level.compared(each, y)).mean())
+                for each in (y.clone(), y.roll(1, 0))
+            )
+            if math.isclose(right, wrong, rel_tol=1e-12) and abs(right) > 1e-9 * y.abs().max():
+                raise TrainlabError(
+                    f"{level.target} gives the same for the right outputs as for those of other "
+                    f"rows. Its output and target both have the shape {list(y.shape)}: do not "
+                    "squeeze just one"
+                )
 
 
 def of_split(split: str, scores: Scores) -> Scores:

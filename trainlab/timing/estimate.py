@@ -101,7 +101,9 @@ def _seconds(pack: Pack) -> float:
             loop = Loop(pack, learner, feed)
             steps: list[float] = []
             while len(steps) < 2 or (sum(steps) < _SECONDS_FOR_ONE and len(steps) < _MOST_STEPS):
-                loop.start_epoch(len(steps) + 1)
+                epoch, place = divmod(len(steps), max(1, len(feed.batch_sizes) - 1))
+                if not place:  # a loader starts its workers for each, and the last batch is short
+                    loop.start_epoch(epoch + 1)
                 steps.append(clock(lambda: loop.update(feed.batch_sizes[0]), device))
             batch = next(feed.evaluation(feed.splits.test))
             evaluating = clock(lambda: learner.evaluate(batch), device)

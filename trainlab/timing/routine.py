@@ -4,6 +4,7 @@ import copy
 import math
 import statistics
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -119,7 +120,8 @@ class PlainStep(Repeatable):
         self.restore()
         network = self.learner.network.eval()
         rounds = range(WARMUP_ROUNDS + INFERENCE_ROUNDS)
-        seconds = [clock(lambda: self.learner.outputs(self.batch.x), self.device) for _ in rounds]
+        forward = partial(self.learner.outputs, self.batch.x, self.learner.trained)
+        seconds = [clock(forward, self.device) for _ in rounds]
         network.train()
         return statistics.median(seconds[WARMUP_ROUNDS:])
 

@@ -1,15 +1,19 @@
 """Calling a network on one input or several, and finding its output in what it returns."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from trainlab.errors import TrainlabError
+from trainlab.runtime.seeding import CPU
 from trainlab.store.records import TensorSpec
 
 Inputs = Any  # a tensor, or a tuple or a dictionary of them
+
+_FAR = 1e4
 
 
 def output_of(network: Callable[..., Any], x: Inputs, outputs: int) -> Tensor:
@@ -19,7 +23,7 @@ def output_of(network: Callable[..., Any], x: Inputs, outputs: int) -> Tensor:
     else:
         given = network(**x) if isinstance(x, Mapping) else network(*x)
     output = given if isinstance(given, Tensor) else _picked(given, outputs)
-    return output[:, None] if outputs == 1 and output.ndim == 1 else output
+    return output.reshape(-1, 1) if outputs == 1 and output.ndim < 2 else output
 
 
 def _picked(given: Any, outputs: int) -> Tensor:
@@ -55,11 +59,30 @@ def as_inputs(tensors: Sequence[Tensor], specs: Sequence[TensorSpec]) -> Inputs:
 def made_up(
     specs: Sequence[TensorSpec], floats: Callable[..., Tensor], device: torch.device, count: int
 ) -> Inputs:
-    """Integers are zero, which every table has a row for."""
-    tensors = [
-        floats(count, *spec.shape)
-        if spec.dtype == "float"
-        else torch.zeros(count, *spec.shape, dtype=getattr(torch, spec.dtype))
-        for spec in specs
-    ]
+    """Integers are a 1 and then zeros: any table has such rows, and not all of them are padding."""
+
+    def integers(spec: TensorSpec) -> Tensor:
+        first = torch.eye(1, math.prod(spec.shape), dtype=getattr(torch, spec.dtype))
+        return first.repeat(count, 1).view(count, *spec.shape)
+
+    tensors = [floats(count, *s.shape) if s.dtype == "float" else integers(s) for s in specs]
     return as_inputs([each.to(device) for each in tensors], specs)
+
+
+@torch.no_grad()
+def ends_in_a_bias(network: nn.Module, specs: Sequence[TensorSpec], outputs: int) -> bool:
+    """Whether a parameter is added to its outputs last, so that they have no bound."""
+    x = made_up(specs, torch.zeros, CPU, count=2)
+
+    def moved(bias: Tensor, by: float) -> Tensor:
+        before = bias.clone()
+        bias += by
+        output = output_of(network.eval(), x, outputs).clone()
+        bias.copy_(before)
+        return output
+
+    biases = [each for each in network.parameters() if each.numel() in (1, outputs)]
+    return any(
+        (moved(bias, _FAR) > _FAR / 2).any() and (moved(bias, -_FAR) < -_FAR / 2).any()
+        for bias in reversed(biases)
+    )

@@ -65,10 +65,11 @@ class UserModel(UserLevel, Model):
         offered: dict[str, Any] = {
             "shape": blueprint.shape,
             "in_features": math.prod(blueprint.shape),
-            "in_channels": blueprint.shape[0],
+            "in_channels": math.prod(blueprint.shape[:1]),
             "num_classes": blueprint.outputs,
-            "out_features": blueprint.outputs,
         }
+        if "num_classes" not in takes:  # beside that, it is some other width
+            offered["out_features"] = blueprint.outputs
         if blueprint.per_token:
             offered |= {"vocab_size": blueprint.outputs, "context": blueprint.shape[0]}
         if blueprint.activation.label != OWN:

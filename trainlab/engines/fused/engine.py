@@ -16,6 +16,8 @@ from trainlab.store.records import stack_signature
 
 # A larger model fills the device by itself, so stacking would only add its padding.
 _LARGEST_WORTH_STACKING = 250_000
+# Of the settings that have a default. It leaves any other that is set to the reference engine.
+_HONOURED = {"steps", "validation", "clip"}
 
 
 class FusedEngine(Engine):
@@ -32,8 +34,8 @@ class FusedEngine(Engine):
             "optimizer": recipe.optimizer.stackable,
             "precision": recipe.precision == "full",
             "loss": stacked_objective(recipe),
-            "compile": not recipe.compile,
         }
+        stackable |= dict.fromkeys(recipe.off_default.keys() - _HONOURED - stackable.keys(), False)
         obstacles = (f"{name} {recipe.settings[name]}" for name, ok in stackable.items() if not ok)
         return next(obstacles, None)
 

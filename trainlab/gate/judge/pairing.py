@@ -41,7 +41,9 @@ class Pairing:
             "missing from the new run": earlier[~kept],
             "missing from the base": every[~shared],
             "on other data than the base's": every[shared & ~same_data],
-            "with another metric than the base's": every[same_data & ~same_metric],
+            "with another metric than the base's (set the study's metric to that one)": every[
+                same_data & ~same_metric
+            ],
         }
         self.cases = every[same_data & same_metric].reset_index(drop=True)
         self.metrics = {study.metric.name: study.metric for study in new.studies}
@@ -79,12 +81,13 @@ class Pairing:
         trials = (
             final.merge(keys)
             .drop_duplicates(["case", "seed"])
-            .assign(score=math.nan, gain=math.nan)
+            .assign(score=math.nan, gain=math.nan, unscored=False)
         )
         for name, own in trials.groupby("metric"):
             metric = self.metrics[name]
             scores = own[metric.test].fillna(own.trivial)  # as that of a trial that diverged
             trials.loc[own.index, "score"] = scores
+            trials.loc[own.index, "unscored"] = own[metric.test].isna()
             trials.loc[own.index, "gain"] = gain(metric, scores, own.trivial)
         return trials
 
@@ -92,10 +95,17 @@ class Pairing:
         summary = f"{plural(len(self.cases), 'case')} on both sides"
         return Part("cases", summary, doubts=list(self._gaps(rules)))
 
+    def _unscored(self) -> pd.DataFrame:
+        """Both sides would get the trivial baseline, and pass on no evidence."""
+        base, new = (t.query("status == 'ok' and unscored")[["case", "seed"]] for t in self.trials)
+        return self.trained.loc[base.merge(new).case.unique()]
+
     def _gaps(self, rules: Rules) -> Iterator[str]:
         for why, cases in self._left_out.items():
             if len(cases):
                 yield counted(cases, why)
+        if rules.judges_learning and len(cases := self._unscored()):
+            yield counted(cases, "with no finite test score on either side")
         for side, run in self.runs.items() if rules.judges_learning else []:
             status = self.cases[f"status_{side}"]
             if len(cases := self.cases[status == "error"]):

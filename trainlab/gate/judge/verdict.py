@@ -42,7 +42,7 @@ class Rules:
         """In points, or for a relative metric in percent."""
         if metric == ACCURACY:
             return self.accuracy_margin
-        own = self.metric_margin or metric.margin
+        own = self.metric_margin or (self.accuracy_margin if metric.percent else metric.margin)
         return min(own, self.loss_margin) if metric == LOSS else own
 
     @property

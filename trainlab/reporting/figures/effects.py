@@ -8,7 +8,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 
 from trainlab.analysis.overview import Overview
-from trainlab.analysis.scale import DIVERGED, Scale
+from trainlab.analysis.scale import Scale
 from trainlab.analysis.wording import plural
 from trainlab.reporting.canvas import BLUE, GREY, ORANGE, Canvas
 from trainlab.reporting.document import Picture, code
@@ -64,7 +64,7 @@ def main_effects(overview: Overview) -> Iterator[Picture]:
             canvas.legend([(handle, label) for label, handle in handles.items()])
 
     caption = "Each level against the mean, averaged over the other axes. "
-    caption += overview.intervals_note + f" {DIVERGED}"
+    caption += overview.intervals_note + f" {scale.floor_note}"
     if len(scopes) > 1:
         caption += " The two series have their own means. A broken level has no diamond, nor has "
         caption += "one that is left without a rival."
@@ -167,7 +167,7 @@ def interactions(overview: Overview) -> Iterator[Picture]:
         "Where levels depend on each other",
         "The pairs of axes that interact most, over all combinations. An interaction is what two "
         "levels do together beyond the sum of their effects; a star marks one whose 95% interval "
-        f"leaves out zero. {DIVERGED}",
+        f"leaves out zero. {scale.floor_note}",
         draw,
     )
 

@@ -10,7 +10,6 @@ from matplotlib.lines import Line2D
 
 from trainlab.analysis import rates
 from trainlab.analysis.overview import Overview
-from trainlab.analysis.scale import DIVERGED
 from trainlab.reporting.canvas import COLOURS, MARKERS, Canvas, logarithmic
 from trainlab.reporting.document import Picture
 
@@ -79,7 +78,7 @@ def sensitivity(overview: Overview) -> Iterator[Picture]:
         panel.set(xlabel="Learning rate", ylabel=overview.scale.axis("Validation"))
         legend(canvas, names)
 
-    caption = f"On the tuning seed. {DIVERGED}"
+    caption = f"On the tuning seed. {overview.scale.floor_note}"
     if not overview.is_small:
         caption += " Each line is a mean over an optimizer's combinations, at the five rates that "
         caption += "all of them tried; the middle one is its usual rate."

@@ -8,7 +8,7 @@ import seaborn as sns
 from matplotlib.lines import Line2D
 
 from trainlab.analysis.agreement import Match
-from trainlab.analysis.scale import DIVERGED, Scale
+from trainlab.analysis.scale import Scale
 from trainlab.gate.judge.verdict import Part
 from trainlab.reporting.canvas import BLUE, COLOURS, GREY, MARKERS, ORANGE, Canvas
 from trainlab.reporting.document import Picture
@@ -43,7 +43,8 @@ def scatter(match: Match, base: str, new: str) -> Picture:
     return Picture(
         f"{match.base.study.name}-{scale.metric.name}",
         f"Validation {scale.name} in {match.base.study.name}",
-        f"A dot for each combination; on the dashed line the two runs are equal. {DIVERGED}",
+        "A dot for each combination; on the dashed line the two runs are equal. "
+        + scale.floor_note,
         draw,
     )
 
