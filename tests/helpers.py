@@ -34,6 +34,17 @@ CLASSIFIERS = [name for name in MODELS if name != "gpt"]
 TINY = {"layers": 1, "heads": 2, "width": 16}  # for a transformer
 
 
+_IDS = np.random.default_rng(0).integers(9, size=(300, 9))
+_NUMBERS = {"name": "tensors", "x": _IDS[:, 1:] / 9, "y": _IDS[:, 0] / 9}
+REGRESSION = {"task": "regression", "dataset": _NUMBERS, "batch_size": 32}
+LANGUAGE = {
+    "task": "language",
+    "dataset": {"name": "tensors", "x": _IDS[:, :-1], "y": _IDS[:, 1:]},
+    "model": {"name": "gpt", **TINY, "context": 8},
+    "batch_size": 32,
+}
+
+
 def study(**settings):
     """A study that trains in milliseconds, but for the settings given."""
     small = {name: v for name, v in SMALL.items() if name != "epochs" or "steps" not in settings}

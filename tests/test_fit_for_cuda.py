@@ -3,7 +3,7 @@ on any read by the host."""
 
 import pytest
 import torch
-from helpers import CLASSIFIERS, CPU, STACKABLE, TINY, cells, pack
+from helpers import CLASSIFIERS, CPU, LANGUAGE, REGRESSION, STACKABLE, TINY, cells, pack
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -70,6 +70,7 @@ def test_the_watch_sees_what_it_is_for():
         *({"activation": activation} for activation in ACTIVATIONS),
         {"l1": 0.1, "l2": 0.1, "augment": "crop", "scaling": "standard", "temperature": 2},
         {"dataset": IMAGES, "augment": "crop", "batch_size": 30},
+        pytest.param(REGRESSION | {"loss": "huber", "clip": 1}, id="regression"),
     ],
     ids=str,
 )
@@ -103,6 +104,16 @@ def test_an_epoch_of_each_model_never_waits_for_its_device(model, dataset):
     feed = members[0].recipe.feed(members[0].source, META)
     score = learner.evaluate(next(feed.evaluation(feed.splits.test)))
     assert score.loss.device == score.tally.device == META
+
+
+@pytest.mark.parametrize("task", [REGRESSION, LANGUAGE], ids=["regression", "language"])
+def test_nor_does_any_other_task(task):
+    loop, learner = loop_on_meta(cells("reference", **task, clip=1))
+    loop.start_epoch(1)
+    with Watch() as watch:
+        loop.make_updates()
+    assert learner.finite().device == META
+    assert watch.refused == set()
 
 
 @pytest.mark.parametrize("norm", NORMS)

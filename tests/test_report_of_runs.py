@@ -93,6 +93,6 @@ def test_a_comparison_says_what_the_gate_says(tmp_path):
     (change,) = trainlab.compare(base, new).parts["accuracy"].regressions
     assert f"**Worse accuracy** ({change.text})" in text([base, new], tmp_path)
     assert "**No change**" in text([base, base], tmp_path)
-    assert "in accuracy and divergence, in 3 of 3" in text([base] * 3, tmp_path)
+    assert "in accuracy, loss and divergence, in 3 of 3" in text([base] * 3, tmp_path)
     with pytest.raises(TrainlabError, match="not to a comparison"):
         trainlab.report([base, new], tmp_path, target=0.5)

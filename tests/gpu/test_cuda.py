@@ -4,7 +4,17 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import CLASSIFIERS, CPU, STACKABLE, assert_same_tables, pack, plan, study
+from helpers import (
+    CLASSIFIERS,
+    CPU,
+    LANGUAGE,
+    REGRESSION,
+    STACKABLE,
+    assert_same_tables,
+    pack,
+    plan,
+    study,
+)
 from torch import nn
 
 import trainlab
@@ -32,6 +42,7 @@ SETTINGS = [
     {"model": {"name": "mlp", "depth": 3, "width": 40, "activate_logits": True}, "norm": "batch"},
     {"batch_size": 130, "dtype": "float64"},
     {"dataset": IMAGES, "scaling": "standard"},
+    pytest.param(REGRESSION | {"clip": 1}, id="regression"),
 ]
 
 
@@ -110,6 +121,23 @@ def test_no_step_waits_for_the_gpu(engine):
 @pytest.mark.parametrize("model", [*CLASSIFIERS, {"name": "odenet", "adjoint": True}], ids=str)
 def test_each_model_trains_to_the_same_bits_twice(model, dataset):
     trials = on_cuda(model=model, dataset=dataset, optimizer="adam", lr=0.001)
+    first = records(trials)
+    assert first[0].status == "ok"
+    assert records(trials) == first
+
+
+def streamed():
+    x = torch.randn(300, 8)
+    return torch.utils.data.TensorDataset(x, x[:, :3].argmax(1))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [LANGUAGE, LANGUAGE | {"precision": "float16"}, {"dataset": streamed}, {"optimizer": "muon"}],
+    ids=["language", "float16", "stream", "muon"],
+)
+def test_so_do_the_other_recipes(settings):
+    trials = on_cuda(**settings, lr=0.001)
     first = records(trials)
     assert first[0].status == "ok"
     assert records(trials) == first

@@ -20,7 +20,7 @@ class Language(Classification):
     """The next token at each place, from logits."""
 
     metrics = ("accuracy", "loss", "perplexity")
-    trivial = "the unigram frequencies"
+    trivial = "the unigram distribution"
     model = "gpt"
     per_token = True
 
