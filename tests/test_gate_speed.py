@@ -231,3 +231,14 @@ def test_no_pass_leaves_a_slowdown_over_the_margin_open(judged, factor, sitting)
     part = judged(slowdown=slower(factor, optimizer="adam"), sitting=sitting).parts["speed"]
     assert (part.verdict == "pass") == (part.not_ruled_out < 5)
     assert factor < 1.05 or part.verdict != "pass"
+
+
+@pytest.mark.parametrize(
+    ("passes", "factor", "verdict"),
+    [(3, 1.07, "cannot tell"), (10, 1.07, "regression"), (3, 1.3, "regression"), (6, 1, "pass")],
+)
+def test_a_few_passes_of_one_case_may_agree_by_luck(tmp_path, passes, factor, verdict):
+    alone, quiet = plan(study()).manifest, {"passes": passes, "noise": 0.001}
+    base = timed(tmp_path / "base", alone, **quiet)
+    new = timed(tmp_path / "new", alone, slower(factor), seed=1, **quiet)
+    assert trainlab.compare(base, new, TIMING).verdict == verdict

@@ -25,6 +25,8 @@ _CALM_QUANTILE, _CALM_BAND = 0.05, 1.15
 # Two processes differ by about 1% on the same code.
 _INTERLEAVED = Floor(own=0.01, shared=0.01, weight=10)
 _APART = Floor(own=0.02, shared=0.015, weight=10)
+# A few passes of a case or two can agree by luck, so they get the noise measured for one.
+_USUAL_NOISE, _FEWEST_TO_POOL = 0.04, 8
 _SHARED_WHEN_BUSY = 0.05  # neighbours also take cache and bandwidth, which the yardstick misses
 
 
@@ -88,4 +90,6 @@ def _by_pass(samples: pd.DataFrame, column: str, steps: int) -> Floats:
 
 
 def _raised(floor: Floor, values: Floats) -> Floor:
-    return floor._replace(own=max(floor.own, pooled_noise(values)))
+    freedom = (np.isfinite(values).sum(axis=1) - 1).clip(min=0).sum()
+    assumed = _USUAL_NOISE if freedom < _FEWEST_TO_POOL else 0
+    return floor._replace(own=max(floor.own, pooled_noise(values), assumed))
