@@ -46,7 +46,10 @@ def interleaved(sides: Sequence[pd.DataFrame], steps: int) -> Slowdowns:
     keys = ["case", "pass_number"]
     base, new = (side.set_index([*keys, side.groupby(keys).cumcount()]).step_ms for side in sides)
     ratios = _by_pass((new / base).dropna().reset_index(keys), "step_ms", steps)
-    floor, measured = _raised(_INTERLEAVED, ratios), np.isfinite(row_means(ratios))
+    freedom = (np.isfinite(ratios).sum(axis=1) - 1).clip(min=0).sum()
+    unsure = freedom < _FEWEST_TO_POOL and np.nan_to_num(ratios).any()  # not a run against itself
+    floor = _raised(_INTERLEAVED._replace(own=_USUAL_NOISE) if unsure else _INTERLEAVED, ratios)
+    measured = np.isfinite(row_means(ratios))
     return Slowdowns(lambda m: over_repeats(m, ratios, floor), measured, np.zeros(steps))
 
 
@@ -90,6 +93,4 @@ def _by_pass(samples: pd.DataFrame, column: str, steps: int) -> Floats:
 
 
 def _raised(floor: Floor, values: Floats) -> Floor:
-    freedom = (np.isfinite(values).sum(axis=1) - 1).clip(min=0).sum()
-    assumed = _USUAL_NOISE if freedom < _FEWEST_TO_POOL else 0
-    return floor._replace(own=max(floor.own, pooled_noise(values), assumed))
+    return floor._replace(own=max(floor.own, pooled_noise(values)))
