@@ -89,18 +89,15 @@ class Sources:
 
         def runs_on(inputs: tuple[TensorSpec, ...]) -> bool:
             with suppress(*FAULTS), seeded("build"):
-                model.build(Blueprint(inputs, outputs, False, activation, norm))
+                model.build(Blueprint(inputs, _outputs(data), False, activation, norm))
                 return True
             return False
 
         if data.task.per_token:
             return True
-        cut = _cut(data, model, 0)
-        inputs = self._once(("inputs", data, cut), lambda: data.inputs(cut))
+        inputs = self._inputs(data, model)
         if len(inputs) > 1 or inputs[0].dtype == "float" or not isinstance(model, UserLevel):
             return len(inputs) > 1
-        assert data.labels is not None
-        outputs = data.outputs or data.labels[0].size
         key = "integers", data, model.identity, activation.identity, norm.identity
         return self._once(key, lambda: runs_on(inputs) or not runs_on(_as_floats(inputs)))
 
@@ -111,14 +108,17 @@ class Sources:
             return True
 
         def found() -> bool:
-            assert data.labels is not None
-            inputs, outputs = _as_floats(data.inputs(_cut(data, model, 0))), data.labels[0].size
+            inputs, outputs = _as_floats(self._inputs(data, model)), _outputs(data)
             with suppress(*FAULTS), seeded("build"):
                 network = model.build(Blueprint(inputs, outputs, False, *parts))
                 return ends_in_a_bias(network, inputs, outputs)
             return True  # its trials will tell what is wrong with it
 
         return self._once(("bias", data, *(each.identity for each in (model, *parts))), found)
+
+    def _inputs(self, data: Data, model: Model) -> tuple[TensorSpec, ...]:
+        cut = _cut(data, model, 0)
+        return self._once(("inputs", data, cut), lambda: data.inputs(cut))
 
     def _once(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._known:
@@ -129,6 +129,12 @@ class Sources:
 def _cut(data: Data, model: Model, validation: float) -> Cut:
     context = model.context_length() if data.task.per_token else None
     return Cut(validation, context, not (data.survey and isinstance(model, UserLevel)))
+
+
+def _outputs(data: Data) -> int:
+    """Its classes, or the numbers in a row's target."""
+    assert data.labels is not None
+    return int(data.outputs or data.labels[0].size)
 
 
 def _as_floats(inputs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
