@@ -155,8 +155,11 @@ def test_a_csv_target_with_decimal_commas_is_the_same_target(tmp_path):
             cells(dataset=dataset)
 
 
-def test_many_classes_that_are_counted_off_need_no_task():
-    (cell,) = cells(dataset={"name": "tensors", "x": X, "y": np.arange(600) % 100})
+def test_an_even_score_looks_like_many_classes_so_it_needs_a_task():
+    scores = {"name": "tensors", "x": X, "y": np.arange(600) % 100}
+    with pytest.raises(TrainlabError, match=r"100 different values\. Set task"):
+        cells(dataset=scores)
+    (cell,) = cells(dataset=scores, task="classification")
     assert cell.source.task.outputs == 100
 
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import nn
@@ -27,13 +27,12 @@ from trainlab.runtime.switches import compiling, pinned
 from trainlab.store.records import (
     LOSS,
     Metric,
-    Precision,
     Preprocessing,
     Settings,
     TensorSpec,
     digest,
 )
-from trainlab.study.settings import TableSettings
+from trainlab.study.combination import DEFAULTS, Combination
 from trainlab.tasks import Task
 from trainlab.tasks.losses import LOSSES, Loss
 from trainlab.tasks.metrics import METRICS, MetricLevel
@@ -52,15 +51,11 @@ _IN_EVERY_KEY = {
     *("dataset", "model", "init", "activation", "norm", "optimizer", "batch_size", "lr", "tune_on"),
     *("epochs", "schedule", "l1", "l2", "temperature", "scaling", "augment", "dtype"),
 }
-_DEFAULTS = {
-    name: (f.default or [None])[0]
-    for name, f in TableSettings.model_fields.items()
-    if name not in _IN_EVERY_KEY
-}
+_DEFAULTS = {name: value for name, value in DEFAULTS.items() if name not in _IN_EVERY_KEY}
 
 
-@dataclass(frozen=True, eq=False)
-class Recipe:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Recipe(Combination):
     """A field that has the name of a study's setting is filled from it."""
 
     dataset: Dataset
@@ -69,23 +64,10 @@ class Recipe:
     activation: Activation
     norm: Norm
     optimizer: Optimizer
-    batch_size: int
-    lr: float | None  # None where it is tuned
-    tune_on: str | None
-    epochs: int | None  # None where the budget is in steps
-    steps: int | None
     schedule: Schedule
-    l1: float
-    l2: float
-    temperature: float
-    validation: float
     scaling: Scaling
     augment: Augment
-    dtype: Literal["float32", "float64"]
-    precision: Precision
     loss: Loss
-    clip: float
-    compile: bool
     task: type[Task]
     metric: MetricLevel
     deterministic: bool
@@ -103,7 +85,7 @@ class Recipe:
     @cached_property
     def settings(self) -> Settings:
         """The combination as it appears in the tables."""
-        values = {name: getattr(self, name) for name in TableSettings.model_fields}
+        values = {name: getattr(self, name) for name in DEFAULTS}
         return {name: v.label if isinstance(v, Level) else v for name, v in values.items()}
 
     @cached_property

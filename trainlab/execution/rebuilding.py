@@ -83,10 +83,7 @@ class Rebuilder:
             levels[setting] = own or CATALOGS[setting].resolve(_spec(study, setting, label), folder)
         named = [each for each in self._studies if each.name == study.name] or self._studies
         given = next(iter(named), None) or Study(dataset="generated").beside(folder)
-        usual = {name: values[0] for name, values in Study(dataset="generated").given.items()}
-        values: dict[str, Any] = (
-            {"steps": None, **usual} | whole_study(given) | cell.settings | levels
-        )
+        values: dict[str, Any] = whole_study(given) | cell.settings | levels
         values |= {"task": TASKS[study.task], "deterministic": cell.deterministic}
         return Recipe(**values, streamed=False, init_by_name=cell.init_by_name, owner=cell.owner)
 

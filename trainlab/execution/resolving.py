@@ -13,9 +13,10 @@ from trainlab.data.splits import Data
 from trainlab.engines.recipe import CATALOGS, Recipe
 from trainlab.errors import TrainlabError, unknown
 from trainlab.execution.sources import Sources
+from trainlab.study.combination import DEFAULTS
 from trainlab.study.level_spec import LevelSpec
 from trainlab.study.pairwise import covering
-from trainlab.study.settings import Study, TableSettings
+from trainlab.study.settings import Study
 from trainlab.tasks import TASKS, Task
 from trainlab.tasks.metrics import MetricLevel
 
@@ -54,7 +55,7 @@ def recipes(study: Study, sources: Sources | None = None) -> Iterator[Recipe]:
 def whole_study(study: Study) -> dict[str, Any]:
     """The fields of a recipe that are the same in all of a study."""
     shared = {f.name for f in fields(Recipe)} & Study.model_fields.keys()
-    values = {name: getattr(study, name) for name in shared - TableSettings.model_fields.keys()}
+    values = {name: getattr(study, name) for name in shared - DEFAULTS.keys()}
     unused = ["epochs" if study.steps else "steps", *["lr"] * (not study.lr)]
     return values | dict.fromkeys(unused) | {"folder": (study.folder or Path.cwd()).absolute()}
 

@@ -22,7 +22,7 @@ from trainlab.reporting.document import (
 )
 from trainlab.reporting.figures import costs, effects, learning, probes
 from trainlab.store.records import MOST_PROBED
-from trainlab.study.settings import VALIDATION_SHARE
+from trainlab.study.combination import VALIDATION_SHARE
 
 _BEST_SHOWN, _QUICKEST_SHOWN, _MOST_LEVELS_SHOWN = 10, 5, 60
 _FEWEST_TO_CORRELATE = 5

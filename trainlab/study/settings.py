@@ -11,28 +11,23 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     PrivateAttr,
-    StrictBool,
     ValidationError,
     model_validator,
 )
 
 from trainlab.errors import TrainlabError, explain, unknown
-from trainlab.store.records import Precision
+from trainlab.study.combination import DEFAULTS, as_axes
 from trainlab.study.level_spec import LevelSpec
 from trainlab.study.values import (
     Axis,
     Count,
     Included,
-    NonNegative,
     Positive,
     Rate,
     Seeds,
-    Share,
     Word,
     lowered,
     rates_or_none,
@@ -40,44 +35,15 @@ from trainlab.study.values import (
 
 BUILT_IN_FOLDER = Path(__file__).parents[1] / "studies"
 MAX_TRIALS = 1_000_000
-VALIDATION_SHARE = 0.1
 
 EngineChoice = Literal["auto", "fused", "reference", "both"]
 
 
-class TableSettings(BaseModel):
-    """Those that make a combination. Each is a column of the tables, and a part of its key."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    dataset: Axis[LevelSpec]
-    model: Axis[LevelSpec] | None = None
-    init: Axis[LevelSpec] | None = None
-    activation: Axis[LevelSpec] | None = None
-    norm: Axis[LevelSpec] | None = None
-    optimizer: Axis[LevelSpec] | None = None
-    batch_size: Axis[Count] | None = None
-    lr: Annotated[Axis[Rate] | None, BeforeValidator(rates_or_none)] = None
-    tune_on: Word | None = None
-    epochs: Axis[Count] = (5,)
-    steps: Axis[Count] | None = None  # a budget in updates, in place of the epochs
-    schedule: Axis[LevelSpec] = (LevelSpec(name="constant"),)
-    l1: Axis[NonNegative] = (0.0,)
-    l2: Axis[NonNegative] = (0.0,)
-    temperature: Axis[Positive] = (1.0,)
-    validation: Axis[Share] = (VALIDATION_SHARE,)
-    scaling: Axis[LevelSpec] | None = None
-    augment: Axis[LevelSpec] = (LevelSpec(name="none"),)
-    dtype: Axis[Annotated[Literal["float32", "float64"], BeforeValidator(lowered)]] = ("float32",)
-    precision: Axis[Annotated[Precision, BeforeValidator(lowered)]] = ("full",)
-    loss: Axis[LevelSpec] | None = None
-    clip: Axis[NonNegative] = (0.0,)  # the largest norm of the gradient; 0 is no limit
-    compile: Axis[StrictBool] = (False,)
-
-
-class Study(TableSettings):
+class Study(as_axes()):  # type: ignore[misc]
     """What to train: the product of the axes. A setting left out follows the model or the data."""
 
+    lr: Annotated[Axis[Rate] | None, BeforeValidator(rates_or_none)] = None
+    tune_on: Word | None = None
     name: str = Field("study", min_length=1)
     description: str = ""
     task: Word | None = None
@@ -116,7 +82,7 @@ class Study(TableSettings):
     @property
     def given(self) -> dict[str, tuple[Any, ...]]:
         """The levels of each setting that is not left to the model or the data set."""
-        values = ((name, getattr(self, name)) for name in TableSettings.model_fields)
+        values = ((name, getattr(self, name)) for name in DEFAULTS)
         return {name: levels for name, levels in values if isinstance(levels, tuple)}
 
     @property
@@ -127,7 +93,8 @@ class Study(TableSettings):
     def written(self) -> dict[str, Any]:
         """The settings of a study file for this study alone, without those that it includes."""
         left_out = {"include", "include_on_cuda"}
-        return self.model_dump(mode="json", exclude=left_out, exclude_unset=True, exclude_none=True)
+        options = {"exclude": left_out, "exclude_unset": True, "exclude_none": True}
+        return dict(self.model_dump(mode="json", **options))
 
     @property
     def folder(self) -> Path | None:
@@ -136,7 +103,7 @@ class Study(TableSettings):
 
     def beside(self, folder: Path | None) -> Self:
         """The same study, with its paths starting at `folder`."""
-        moved = self.model_copy()
+        moved: Self = self.model_copy()
         moved._folder = folder
         return moved
 

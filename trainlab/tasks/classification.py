@@ -1,29 +1,27 @@
 """One class for each example."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from trainlab.errors import TrainlabError
 from trainlab.tasks.base import TASKS, Task
 from trainlab.tasks.labels import INTEGER, label_names, respelt
+from trainlab.tasks.logits import OfLogits
 
 _UNBALANCED = 4  # times as many of the commonest class as of the rarest
 _FEW_VALUES = 20
-_EVEN_ENOUGH = 10
 _NUMBER = r"[^A-Za-z]*\d[^A-Za-z]*([eE][-+]?\d+)?"  # also with a unit's sign or grouped thousands
 
 
 @TASKS.add("classification")
-class Classification(Task):
+class Classification(OfLogits):
     """A class for each example, from logits."""
 
-    losses = ("cross_entropy",)
     metrics: ClassVar[tuple[str, ...]] = (
         "accuracy",
         "balanced_accuracy",
@@ -33,8 +31,6 @@ class Classification(Task):
         "perplexity",
     )
     trivial: ClassVar[str] = "the commonest class"
-
-    counts: tuple[int, ...] = ()  # of each class in the training rows
 
     @classmethod
     def read(cls, y: NDArray[Any], where: str) -> NDArray[Any]:
@@ -79,20 +75,6 @@ class Classification(Task):
         counts = np.bincount([0] if y is None else y)
         return "balanced_accuracy" if counts.max() >= _UNBALANCED * counts.min() else "accuracy"
 
-    @classmethod
-    def fitted(cls, batches: Iterable[Tensor], classes: int, standardise: bool) -> Self:
-        each = (y[y >= 0].bincount(minlength=classes) for y in batches)
-        counts = sum(each, torch.zeros(classes, dtype=torch.int64))
-        return cls(outputs=classes, counts=tuple(counts.tolist()))
-
-    def tally(self, output: Tensor, y: Tensor) -> Tensor:
-        return (output.argmax(1) == y).sum()
-
-    def trivial_output(self) -> Tensor:
-        # A class that training never met counts as met once, or its loss would be infinite.
-        counts = torch.tensor(self.counts, dtype=torch.float64).clamp_min(1)
-        return (counts / counts.sum()).log()
-
     def predictions(self, output: Tensor, classes: tuple[str, ...]) -> NDArray[Any]:
         names = np.array(classes)
         if pd.Series(names).str.fullmatch(r"0|-?[1-9]\d{0,17}").all():
@@ -109,16 +91,13 @@ def evident_task(y: NDArray[Any], where: str) -> type[Task]:
             f"{where}: y has the shape {list(y.shape)}. For several numbers a row, set task = "
             '"regression"; for a token at each place, task = "language"'
         )
-    counts = pd.Series(label_names(y.ravel().astype(str))).value_counts().drop("", errors="ignore")
-    names = pd.Series(counts.index)
+    names = pd.Series(label_names(pd.unique(y.ravel()).astype(str))).drop_duplicates()
+    names = names[names != ""]
     if len(names) > _FEW_VALUES and names.str.fullmatch(_NUMBER).all():
-        numbers = sorted(map(int, names)) if _are_integers(names) else [-1]
-        count_off = numbers[0] in (0, 1) and numbers[-1] - numbers[0] == len(names) - 1
-        if not (count_off and counts.max() <= _EVEN_ENOUGH * counts.min() > _EVEN_ENOUGH):
-            raise TrainlabError(
-                f"{where}: the target is a number with {len(names):,} different values. Set task = "
-                '"regression" to predict it, or task = "classification" if each value is a class'
-            )
+        raise TrainlabError(
+            f"{where}: the target is a number with {len(names):,} different values. Set task = "
+            '"regression" to predict it, or task = "classification" if each value is a class'
+        )
     return Classification
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from trainlab.errors import TrainlabError
 from trainlab.tasks.base import TASKS
-from trainlab.tasks.classification import Classification
+from trainlab.tasks.logits import OfLogits
 
 PADDING = -100  # a target that counts for nothing, as in PyTorch's losses
 
@@ -16,7 +16,7 @@ _MOST_TOKENS = 10_000_000
 
 
 @TASKS.add("language")
-class Language(Classification):
+class Language(OfLogits):
     """The next token at each place, from logits."""
 
     metrics = ("accuracy", "loss", "perplexity")
@@ -33,18 +33,6 @@ class Language(Classification):
                 f"place, or {PADDING} for none. A file of text is the data set `text`"
             )
         return y.astype(np.int64)
-
-    @classmethod
-    def classes(cls, y: NDArray[Any], where: str) -> tuple[str, ...]:
-        return ()
-
-    @classmethod
-    def encoded(cls, y: NDArray[Any], classes: tuple[str, ...], where: str) -> NDArray[Any]:
-        return y
-
-    @classmethod
-    def strata(cls, y: NDArray[Any]) -> NDArray[Any]:
-        return np.zeros(len(y))
 
     @classmethod
     def default_metric(cls, y: NDArray[Any] | None) -> str:
