@@ -82,7 +82,7 @@ gpu-check: install ## Accept a new card in nine minutes, or run only STAGES; DEV
 	@$(PY) -m benchmarks.gpu_check $(STAGES) --device $(DEVICE:auto=cuda) --out "$(OUT)" $(ARGS)
 
 test: install ## Run the tests, which need no GPU and download nothing
-	$(PY) -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(PY) -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-browser: install ## Drive the report in Chromium or Chrome; they fail without one
 	$(PY) -m pytest tests/browser $(ARGS)
@@ -91,7 +91,7 @@ test-gpu: install ## Run the tests that need a GPU; they fail without one
 	$(PY) -m pytest tests/gpu $(ARGS)
 
 test-lowest: $(LOWEST)/lowest.txt ## Run the tests on the oldest versions that pyproject.toml allows
-	$(LOWEST)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(LOWEST)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: install ## Run ruff, mypy and import-linter
 	$(PY) -m tox run -q -e ruff,mypy,imports

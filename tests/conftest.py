@@ -1,7 +1,14 @@
+import compileall
+import gc
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
 import loky
 import pytest
 import warm_workers as forked
-from helpers import stand_in_for_public_sets
+from helpers import ROOT, stand_in_for_public_sets, wait_until
 from hypothesis import settings
 
 import trainlab
@@ -26,6 +33,36 @@ def warm_workers():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(loky, "ProcessPoolExecutor", forked.executor)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_start():
+    """Without bytecode each process would compile trainlab, and a collection would walk PyTorch."""
+    compileall.compile_dir(ROOT / "trainlab", quiet=1)
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(scope="session")
+def stand_in_for_python(tmp_path_factory):
+    with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
+        address, program = Path(folder, "socket"), tmp_path_factory.mktemp("bin") / "python"
+        program.write_text(
+            f"#!{sys.executable} -IS\nimport sys\nsys.path.append({str(ROOT / 'tests')!r})\n"
+            f"import warm_python\nwarm_python.stand_in({str(address)!r})\n"
+        )
+        program.chmod(0o755)
+        command = [sys.executable, "-uP", ROOT / "tests" / "warm_python.py", address]
+        with subprocess.Popen(command, stdin=subprocess.PIPE) as server:
+            wait_until(address.exists)
+            yield program
+            server.terminate()
+
+
+@pytest.fixture
+def warm_python(stand_in_for_python, monkeypatch):
+    """The Pythons that this test starts, and that those start, have PyTorch imported already."""
+    monkeypatch.setattr(sys, "executable", str(stand_in_for_python))
 
 
 @pytest.fixture

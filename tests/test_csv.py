@@ -7,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainlab import TrainlabError
-from trainlab.data.csv_reader import CsvTable, Dialect
 from trainlab.data.own import Csv
+from trainlab.data.tables.numbers import Numbers
+from trainlab.data.tables.reading import parsed, read_table
+from trainlab.data.tables.table import Dialect
 
 _draws = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -70,6 +72,14 @@ SAVED = {
     "spaces": CLEAN.replace(",", " , "),
     "trailing commas": CLEAN.replace("\n", ",,\n"),
     "thousands": FRAME.assign(mass=FRAME.mass.map("{:,}".format)).to_csv(index=False),
+    "a label in capitals": with_cell(3, "label", "OAK"),
+    "a titled total": CLEAN + f",Total,{FRAME.mass.sum()}\n",
+    "a total and a mean": CLEAN + f"{FRAME.length.sum():.1f},all,{FRAME.mass.sum()}\nMean:,,3000\n",
+    "the header again": CLEAN.replace("\n5", "\nlength,label,mass\n5", 1),
+    "a row without a label": CLEAN + "3.5,,1000\n",
+    "a currency": FRAME.assign(mass=FRAME.mass.map("${:,}".format)).to_csv(index=False),
+    "quotes after spaces": FRAME.to_csv(index=False, quoting=1).replace(",", ", "),
+    "a note over two lines": FRAME.assign(note=[f"a,\n{n}b" for n in range(30)]).to_csv(),
     "decomposed accents": CLEAN.replace("é", "e\u0301", 2),
 }
 
@@ -85,11 +95,10 @@ def test_the_same_result_as_the_clean_file(load, how):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (with_cell(3, "mass", ""), "line 5, column 'mass': it has no value; set missing"),
-        ("Title\n\n" + with_cell(3, "mass", "NA"), "line 7, column 'mass': it has no value"),
-        (with_cell(3, "label", ""), "line 5, column 'label': it has no label.* set missing"),
-        (with_cell(3, "label", "NA"), "line 5, column 'label': it has no label, or NA"),
-        (with_cell(3, "label", "Oak"), "line 5, column 'label': 'Oak' may be the class 'oak'"),
+        ("Title\n\n" + with_cell(3, "mass", "x"), "line 7, column 'mass': 'x' is not a number"),
+        (with_cell(3, "label", "NA"), "line 5, column 'label': NA could be a class or a gap"),
+        (with_cell(3, "label", "oAk"), "line 5, column 'label': 'oAk' differs from 'oak' only"),
+        ("a,b,label\n" + "950,0.5,x\n1.250,0.2,y\n" * 2, "line 3, column 'a': .* set decimal"),
         (with_cell(3, "mass", "heavy"), "line 5, column 'mass': 'heavy' is not .* categorical"),
         (with_cell(3, "mass", "inf"), "line 5, column 'mass': 'inf' is not a number"),
         (with_cell(3, "length", "4,5", sep=";"), "line 5, column 'length': '4,5' has another"),
@@ -114,26 +123,92 @@ def test_what_is_ambiguous_or_wrong_is_named(load, content, message):
         load(content)
 
 
+def test_all_problems_come_in_one_message(load):
+    content = FRAME.astype(object).assign(kind=FRAME.label.str.upper())
+    content.loc[3, "mass"], content.loc[7, "length"] = "heavy", "5 m"
+    with pytest.raises(TrainlabError, match=r"(?s)4 problems.*'hieght'.*'5 m'.*'heavy'.*'kind'"):
+        load(content.to_csv(index=False), ignore="hieght")
+
+
+@pytest.mark.parametrize("suffix", ["csv.gz", "csv.bz2", "csv.xz", "csv.zip", "parquet"])
+def test_compressed_files_and_parquet_are_read_alike_and_damage_is_named(load, tmp_path, suffix):
+    path = tmp_path / f"trees.{suffix}"
+    (FRAME.to_parquet if suffix == "parquet" else FRAME.to_csv)(path, index=False)
+    assert Csv(path=path).load(tmp_path).checksum == load(CLEAN).checksum
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(TrainlabError, match=f"cannot read .*{suffix}"):
+        Csv(path=path).load(tmp_path)
+
+
+def test_without_a_header_the_label_is_the_last_column_or_is_named_by_its_number(load):
+    bare = FRAME.to_csv(index=False, header=False)
+    with pytest.raises(TrainlabError, match="header = false"):
+        load(bare)
+    with pytest.raises(TrainlabError, match="counted from 1"):
+        load(bare, header=False, label=0)
+    last = FRAME[["length", "mass", "label"]].to_csv(index=False, header=False)
+    assert rows(load(bare, header=False, label=2)) == rows(load(last, header=False))
+    assert rows(load(last, header=False)) == rows(load(CLEAN))
+
+
 @pytest.mark.parametrize(
-    ("extra", "options", "message"),
+    ("labels", "options", "classes"),
     [
-        ({"code": FRAME.label.map(len)}, {}, "'code': it is the label in other words"),
-        ({"kind": FRAME.label}, {"categorical": "kind"}, "'kind': it is the label in other"),
-        ({"label.1": _draws.random(30)}, {}, "named like the label"),
-        ({"tree": range(1, 31)}, {}, "'tree': it counts the rows"),
-        ({"tree": [*range(99, 90, -1), *range(89, 68, -1)]}, {}, "it counts the rows"),
-        ({"tree": _draws.permutation(30).astype(float)}, {}, "it counts the rows"),
-        ({"tree": [f"{10 * n:05}" for n in range(30)]}, {}, "it counts the rows"),
-        (dict(pd.get_dummies(FRAME.label)), {}, "it is the label in other words"),
-        ({"code": FRAME.label.map(len).mask(FRAME.index == 3)}, {"missing": 0}, "in other words"),
-        ({}, {"features": ["mass", "Label"]}, "cannot be a feature too"),
+        (["EU", "NA", "AS"], {}, ("AS", "EU", "NA")),
+        (["EU", "NA", "AS"], {"na": "missing"}, ("AS", "EU")),
+        (["Europe", "NA", "Asia"], {"na": "class"}, ("Asia", "Europe", "NA")),
+        (["male", "NA", "female"], {"missing": "drop"}, ("female", "male")),
+        (["1", "NA", "2"], {}, ("1", "2")),
+        (["no", "yes", "No", "no", "yes"], {}, ("no", "yes")),
+        (["AA", "Aa", "aa"], {}, ("AA", "Aa", "aa")),
+        (["Total", "None", "Partial"][::-1], {}, ("None", "Partial", "Total")),
     ],
 )
-def test_the_label_cannot_leak(load, extra, options, message):
-    content = FRAME.assign(**extra).to_csv(index=False)
-    with pytest.raises(TrainlabError, match=message):
-        load(content, **options)
-    assert rows(load(content, ignore=list(extra))) == rows(load(CLEAN))
+def test_which_labels_are_classes(load, labels, options, classes):
+    content = FRAME.assign(label=np.resize(labels, 30)).to_csv(index=False)
+    assert load(content, **options).legend.classes == classes
+
+
+def test_na_is_a_gap_among_labels_where_it_is_one_among_numbers(load):
+    frame = FRAME.assign(label=FRAME.label.mask(FRAME.index == 2), mass=FRAME.mass.shift())
+    assert "Left out 1 row without a label: line 4" in load(frame.to_csv(na_rep="NA")).notes
+
+
+def test_gaps_and_categories_are_learned_from_the_training_rows_alone(load, tmp_path):
+    train = FRAME.assign(soil=["clay", "sand", "3+"] * 10, mass=FRAME.mass.mask(FRAME.index == 0))
+    test = FRAME[:3].assign(soil=["peat", "", "Sand"], length=99.0, mass=[np.nan, 1e9, 1e9])
+    test.to_csv(tmp_path / "test.csv", index=False)
+    contents = load(train.to_csv(index=False), test=tmp_path / "test.csv")
+    median = train.mass.median()
+    assert contents.arrays.train_x[0].tolist() == [FRAME.length[0], median, 0, 1, 0]
+    assert contents.arrays.test_x[:, 1:].tolist() == [
+        [median, 0, 0, 0],
+        [1e9, 0, 0, 0],
+        [1e9, 0, 0, 1],
+    ]
+    assert contents.notes[1:] == [
+        "3 columns, with categories in soil",
+        f"Filled gaps with training medians: 2 in 'mass' with {median:g}",
+        "Gaps that set no category: 1 row in 'soil'",
+        "Categories unseen in training, which set none: 1 row in 'soil'",
+    ]
+
+
+def test_a_category_that_only_a_test_row_has_is_no_feature(load):
+    tested = load(CLEAN).arrays.test_x[0, 1] == FRAME.mass
+    contents = load(FRAME.assign(soil=np.where(tested, "ash", ["clay", "sand"] * 15)).to_csv())
+    assert contents.legend.columns.categories == {"soil": ("clay", "sand")}
+    assert contents.arrays.test_x[0, 2:].tolist() == [0, 0]
+    assert (contents.arrays.train_x[:, 2:].sum(1) == 1).all()
+
+
+@given(st.lists(st.lists(st.text('ab ,"\n', max_size=4), min_size=2, max_size=2), max_size=6))
+def test_any_cells_come_back_with_their_lines(cells):
+    frame = pd.DataFrame([["x", "y"], *cells], columns=["one", "two"]).assign(three=1)
+    table = parsed(frame.to_csv(index=False), "text", ["one"], Dialect())
+    assert table.columns[1].to_pylist() == list(frame.two.str.strip())
+    spans = 1 + (frame.one + frame.two).str.count("\n")
+    assert table.lines.tolist() == list(2 + spans.cumsum() - spans)
 
 
 def test_each_option_settles_its_case(load):
@@ -164,7 +239,7 @@ def test_kaggles_pixel_columns_become_an_image_of_bytes_in_the_right_order(load)
 
 def test_a_test_file_is_matched_by_name(load, tmp_path):
     FRAME[["mass", "label", "length"]][::-1].to_csv(tmp_path / "test.csv", sep=";")
-    arrays = load(CLEAN, test=tmp_path / "test.csv").arrays
+    arrays = load(CLEAN, test=tmp_path / "test.csv", split_equal_rows=True).arrays
     np.testing.assert_array_equal(arrays.test_x, arrays.train_x[::-1])
     np.testing.assert_array_equal(arrays.test_y, arrays.train_y[::-1])
 
@@ -176,44 +251,34 @@ def test_a_test_file_is_matched_by_name(load, tmp_path):
 def test_numbers_come_back_exactly(numbers, form):
     numbers = [*numbers, 0.5]  # which shows the decimal mark
     text = pd.DataFrame({"a": numbers, "b": 1}).to_csv(index=False, sep=form[0], decimal=form[1])
-    assert CsvTable(text, "text", ["a"], Dialect()).numbers([0], "")[:, 0].tolist() == numbers
+    assert Numbers(parsed(text, "text", ["a"], Dialect()), [0]).read(0, "").tolist() == numbers
 
 
 def test_a_file_too_large_for_memory_is_refused_unread(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
         file.truncate(2**40)
     with pytest.raises(TrainlabError, match="GB of memory"):
-        CsvTable.read(tmp_path / "huge.csv", ["label"], Dialect())
+        read_table(tmp_path / "huge.csv", ["label"], Dialect())
 
 
 def test_a_row_that_holds_the_labels_name_is_not_the_header(load):
     frame = FRAME.rename(columns={"label": "oak"})
     assert rows(load(frame.to_csv(), label="oak")) == rows(load(CLEAN))
     numbered = pd.DataFrame([[2, 0, 1], [0, 1, 2]]).to_csv()
-    sheet = CsvTable(numbered, "text", ["0", "1", "2"], Dialect())
-    assert sheet.numbers([sheet.find("0")], "").tolist() == [[2], [0]]
+    table = parsed(numbered, "text", ["0", "1", "2"], Dialect())
+    assert Numbers(table, []).read(table.find("0"), "").tolist() == [2, 0]
 
 
 def test_an_empty_category_is_missing(load):
     soils = FRAME.assign(soil=["clay", "sand", ""] * 10).to_csv(index=False)
-    with pytest.raises(TrainlabError, match="line 4, column 'soil': it has no value"):
-        load(soils, categorical="soil")
     assert len(rows(load(soils, categorical="soil", missing="drop"))) == 20
-    filled = rows(load(soils, categorical="soil", missing=0))
+    filled = rows(load(soils))
     assert (FRAME.length[2], FRAME.mass[2], 0, 0, "oak") in filled
 
 
 @pytest.mark.parametrize("respelt", ["Clay", "clay.", "\uff43lay"])
-def test_a_respelt_category_never_becomes_a_new_one(load, tmp_path, respelt):
+def test_a_respelt_category_never_becomes_a_new_one(load, respelt):
     soils = FRAME.assign(soil=["clay", "sand"] * 15)
-    odd = soils.assign(soil=[respelt, *soils.soil[1:]]).to_csv(index=False)
-    with pytest.raises(TrainlabError, match=r"line 2, column 'soil': .* the category 'clay'"):
-        load(odd, categorical="soil")
-
-    (tmp_path / "odd.csv").write_text(odd)
-    (tmp_path / "clean.csv").write_text(soils.to_csv(index=False))
-    odd_test, clean_test = (
-        load(soils.to_csv(index=False), categorical="soil", test=tmp_path / name).arrays.test_x
-        for name in ("odd.csv", "clean.csv")
-    )
-    np.testing.assert_array_equal(odd_test, clean_test)
+    odd = load(soils.assign(soil=[respelt, *soils.soil[1:]]).to_csv(index=False))
+    assert odd.checksum == load(soils.to_csv(index=False)).checksum
+    assert f"In 'soil', read '{respelt}' as 'clay'" in odd.notes

@@ -60,12 +60,14 @@ def test_the_wheel_has_every_file_of_the_package(site, example):
     assert command("python -c 'import trainlab; print(trainlab.__file__)'").startswith(str(site))
 
 
+@pytest.mark.usefixtures("warm_python")
 def test_is_my_optimizer_better_than_adam(example):
     *_, verdict = map(command, commands_in(example("optimizer") / "study.toml"))
     assert re.search(r"mine:Signum .* adam: [+−][\d.]+ \(.* to .*\) points over 4 comb", verdict)
     assert "batch_size 256" in verdict
 
 
+@pytest.mark.usefixtures("warm_python")
 def test_what_works_on_my_data(example):
     folder = example("data")
     for line in commands_in(folder / "study.toml"):
@@ -74,6 +76,7 @@ def test_what_works_on_my_data(example):
     assert set(pd.read_csv(folder / "species.csv").Label) == {"oak", "pine", "maple"}
 
 
+@pytest.mark.usefixtures("warm_python")
 def test_gate_my_own_model(example):
     folder = example("gate")
     base, new, compare = commands_in(folder / "test_training.py")
@@ -105,6 +108,7 @@ def test_the_plugin_loads_nothing_for_tests_that_do_not_use_it(example):
     assert not Path("runs").exists()
 
 
+@pytest.mark.usefixtures("warm_python")
 def test_explore_in_a_notebook(example):
     notebook = nbformat.read(example("notebook") / "explore.ipynb", as_version=4)
     nbclient.execute(notebook)

@@ -14,6 +14,8 @@ from trainlab import Rules, TrainlabError
 from trainlab.gate import commands
 from trainlab.gate.seeds import Allowance, Budget
 
+pytestmark = pytest.mark.usefixtures("warm_python")
+
 MODEL = """
 import json, pathlib, numpy, torch
 from torch import nn

@@ -27,6 +27,7 @@ def stages(folder):
     return json.loads((folder / "gpu-check.json").read_text())["stages"]
 
 
+@pytest.mark.usefixtures("warm_python")
 def test_every_stage_passes_in_a_rehearsal_and_none_is_run_twice(tmp_path):
     command = "-m", "benchmarks.gpu_check", "--device", "cpu", "--out", tmp_path, "--minutes", 60
     done = python(*command)

@@ -5,9 +5,9 @@ from torch import nn
 
 from trainlab import TrainlabError
 from trainlab.components.activations import ACTIVATIONS
-from trainlab.components.inits import weight_matrices
 from trainlab.components.models import MODELS, Blueprint
 from trainlab.components.norms import NORMS
+from trainlab.components.weights import weight_places
 from trainlab.engines.execute import execute
 from trainlab.store.records import TensorSpec
 
@@ -154,7 +154,7 @@ def test_an_init_and_a_penalty_reach_recurrent_weights():
     for gate in network.reader.cells.weight_hh_l2.split(32):
         torch.testing.assert_close(gate @ gate.T, torch.eye(32))
     assert not network.reader.cells.bias_ih_l0.any()
-    assert len(weight_matrices(network)) == 1 + 2 * 3
+    assert len(weight_places(network)) == 1 + 2 * 3
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
 """NPZ files, folders of images, tensors and functions, and `trainlab predict` on them."""
 
+import html
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import CPU, cells, run
+from helpers import CPU, cells, run, study
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -104,7 +106,7 @@ def test_chance_is_the_commonest_class(tmp_path):
 )
 def test_channels_come_first(given_shape, shape):
     x = _draws.normal(size=(300, *given_shape))
-    found = splits(tensors(x, x_test=x, y_test=Y)).splits.test.x
+    found = splits(tensors(-x, x_test=x, y_test=Y)).splits.test.x
     assert found.shape[1:] == shape
     assert found[0].flatten()[1] == x[0].flatten()[3 if given_shape[-1] == 3 else 1]
 
@@ -114,7 +116,8 @@ def test_channels_come_first(given_shape, shape):
     [
         ({"dataset": tensors(np.c_[X, CLASSES])}, r"x\[:, 4\] is the label in other words"),
         ({"dataset": tensors(np.where(X[7, 2] == X, np.nan, X))}, r"x\[7, 2\] is not finite"),
-        ({"dataset": tensors(np.c_[X, range(300)])}, r"x\[:, 4\] counts the rows"),
+        ({"dataset": tensors(np.c_[X, range(300)], sorted(Y))}, r"x\[:, 4\] gives the label away"),
+        ({"dataset": tensors(group="a")}, "group is for a DataFrame"),
         ({"dataset": tensors(X.reshape(-1, 2, 2).repeat(2, 2), shape=[4, 2])}, r"and not \[4, 2\]"),
         ({"dataset": tensors(y=Y[1:])}, "x has 300 rows"),
         ({"dataset": tensors(y=np.where(CLASSES == 1, np.nan, CLASSES))}, r"y\[1\] is missing"),
@@ -278,3 +281,89 @@ def test_predict_refuses_images_in_the_other_range(tmp_path, as_bytes):
     trained_on, given = (pixels, pixels / 255)[:: 1 if as_bytes else -1]
     with pytest.raises(TrainlabError, match="the model was trained on"):
         trainlab.predict(run(tmp_path, dataset=tensors(trained_on), **QUICK), given)
+
+
+def test_a_frame_with_text_and_gaps_trains_as_its_file_does_and_says_what_it_read(tmp_path, capsys):
+    frame = pd.DataFrame(X).assign(coat=["long", "short", None, "<b>"] * 75, kind=Y)
+    frame[0] = frame[0].mask(frame.index % 50 == 0)
+    frame.insert(0, "name", [f"pet {n}" for n in range(300)])
+    frame.to_csv(tmp_path / "pets.csv", index=False)
+    forms = [
+        {"name": "csv", "path": tmp_path / "pets.csv", "label": "kind"},
+        tensors(frame, "kind"),
+        lambda: (frame.drop(columns="kind"), frame.kind),
+    ]
+    results = trainlab.run(study(dataset=forms), tmp_path / "out", device="cpu", workers=0)
+    assert results.trials.fingerprint.nunique() == 1
+    page = trainlab.report(results, tmp_path / "report").read_text()
+    for told in (capsys.readouterr().err, html.unescape(page)):
+        for note in ("300 rows, 60 of them", "'cat' (80)", "column 'name'", "6 in '0' with"):
+            assert note in " ".join(told.split())
+
+
+def test_a_small_table_gets_enough_updates_to_match_logistic_regression(tmp_path):
+    from sklearn.linear_model import LogisticRegression
+
+    draws = np.random.default_rng(1)
+    x = draws.normal(size=(1150, 9))
+    y = (x @ draws.normal(size=(9, 4)) + draws.gumbel(size=(len(x), 4))).argmax(1)
+    dataset = tensors(x[:150], y[:150], x_test=x[150:], y_test=y[150:])
+    settings = trainlab.Study(dataset=dataset, metric="accuracy")
+    (cell,) = trainlab.run(settings, tmp_path, workers=0, progress=False).cells.itertuples()
+    linear = LogisticRegression().fit(x[:135], y[:135]).score(x[150:], y[150:])
+    assert cell.test_accuracy > linear - 0.03
+    assert not cell.fails
+
+
+def test_predict_carries_ids_fills_gaps_and_gives_probabilities(tmp_path):
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(label=np.where(CLASSES, "+1", "-1"))
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    dataset = {"name": "csv", "path": tmp_path / "a.csv"}
+    results = run(tmp_path / "out", dataset=dataset, temperature=2, **QUICK)
+    (cell,) = cells(dataset=dataset)
+    x, y = cell.recipe.feed(cell.source, CPU).splits.test
+    shares = trainlab.predict(results, x, probabilities=True)[["P(+1)", "P(-1)"]].to_numpy()
+    assert -np.log(shares[range(len(y)), y]).mean() == pytest.approx(
+        results.trials.test_loss[0], 1e-4
+    )
+
+    median = results.preprocessing(results.cells.cell[0], 0).columns.medians["a"]
+    new = frame[:4].assign(
+        a=[median, None, 5, 0], b=[0, 0, 0, 5], c=0, d=0, key=["007", "=1+1", "-3", ""]
+    )
+    new.to_csv(tmp_path / "new.csv", index=False)
+    arguments = f"predict {tmp_path}/out {tmp_path}/new.csv --out {tmp_path}/p.csv --id key"
+    assert "1 in 'a'" in CliRunner().invoke(app, [*arguments.split(), "--probabilities"]).stdout
+    written = pd.read_csv(tmp_path / "p.csv", dtype=str, na_filter=False)
+    assert list(written.key) == ["007", "'=1+1", "-3", ""]
+    assert list(written.Label[2:]) == ["-1", "+1"]
+    assert written["P(-1)"][0] == written["P(-1)"][1]
+    with pytest.raises(TrainlabError, match="an id is a column of a table"):
+        trainlab.predict(results, x, id="key")
+
+
+def test_a_file_without_a_header_is_predicted_with_its_label_or_without(tmp_path):
+    frame = pd.DataFrame(X)
+    frame.to_csv(tmp_path / "new.csv", header=False, index=False)
+    frame.insert(1, "label", Y)
+    frame.to_csv(tmp_path / "a.csv", header=False, index=False)
+    dataset = {"name": "csv", "path": tmp_path / "a.csv", "header": False, "label": 2}
+    results = run(tmp_path / "out", dataset=dataset, **QUICK)
+    for name in ("a.csv", "new.csv"):
+        assert (trainlab.predict(results, tmp_path / name).Label == Y).mean() > 0.97
+
+
+def test_images_are_found_through_links_and_subfolders(pictures, tmp_path):
+    dataset = {"name": "images", "path": pictures}
+    before = cells(dataset=dataset)[0].source.checksum
+    (pictures / "red").rename(tmp_path / "elsewhere")
+    (pictures / "red").mkdir()
+    (pictures / "red" / "monday").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere" / "back").symlink_to(pictures)
+    assert cells(dataset=dataset)[0].source.checksum == before
+    (pictures / "red").rename(pictures / "train")
+    with pytest.raises(TrainlabError, match="the folder whose subfolders are the classes"):
+        cells(dataset=dataset)
+    (pictures / "green" / "gone").symlink_to(tmp_path / "nowhere")
+    with pytest.raises(TrainlabError, match="leads nowhere"):
+        cells(dataset=dataset)

@@ -4,6 +4,7 @@ import importlib
 import os
 import random
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ from torch import nn
 import trainlab
 from trainlab import TrainlabError
 from trainlab.components import live_code
+from trainlab.components.models import MODELS
+from trainlab.study.level_spec import LevelSpec
 
 
 class Asking(nn.Sequential):
@@ -103,7 +106,7 @@ def test_a_fault_in_its_constructor_has_its_traceback_and_the_others_finish(tmp_
     ("settings", "message"),
     [
         ({"model": Attending, "activation": "tanh"}, "takes no activation"),
-        ({"model": too_few_outputs}, r"a logit for each class.* \[2, 10\].* gives \[2, 3\]"),
+        ({"model": too_few_outputs}, r"a logit for each class.* \[8, 10\].* gives \[8, 3\]"),
         ({"model": needs_depth}, "needs the argument depth"),
         ({"model": {"name": Asking, "width": 10**11}}, "GB of memory"),
         ({"model": too_few_outputs()}, "give the class, not an instance"),
@@ -226,15 +229,17 @@ def test_a_module_that_a_notebooks_code_imports_is_observed(tmp_path, monkeypatc
     assert len(fingerprints) == 2
 
 
-def test_a_model_is_first_run_on_the_device_that_it_will_train_on(monkeypatch):
-    class OnlyThere(nn.Linear):
+def test_a_model_is_sized_on_the_device_that_it_will_train_on(monkeypatch):
+    class OnlyThere(nn.Module):
         def forward(self, x):
             assert x.is_meta  # as a CUDA-only kernel would of CUDA
-            return super().forward(x.flatten(1))
+            self.weight = nn.Parameter(x.new_ones(10, x[0].numel()))
+            return x.flatten(1) @ self.weight.T
 
-    (cell,) = cells(model=lambda: OnlyThere(40, 10))
-    monkeypatch.setattr(OnlyThere, "to", lambda self, _: self.to_empty(device="meta"))
-    assert cell.recipe.network(cell.source, 0, torch.device("meta")).weight.is_meta
+    level = MODELS.resolve(LevelSpec.model_validate(OnlyThere))
+    (cell,) = [replace(c, recipe=replace(c.recipe, model=level)) for c in cells()]
+    monkeypatch.setattr(nn.Module, "cpu", lambda self: self)  # nothing can leave that device
+    assert cell.recipe.network(cell.source, 0, torch.device("meta")).weight.shape == (10, 40)
     with pytest.raises(AssertionError):
         cell.recipe.network(cell.source, 0, CPU)
 

@@ -73,6 +73,44 @@ class Keywords(torch.optim.RMSprop):
         super().__init__(params, **keywords)
 
 
+class Wrapping(Sharp):
+    def __init__(self, params, base_optimizer, **keywords):
+        self.base = base_optimizer(params, **keywords)
+        super().__init__(self.base.param_groups)
+
+    def step(self, closure=None):
+        self.base.step()
+
+
+class OwnRate(torch.optim.SGD):
+    def __init__(self, params):
+        super().__init__(params, lr=0.1)
+
+
+class Curved(torch.optim.SGD):
+    """As AdaHessian, it differentiates the gradients. Without their graph it says nothing."""
+
+    def step(self, closure=None):
+        weights = self.param_groups[0]["params"]
+        if weights[0].grad.requires_grad:
+            bends = torch.autograd.grad(sum(w.grad.sum() for w in weights), weights)
+            for weight, bend in zip(weights, bends, strict=True):
+                weight.grad = weight.grad.detach() / (1 + bend.abs())
+        super().step()
+
+
+class Searching(torch.optim.SGD):
+    """As a line search, it wants the loss alone."""
+
+    def step(self, closure):
+        closure().backward()
+        super().step()
+
+
+def two(parameters, lr=0.02):
+    return [torch.optim.SGD(parameters[:2], lr, momentum=0.9), torch.optim.Adam(parameters[2:], lr)]
+
+
 class Faulty(torch.optim.SGD):
     def step(self, closure=None):
         return self.no_such_thing
@@ -187,6 +225,66 @@ def test_its_fault_has_its_own_traceback_and_the_others_finish(tmp_path):
 def test_they_can_be_timed(tmp_path):
     lbfgs = {"name": "torch.optim:LBFGS", "max_iter": 2}
     assert list(bench(tmp_path, optimizer=[lbfgs, Sharp, Averaged]).timings.status) == ["ok"] * 3
+
+
+@pytest.mark.parametrize(
+    ("level", "build", "graph"),
+    [
+        (two, lambda weights: two(weights, 0.01), False),
+        (Curved, lambda weights: [Curved(weights, 0.01)], True),
+        (Searching, lambda weights: [torch.optim.SGD(weights, 0.01)], False),
+        ([OwnRate, "adam"], lambda weights: [OwnRate(weights)], False),
+        *(
+            (
+                {"name": Wrapping, "base_optimizer": base},
+                lambda w: [torch.optim.Adam(w, 0.01)],
+                False,
+            )
+            for base in (torch.optim.Adam, "torch.optim:Adam")
+        ),
+    ],
+    ids=["several", "second order", "own backward", "own rate", "a class", "a class by name"],
+)
+@pytest.mark.filterwarnings("ignore:Using backward")
+def test_other_kinds_get_the_bits_of_their_loops_too(level, build, graph):
+    cell = cells(optimizer=level, activation="tanh")[0]
+    network = cell.recipe.network(cell.source, 0)
+    optimizers = build(list(network.parameters()))
+    for x, y in cell.recipe.feed(cell.source, CPU).training(0, 1):
+        network.zero_grad()
+        cross_entropy(network(x), y).backward(create_graph=graph)
+        for optimizer in optimizers:
+            optimizer.step()
+    weights = execute(pack([cell]))[0].weights
+    for name, expected in network.state_dict().items():
+        assert torch.equal(torch.from_numpy(weights[name]), expected), name
+
+
+def test_one_without_a_rate_is_not_tuned_and_a_wrapper_is_around_its_bases(tmp_path):
+    wrapper = {"name": Wrapping, "base_optimizer": torch.optim.RMSprop}
+    results = bench(tmp_path, workers=1, optimizer=[OwnRate, wrapper, two], lr="tune")
+    assert list(results.timings.status) == ["ok"] * 3
+    assert list(results.tuning.usual_lr) == [0.01, 0.02]
+    assert "takes no lr" in results.notes.note[0]
+    assert len(results.versus(wrapper, OwnRate)) == 1
+
+
+def with_scheduler(parameters, lr=0.1):
+    optimizer = torch.optim.SGD(parameters, lr)
+    return optimizer, torch.optim.lr_scheduler.StepLR(optimizer, 1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"optimizer": OwnRate}, "takes no lr; leave lr out"),
+        ({"optimizer": Searching, "clip": 1}, "cannot be clipped"),
+        ({"optimizer": with_scheduler}, "gives a StepLR, which is no optimizer"),
+    ],
+)
+def test_a_setting_that_could_not_act_is_refused(tmp_path, settings, message):
+    with pytest.raises(TrainlabError, match=message):
+        run(tmp_path, **settings)
 
 
 def test_a_rate_among_its_options_is_refused():

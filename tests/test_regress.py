@@ -20,6 +20,8 @@ from trainlab import Rules, TrainlabError
 from trainlab.gate import commands, passes, server
 from trainlab.gate.sides import Side
 
+pytestmark = pytest.mark.usefixtures("warm_python")
+
 STUDY = """
 dataset = "mnist1d"
 model = { name = "mlp", depth = 3 }

@@ -368,6 +368,7 @@ def test_a_library_is_known_by_its_files_under_one_version(tmp_path):
     assert found[0] == found[1] != found[2]
 
 
+@pytest.mark.usefixtures("warm_python")
 def test_the_plugin_does_not_take_two_folders_studies_for_one(tmp_path):
     for name in "ab":
         (folder := tmp_path / name).mkdir()

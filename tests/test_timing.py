@@ -160,6 +160,7 @@ def benchmarks(*arguments):
     return python("-m", "pytest", "benchmarks", "-q", "-p", "no:cacheprovider", *arguments)
 
 
+@pytest.mark.usefixtures("warm_python")
 def test_there_is_a_case_for_each_combination():
     listing = benchmarks("--collect-only", "--trainlab-device=cpu").stdout
     ids = re.findall(r"::test_step\[(.*)\]", listing)
@@ -168,6 +169,7 @@ def test_there_is_a_case_for_each_combination():
     assert sum("relu" in case and "adam" in case for case in ids) == 5 * 4 * 3
 
 
+@pytest.mark.usefixtures("warm_python")
 def test_cases_chosen_with_k_reach_both_the_json_and_the_tables(tmp_path):
     finished = benchmarks(
         *("-k", "relu and adam and xavier and bs64", "--trainlab-device=cpu"),

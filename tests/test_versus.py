@@ -1,11 +1,12 @@
 import pytest
 import scipy.stats
-from helpers import run
+from helpers import plan, run, study
 from typer.testing import CliRunner
 
 import trainlab
 from trainlab import TrainlabError
 from trainlab.cli import app
+from trainlab.study.filters import meant
 
 
 @pytest.fixture(scope="module")
@@ -52,3 +53,20 @@ def test_the_users_level_meets_adam_first_in_the_summary_and_the_report(results,
 def test_a_wrong_pair_is_refused(results, pair, message):
     with pytest.raises(TrainlabError, match=message):
         results.versus(*pair)
+
+
+@pytest.mark.parametrize(
+    ("written", "label"),
+    [
+        ("adamw(weight_decay=0.01)", "adamw"),
+        ("AdamW", "adamw"),
+        ('{ name = "adamw", weight_decay = 1e-1 }', "adamw(weight_decay=0.1)"),
+        ({"name": "adamw", "betas": (0.9, 0.99)}, "adamw(betas=[0.9, 0.99])"),
+        ("adamw(weight_decay = .01, betas=[0.9,0.99])", "adamw(betas=[0.9, 0.99])"),
+        ("adamw(weight_decay=0.5)", None),
+    ],
+)
+def test_a_level_is_found_as_the_study_wrote_it(written, label):
+    options = [{"weight_decay": 0.01}, {"weight_decay": 0.1}, {"betas": [0.9, 0.99]}]
+    (record,) = plan(study(optimizer=[{"name": "adamw", **o} for o in options])).manifest.studies
+    assert meant(written, record.levels["optimizer"]) == label

@@ -13,6 +13,7 @@ from trainlab.execution.shards import Shard
 from trainlab.gate.judge.verdict import Comparison, Rules
 from trainlab.gate.seeds import BASELINE_BUDGET, Budget
 from trainlab.store.folder import Store
+from trainlab.store.records import Manifest
 from trainlab.study.settings import Study, default_studies
 from trainlab.verification import outcome
 
@@ -90,6 +91,7 @@ def estimate(
     machine = pool.machine(device)
     read = read or [Study.read(name) for name in default_studies(machine.device.type)]
     plan = make_plan(read, machine, engine, rates, workers=pool, store=store)
+    _tell(plan.manifest)
     table = pd.DataFrame(estimates(plan, store))
     trials = table.tuning_trials + table.final_trials
     count = trials.map(lambda useful: min(pool.size(plan.device), max(1, useful)))
@@ -123,6 +125,8 @@ def probe(
     with local_workers(workers) as pool:
         machine = pool.machine(device)
         plan = make_plan([alone], machine, engine, narrowed=narrowed, workers=pool, store=store)
+        if progress:
+            _tell(plan.manifest)
         with store.recording(watching.run_to_join(plan.manifest, store)):
             for planned in plan.studies:
                 Runner([planned], plan.device, store).run(pool, progress)
@@ -261,17 +265,20 @@ def predict(
     device: str = "auto",
     encoding: str = "utf-8",
     decimal: Literal[".", ","] | None = None,
+    id: str | None = None,
+    probabilities: bool = False,
 ) -> "pd.DataFrame":
     """Predict for a file, a folder of images, a DataFrame, arrays or a Dataset: `ImageId`, `Label`.
 
     It takes the trial that is best on validation, among those that `where` leaves. Custom code
-    runs only if one of your own `studies` names it.
+    runs only if one of your own `studies` names it. `id` is a table's column to carry over in place
+    of `ImageId`, and `probabilities` adds a column for each class.
     """
-    from trainlab.data.csv_reader import Dialect
+    from trainlab.data.tables.table import Dialect
     from trainlab.prediction.command import predict
 
     own, dialect = list(map(_read, studies)), Dialect(encoding, decimal)
-    return predict(_opened(results), examples, own, where or {}, device, dialect)
+    return predict(_opened(results), examples, own, where or {}, device, dialect, id, probabilities)
 
 
 def reproduce(
@@ -291,6 +298,15 @@ def reproduce(
 
     carry_out(wanted, Store(out), full, device, workers, progress)
     return Reproduction(out)
+
+
+def _tell(manifest: Manifest) -> None:
+    """Before training, while a surprise is still cheap."""
+    from rich.console import Console
+
+    from trainlab.reporting.terminal import notes
+
+    Console(stderr=True).print(notes(manifest.studies), end="")
 
 
 def _read(study: StudyLike) -> Study:
@@ -339,6 +355,8 @@ def _carry_out(
         ):
             raise TrainlabError(f"{rates_from} has a rate for none of this study's combinations")
         plan = plan.part(part) if part else plan
+        if progress:
+            _tell(plan.manifest)
         with store.recording(plan.manifest):
             for planned in plan.studies:
                 Runner([planned], plan.device, store).run(workers, progress)

@@ -15,6 +15,10 @@ class TrainlabError(Exception):
     """Bad usage, bad input or an unusable machine. The message says what to change."""
 
 
+class Unsuited(TrainlabError):
+    """A setting cannot act on the user's code, as only running that code can show."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """Say that `name` is not one of `known`, and offer the nearest."""
     choices = list(known)
@@ -52,3 +56,8 @@ def differences(one: Mapping[str, object], other: Mapping[str, object]) -> str:
 def last_line(traceback: str) -> str:
     """The one that says what went wrong."""
     return traceback.strip().rpartition("\n")[2]
+
+
+def reason(error: BaseException) -> str:
+    """On one short line."""
+    return textwrap.shorten(f"{type(error).__name__}: {error}", 200, placeholder=" …")

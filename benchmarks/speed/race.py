@@ -13,7 +13,7 @@ import torch
 
 import trainlab
 from benchmarks.speed.baselines import Baseline, Ensemble, LoaderLoop, PlainLoop, TunedLoop
-from trainlab.components.inits import weight_layers
+from trainlab.components.weights import weight_layers
 from trainlab.engines.base import Pack, Trial
 from trainlab.execution.jobs import Done, Job
 from trainlab.execution.plan import make_plan

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from trainlab.store.records import Metric, StudyRecord
+from trainlab.store.records import LOSS, Metric, StudyRecord
 
 _LEAST_GAIN = 0.05  # over the trivial baseline
 _LEAST_SHARE_OF_BEST = 0.25
@@ -58,10 +58,14 @@ def fails(study: StudyRecord, cells: pd.DataFrame) -> pd.Series:
     """Whether each combination has a diverged seed, or has finished and learned next to nothing."""
     metric, floor = study.metric, trivial(study, cells, study.metric.val)
     gains = gain(metric, cells[metric.val], floor).where(cells.status == "ok")
-    enough = _LEAST_SHARE_OF_BEST * gains.groupby(cells.dataset).transform("max")
+    best = gains.groupby(cells.dataset).transform("max")
     # One class may be 97%.
     least = _LEAST_GAIN if metric.relative else ((1 - floor) / 10).clip(upper=_LEAST_GAIN)
-    return (cells.diverged > 0) | (gains < enough.clip(lower=least))
+    # Where classes overlap, the best possible model wins little, and only its loss shows the gain.
+    of_loss = gain(LOSS, cells[LOSS.val], trivial(study, cells, LOSS.val))
+    learned = metric.percent & (of_loss >= _LEAST_GAIN)
+    behind = (best >= least) & (gains < _LEAST_SHARE_OF_BEST * best)
+    return (cells.diverged > 0) | behind | ((gains < least) & ~learned)
 
 
 def broken_levels(study: StudyRecord, cells: pd.DataFrame) -> list[tuple[str, str]]:

@@ -34,12 +34,13 @@ from trainlab.store.schema import spread
 
 TABLES = (
     *("cells", "trials", "history", "layers", "timings", "samples", "repeats", "inputs"),
+    *("notes", "unwatched"),
     *("effects", "variance", "leaderboard", "tuning", "failures", "tradeoffs", "rivals"),
     *("curves", "flow", "histograms", "blocks", "filters"),
 )
 
 _NOT_SHOWN = {"settings", "stack_size", "classes", "trivial", "usual_lr", "owner", "init_by_name"}
-_NESTED = ("history", "layers", "inputs")
+_NESTED = ("history", "layers", "unwatched", "inputs")
 # Without these, pandas would turn whole numbers into floats wherever one is missing.
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 
@@ -104,6 +105,17 @@ class Results:
     def layers(self) -> pd.DataFrame:
         """A row for each final trial and layer, before and after training."""
         return self._nested("layers")
+
+    @cached_property
+    def unwatched(self) -> pd.DataFrame:
+        """A row for each layer that `layers` lacks, with the reason."""
+        return self._nested("unwatched")
+
+    @cached_property
+    def notes(self) -> pd.DataFrame:
+        """A row for each thing that was read, left out or replaced in your data or your code."""
+        rows = [(s.name, of, note) for s in self.studies for of in s.notes for note in s.notes[of]]
+        return pd.DataFrame(rows, columns=["study", "level", "note"])
 
     @cached_property
     def inputs(self) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """Intervals. Combinations share their random draws, so the unit of replication is the seed."""
 
 import math
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -36,6 +37,7 @@ def f_test(between: float, within: float, freedom: int, within_freedom: int) -> 
     return float(fdtrc(freedom, within_freedom, between / freedom / (within / within_freedom)))
 
 
+@cache
 def dunnett(rivals: int, freedom: int) -> float:
     """The one-sided critical value for the largest of so many t statistics with one control."""
     from scipy.optimize import brentq

@@ -9,6 +9,7 @@ from trainlab.analysis.design import scores
 from trainlab.analysis.stats import mean_interval
 from trainlab.errors import TrainlabError, unknown
 from trainlab.store.records import StudyRecord
+from trainlab.study.filters import meant
 
 COLUMNS = (
     *("study", "axis", "level", "against", "factor", "within", "combinations"),
@@ -33,34 +34,22 @@ def named(
 ) -> list[tuple[StudyRecord, str, str, str]]:
     """Wherever an axis has both levels. A name may leave out its module and its options."""
     axes = [
-        (study, axis, list(dict.fromkeys(str(cell.settings[axis]) for cell in study.cells)))
+        (study, axis, study.levels.get(axis) or {str(c.settings[axis]): {} for c in study.cells})
         for study in studies
         for axis in study.axes
     ]
     found = [
         (study, axis, one, other)
         for study, axis, labels in axes
-        if (one := _meant(level, labels)) and (other := _meant(against, labels)) and one != other
+        if (one := meant(level, labels)) and (other := meant(against, labels)) and one != other
     ]
     if not found:
         known = [label for *_, labels in axes for label in labels]
         for name in (level, against):
-            if not any(_meant(name, labels) for *_, labels in axes):
+            if not any(meant(name, labels) for *_, labels in axes):
                 raise TrainlabError(unknown("level", str(name), dict.fromkeys(known)))
         raise TrainlabError(f"{level} and {against} are not two levels of one axis")
     return found
-
-
-def _meant(name: object, labels: list[str]) -> str | None:
-    wanted = str(name).strip().lower()
-    for spelling in (
-        str.lower,
-        lambda label: label.partition("(")[0].lower(),
-        lambda label: label.partition("(")[0].rpartition(":")[2].lower(),
-    ):
-        if len(alike := [label for label in labels if spelling(label) == wanted]) == 1:
-            return alike[0]
-    return None
 
 
 def versus(

@@ -24,7 +24,7 @@ from trainlab.errors import TrainlabError
 from trainlab.execution.merging import merge as merge_shards
 from trainlab.own_files import OwnFiles
 from trainlab.reporting import export
-from trainlab.reporting.terminal import summary, versus_summary
+from trainlab.reporting.terminal import notes, summary, versus_summary
 
 app = typer.Typer()
 
@@ -68,7 +68,7 @@ def show(
     """Print a summary of stored results, or one table whole."""
     results = load(folder, run)
     if table is None and format is Format.table:
-        Console().print(summary(results))
+        Console().print(notes(results.studies), summary(results))
     else:
         sys.stdout.write(_WRITERS[format](results.table(table or "cells")))
         if unfinished := (results.cells.status == "unfinished").sum():
@@ -114,7 +114,8 @@ def report(
 def predict(
     folder: Folder,
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A CSV, NPZ or text file, or a folder of images.")
+        Path,
+        typer.Argument(metavar="FILE", help="A table, an NPZ or text file, or a folder of images."),
     ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file of ImageId,Label.")],
     where: Where = None,
@@ -122,6 +123,12 @@ def predict(
     device: Device = "auto",
     encoding: Annotated[str, typer.Option(metavar="NAME", help="That of a CSV file.")] = "utf-8",
     decimal: Annotated[Mark | None, typer.Option(help="A CSV file's decimal mark.")] = None,
+    id: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Carry this over, in place of ImageId.")
+    ] = None,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add a column for each class.")
+    ] = False,
 ) -> None:
     """Predict for new examples with the trial that is best on validation."""
     own = OwnFiles(out.expanduser().parent, _PREDICTIONS)
@@ -134,8 +141,12 @@ def predict(
         device=device,
         encoding=encoding,
         decimal=decimal.value if decimal else None,
+        id=id,
+        probabilities=probabilities,
     )
     own.write({out.name: export.as_csv(table).encode()})
+    for note in table.attrs.pop("notes", ()):
+        print(note)
     trial = ", ".join(
         f"{k} {f'{v:.4g}' if isinstance(v, float) else v}" for k, v in table.attrs.items()
     )

@@ -1,5 +1,5 @@
 """The levels of each axis. A new level is one class, added to its catalog."""
 
-from trainlab.components import muon
+from trainlab.components import muon, user_optimizers
 
-__all__ = ["muon"]  # importing it adds its level to the catalog
+__all__ = ["muon", "user_optimizers"]  # importing them adds their levels to the catalog

@@ -86,7 +86,7 @@ class OwnActivation(Activation):
         raise TrainlabError("this model has no activation of its own; name one")
 
     def kinds(self) -> tuple[type[nn.Module], ...]:
-        return nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Mish, nn.Tanh, nn.Sigmoid
+        return ()  # PyTorch's are seen as the functions that they call
 
 
 @ACTIVATIONS.add("identity")

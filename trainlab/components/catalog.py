@@ -56,6 +56,7 @@ class UserLevel(Level):
     folder: Path | None
     arguments: dict[str, Any]
     code: str  # a digest of the file that it stands in, or of the code that no file holds
+    of_code: tuple[str, ...] = ()  # the arguments that name a class or a function
     by_name: bool  # and not as an object, which the caller would go on holding after an edit
 
     @cached_property
@@ -74,15 +75,24 @@ class UserLevel(Level):
     @property
     def source(self) -> str | None:
         """The module that a process takes it from; None for PyTorch's own."""
-        module = "__main__" if self.in_memory else user_code.module_of(self.target)
-        return None if module.partition(".")[0] == "torch" else f"{module} in {self._folder}"
+        targets = [self.target, *(self.arguments[name] for name in self.of_code)]
+        modules = ["__main__"] if self.in_memory else map(user_code.module_of, targets)
+        own = [module for module in modules if module.partition(".")[0] != "torch"]
+        return f"{own[0]} in {self._folder}" if own else None
 
     def attribute(self) -> Any:
         """The class or the function."""
         return self._held.get(CODE) or user_code.load(self.target, self.folder)
 
     def __call__(self, *positional: Any, **keywords: Any) -> Any:
-        return self.attribute()(*positional, **keywords, **self.arguments)
+        return self.attribute()(*positional, **keywords, **self.arguments | self.code_options())
+
+    def code_options(self) -> dict[str, Any]:
+        return {
+            name: self._held.get(f"{CODE} {name}")
+            or user_code.load(self.arguments[name], self.folder)
+            for name in self.of_code
+        }
 
     def takes(self) -> Mapping[str, inspect.Parameter]:
         """The parameters that its options leave open."""
@@ -175,11 +185,21 @@ class Catalog(Generic[L]):
     def _users(self, spec: LevelSpec, folder: Path | None) -> L:
         if not self._user_level:
             raise TrainlabError(f"{self.setting} takes only its built-in levels, not {spec.name}")
-        live = live_code.find(spec.name, spec.held.get(CODE))
+        targets = {CODE: spec.name} | {
+            f"{CODE} {name}": value
+            for name, value in spec.options.items()
+            if f"{CODE} {name}" in spec.held or user_code.is_target(value, folder)
+        }
+        found = {key: live_code.find(name, spec.held.get(key)) for key, name in targets.items()}
+        live = {key: each for key, each in found.items() if each}
         if by_name := not (live or spec.held):
-            user_code.forget_if_stale(spec.name, {})
-        attribute = live or user_code.load(spec.name, folder)
-        code = live_code.digest(live) if live else user_code.module_digest(spec.name)
+            for target in targets.values():
+                user_code.forget_if_stale(target, {})
+        attribute, *_ = [live.get(key) or user_code.load(t, folder) for key, t in targets.items()]
+        code = "".join(
+            live_code.digest(live[key]) if key in live else user_code.module_digest(target)
+            for key, target in targets.items()
+        )
         ours = self._user_level.model_fields.keys() - {
             *UserLevel.model_fields,
             *_parameters(attribute),
@@ -188,8 +208,9 @@ class Catalog(Generic[L]):
         fields = {name: arguments.pop(name) for name in ours & arguments.keys()}
         _check_options(spec.name, arguments, attribute)
         fields |= {"target": spec.name, "folder": folder, "code": code, "by_name": by_name}
+        fields["of_code"] = [name for name in arguments if f"{CODE} {name}" in targets]
         level = self._validated(self._user_level, spec, fields | {"arguments": arguments})
-        level._held = {CODE: live} if live else {}
+        level._held = live
         return level
 
     def _built_in(self, spec: LevelSpec) -> L:

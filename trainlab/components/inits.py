@@ -1,54 +1,45 @@
 """Initial weights. For one seed, every built-in init reshapes the same uniform draws."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from trainlab.components.catalog import OWN, Catalog, Level, UserLevel
+from trainlab.components.weights import (
+    GatedLayer,
+    as_plain,
+    layers_with_matrices,
+    learned,
+    stored,
+    weight_places,
+)
 from trainlab.runtime.seeding import seeded
 from trainlab.study.values import Positive
-
-WeightLayer = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
-
-
-def weight_layers(model: nn.Module) -> dict[str, WeightLayer]:
-    return {name: layer for name, layer in model.named_modules() if isinstance(layer, WeightLayer)}
-
-
-def weight_matrices(model: nn.Module) -> list[Tensor]:
-    """Those of linear, convolution and recurrent layers."""
-    recurrent = (layer for layer in model.modules() if isinstance(layer, nn.RNNBase))
-    return [
-        *(layer.weight for layer in weight_layers(model).values()),
-        *(weight for layer in recurrent for weight in layer.parameters() if weight.ndim > 1),
-    ]
 
 
 class Init(Level):
     def fill(self, weight: Tensor) -> None:
         raise NotImplementedError
 
-    def reset(self, layer: WeightLayer | nn.RNNBase) -> None:
-        if isinstance(layer, nn.RNNBase):
-            for weight in layer.parameters():
-                for gate in weight.split(layer.hidden_size):  # each is a layer of its own
-                    (self.fill if gate.ndim > 1 else Tensor.zero_)(gate)
-            return
-        self.fill(layer.weight)
-        if layer.bias is not None:
-            layer.bias.zero_()
+    def reset(self, layer: nn.Module) -> None:
+        rows = getattr(layer, "hidden_size", None) or getattr(layer, "embed_dim", None)
+        for name in learned(layer):
+            weight = getattr(layer, name)
+            # Each gate is a layer of its own.
+            for gate in weight.split(rows) if isinstance(layer, GatedLayer) else [weight]:
+                (self.fill if "weight" in name else Tensor.zero_)(gate)
 
     @torch.no_grad()
     def apply(self, model: nn.Module, seed: int, by_name: bool = True) -> None:
-        """Layers of the same name, or else place, get the same draws, even in different models."""
-        named = model.named_modules()
-        layers = [pair for pair in named if isinstance(pair[1], WeightLayer | nn.RNNBase)]
-        for place, (name, layer) in enumerate(layers):
-            with seeded(seed, "init", name if by_name else place):
-                self.reset(layer)
+        """Layers of the same name, or else place, get the same draws, even in different models.
+        A frozen one is left alone."""
+        for place, (name, layer) in enumerate(layers_with_matrices(model).items()):
+            if any("weight" in each for each in learned(layer)):
+                with seeded(seed, "init", name if by_name else place), as_plain(layer) as plain:
+                    self.reset(plain)
 
 
 INITS = Catalog[Init]("init")
@@ -60,14 +51,18 @@ class UserInit(UserLevel, Init):
         self(weight)
 
     def apply(self, model: nn.Module, seed: int, by_name: bool = True) -> None:
-        weights = weight_matrices(model)
-        before = [(weight._version, weight.clone()) for weight in weights]
+        weights = [each for place in weight_places(model) for each in stored(*place)]
+        before = [weight.clone() for weight in weights]
         super().apply(model, seed, by_name)
-        untouched = (
-            w._version == v and w.equal(old) for w, (v, old) in zip(weights, before, strict=True)
-        )
-        if all(untouched):
+        if all(map(torch.equal, weights, before)) and not self._writes(before[0].double()):
             raise TypeError(f"{self.target} changed no weight; an init fills its argument in place")
+
+    def _writes(self, spare: Tensor) -> bool:
+        """It may have put back the very values that the model began with."""
+        version = spare._version
+        with seeded("init"), torch.no_grad():
+            self.fill(spare)
+        return spare._version != version
 
 
 def _fill_normal(weight: Tensor, variance: float) -> None:
@@ -147,5 +142,6 @@ class Orthogonal(Init):
 class TorchDefault(Init):
     """Whatever PyTorch's layers do themselves; the only init with random biases."""
 
-    def reset(self, layer: WeightLayer | nn.RNNBase) -> None:
-        layer.reset_parameters()
+    def reset(self, layer: Any) -> None:
+        attends = isinstance(layer, nn.MultiheadAttention)
+        (layer._reset_parameters if attends else layer.reset_parameters)()

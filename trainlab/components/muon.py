@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainlab.components.inits import WeightLayer, weight_layers
 from trainlab.components.optimizers import (
     OPTIMIZERS,
     Decay,
@@ -13,6 +12,8 @@ from trainlab.components.optimizers import (
     Optimizer,
     matrices_and_others,
 )
+from trainlab.components.user_optimizers import Several
+from trainlab.components.weights import WeightLayer, weight_layers
 from trainlab.study.values import Count, NonNegative
 
 
@@ -45,7 +46,7 @@ def hidden_matrices(network: nn.Module) -> list[Tensor]:
     return [weight for weight in network.parameters() if weight in hidden]
 
 
-class _WithAdamW:
+class _WithAdamW(Several):
     """Muon's step is scaled to AdamW's size, so that one rate serves both. Liu et al. (2025)."""
 
     def __init__(self, level: Muon, network: nn.Module, lr: float) -> None:
@@ -56,36 +57,18 @@ class _WithAdamW:
             weight.register_post_accumulate_grad_hook(self._share_gradient)
         rest = [weight for weight in network.parameters() if weight not in self._views]
         options = level.model_dump(include={"weight_decay", "momentum", "nesterov", "ns_steps"})
-        self._muon = torch.optim.Muon(
+        muon = torch.optim.Muon(
             list(self._views.values()), lr, adjust_lr_fn="match_rms_adamw", **options
         )
-        self._adamw = torch.optim.AdamW(
+        adamw = torch.optim.AdamW(
             matrices_and_others(rest), lr, level.betas, level.eps, level.weight_decay
         )
-
-    @property
-    def param_groups(self) -> list[dict[str, Any]]:
-        return [*self._muon.param_groups, *self._adamw.param_groups]
-
-    @property
-    def state(self) -> dict[Tensor, Any]:
-        return {**self._muon.state, **self._adamw.state}
+        super().__init__([muon, adamw])
 
     def zero_grad(self) -> None:
-        self._adamw.zero_grad()
-        for weight, view in self._views.items():
-            weight.grad = view.grad = None
+        super().zero_grad()
+        for weight in self._views:
+            weight.grad = None
 
     def _share_gradient(self, weight: Any) -> None:
         self._views[weight].grad = weight.grad.view(len(weight), -1)
-
-    def step(self) -> None:
-        self._muon.step()
-        self._adamw.step()
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"muon": self._muon.state_dict(), "adamw": self._adamw.state_dict()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._muon.load_state_dict(state["muon"])
-        self._adamw.load_state_dict(state["adamw"])

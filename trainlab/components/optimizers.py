@@ -4,17 +4,14 @@ Each rule moves the weights by −lr × direction, where g is the gradient and t
 from 1. The rules follow PyTorch's conventions.
 """
 
-import inspect
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Self
 
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from trainlab.components.catalog import Catalog, Level, UserLevel
-from trainlab.errors import TrainlabError
+from trainlab.components.catalog import Catalog, Level
 from trainlab.study.values import NonNegative, Positive
 
 Decay = Annotated[NonNegative, Field(lt=1)]
@@ -28,6 +25,9 @@ class Optimizer(Level):
     @property
     def stackable(self) -> bool:
         return False
+
+    def takes_a_rate(self) -> bool:
+        return True
 
     def usual_lr(self) -> float:
         """The centre of the learning-rate search."""
@@ -96,34 +96,6 @@ def matrices_and_others(parameters: Sequence[Tensor]) -> list[dict[str, Any]]:
 
 
 OPTIMIZERS = Catalog[Optimizer]("optimizer")
-
-
-@OPTIMIZERS.add_user_level
-class UserOptimizer(UserLevel, Optimizer):
-    @model_validator(mode="after")
-    def _refuse_a_rate(self) -> Self:
-        if "lr" in self.arguments:
-            raise TrainlabError(f"lr is a setting of the study, not an option of {self.target}")
-        return self
-
-    def usual_lr(self) -> float:
-        made = self.attribute()
-        # A subclass that passes its keywords on has its parent's default.
-        for owner in made.__mro__ if inspect.isclass(made) else [made]:
-            with suppress(KeyError, ValueError):
-                lr = inspect.signature(owner).parameters["lr"].default
-                if isinstance(lr, int | float) and lr > 0:
-                    return float(lr)
-                break
-        raise TrainlabError(f"{self.target} has no default lr to search around; set lr")
-
-    def for_network(self, network: nn.Module, lr: float) -> torch.optim.Optimizer:
-        """One that makes its own groups may ask for the model, or for the parameters' names."""
-        first = next(iter(self.takes()), "")
-        if first in ("model", "module", "network", "net"):
-            return self(network, lr=lr)
-        wanted = network.named_parameters() if first.startswith("named_") else network.parameters()
-        return self(list(wanted), lr=lr)
 
 
 def _root(squares: Tensor) -> Tensor:

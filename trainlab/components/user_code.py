@@ -1,7 +1,9 @@
 """Importing "module:attribute" as its files now stand, and showing where it raised."""
 
 import importlib.machinery
+import importlib.util
 import pkgutil
+import re
 import sys
 import time
 import traceback
@@ -67,6 +69,16 @@ def _attribute(target: str) -> Any:
     if not callable(attribute):
         raise TrainlabError(f"{target} is neither a class nor a function")
     return attribute
+
+
+def is_target(value: object, folder: Path | None) -> bool:
+    """Whether an option is "module:attribute". No module is named like a device or a hub."""
+    if not (isinstance(value, str) and re.fullmatch(r"[^\W\d][\w.]*:[^\W\d][\w.]*", value)):
+        return False
+    package, path = re.split(r"[.:]", value)[0], [str(folder)] if folder else []
+    beside = importlib.machinery.PathFinder.find_spec(package, path)
+    spec = beside or (package not in sys.modules and importlib.util.find_spec(package))
+    return package in sys.modules or bool(spec and spec.origin)  # a mere folder has no origin
 
 
 def module_of(target: str) -> str:

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from trainlab.data.kinship import Kinship
 from trainlab.data.splits import (
     EVALUATION_BATCH,
     Cut,
@@ -23,6 +24,8 @@ from trainlab.runtime.seeding import generator
 from trainlab.store.records import Legend, TensorSpec
 from trainlab.tasks import Task
 from trainlab.tasks.classification import Classification
+
+_ALONE = Kinship()
 
 
 class Arrays(NamedTuple):
@@ -42,14 +45,16 @@ class Contents(Data):
         public: bool = False,
         integers: bool = False,
         tokens: int = 0,
-        overlap: int = 0,
+        kin: Kinship = _ALONE,
+        notes: Sequence[str] = (),
     ) -> None:
         """`integers` is whether x was given as such. A `public` set has even classes."""
         self.arrays, self.legend, self.task = arrays, legend, task
         self.outputs, self.labels = tokens or len(legend.classes), arrays.train_y
         self.pixels = arrays.train_x.dtype == np.uint8 and not task.per_token
         self._public, self._integers = public, integers or task.per_token
-        self._overlap = overlap
+        self._kin, self.notes = kin, notes
+        self.is_own_table = arrays.train_x.ndim == 2 and not (public or task.per_token)
 
     @cached_property
     def checksum(self) -> str:
@@ -58,7 +63,10 @@ class Contents(Data):
             checksum.update(f"{array.dtype}{array.shape}".encode())
             checksum.update(np.ascontiguousarray(array).data)
         if not self._public:  # kept weights carry these names
-            checksum.update(self.legend.model_dump_json().encode())
+            derived = {"columns": {"medians", "without_header"}}
+            checksum.update(self.legend.model_dump_json(exclude=derived).encode())
+        if self._kin.groups is not None:
+            checksum.update(self._kin.groups.astype(np.int64).data)
         return checksum.hexdigest()[:16]
 
     def inputs(self, cut: Cut) -> tuple[TensorSpec, ...]:
@@ -66,7 +74,7 @@ class Contents(Data):
         return (TensorSpec(shape=shape, dtype="int64" if self._integers else "float"),)
 
     def train_size(self, cut: Cut) -> int:
-        return rows_to_train_on(len(self.arrays.train_y), cut.validation, len(self.legend.classes))
+        return len(self._rows(cut)[0])
 
     def splits(self, cut: Cut, device: torch.device) -> Splits:
         x, test_x = _tensor(self.arrays.train_x), _tensor(self.arrays.test_x)
@@ -85,11 +93,12 @@ class Contents(Data):
 
     def _rows(self, cut: Cut) -> Sequence[Tensor]:
         """The cut is the same for every seed, so no seed trains on rows that chose its rate."""
-        y, size = self.arrays.train_y, self.train_size(cut)
+        y = self.arrays.train_y
+        size = rows_to_train_on(len(y), cut.validation, len(self.legend.classes))
         if self._public:
             order = torch.randperm(len(y), generator=generator("validation"))
             return order[:size], order[size:]
-        parts = held_out(self.task.strata(y), size, self._overlap, "validation")
+        parts = held_out(self.task.strata(y), size, self._kin, "validation")
         return list(map(torch.from_numpy, parts))
 
 

@@ -1,19 +1,18 @@
 """A user's examples and labels, checked and split."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from trainlab.data import leaks
-from trainlab.data.arrays import Arrays, Contents
-from trainlab.data.splits import with_test_rows
+from trainlab.data.kinship import first_of_each, row_checksums
+from trainlab.data.notes import Problems
 from trainlab.errors import TrainlabError
-from trainlab.store.records import Columns, Legend
 from trainlab.tasks import Task
-from trainlab.tasks.language import tokens_in
 
 _CHANNELS = (1, 3, 4)
 
@@ -22,35 +21,38 @@ class Examples(NamedTuple):
     x: NDArray[Any]
     y: NDArray[Any]  # as its task reads it
     integers: bool = False  # whether x was given as such
+    groups: NDArray[Any] | None = None  # the name of each row's
+
+    def taken(self, rows: NDArray[np.int64]) -> Self:
+        groups = None if self.groups is None else self.groups[rows]
+        return self._replace(x=self.x[rows], y=self.y[rows], groups=groups)
 
 
 def examples(
     x: Any, y: Any, shape: tuple[int, ...] | None, task: type[Task], where: str
 ) -> Examples:
-    """From arrays, tensors or pandas objects."""
-    columns, given, y = (
-        getattr(x, "columns", None),
-        as_array(x, f"{where}: x"),
-        as_array(y, f"{where}: y"),
-    )
+    """From arrays or tensors."""
+    given, y = as_array(x, f"{where}: x"), as_array(y, f"{where}: y")
     x = inputs(given, shape, where)
     if y.shape[:1] != x.shape[:1]:
         raise TrainlabError(f"{where}: x has {len(x):,} rows, and y has the shape {list(y.shape)}")
-    y = task.read(y, where)
-    if (x.ndim == 2 or columns is not None) and not task.per_token:
-        refuse_leaks(x.reshape(len(x), -1), y, columns, where)
-    return Examples(x, y, given.dtype.kind in "iu" and given.dtype != np.uint8)
+    return Examples(x, task.read(y, where), given.dtype.kind in "iu" and given.dtype != np.uint8)
 
 
-def refuse_leaks(x: NDArray[Any], y: NDArray[Any], columns: Any, where: str) -> None:
-    faults = {
-        "is the label in other words": leaks.copy_of_label(x, y),
-        "counts the rows, which in sorted data gives the label away": leaks.counter(x),
-    }
-    for fault, index in faults.items():
-        if index is not None:
-            name = f"x[:, {index}]" if columns is None else f"the column '{columns[index]}'"
-            raise TrainlabError(f"{where}: {name} {fault}; remove it")
+def refuse_leaks(x: NDArray[Any], y: NDArray[Any], keep: Sequence[str], where: str) -> None:
+    """Among an array's columns, which go by their indices."""
+    problems, rows = Problems(), first_of_each(row_checksums(x))
+    if strange := set(keep) - set(map(str, range(x.shape[1]))):
+        problems.add(f"{where}: keep takes indices of x's {x.shape[1]} columns, not {min(strange)}")
+    judged = [index for index in range(x.shape[1]) if str(index) not in keep]
+    suspects = [leaks.Suspect(x[rows, index]) for index in judged]
+    for index, leak in leaks.leaks(suspects, y[rows], alone=x.shape[1] == 1):
+        remedy = "give a DataFrame, and group" if leak is leaks.REPEATS else "remove it"
+        problems.add(
+            f"{where}: x[:, {judged[index]}] {leak}; {remedy}, or if that is wrong, set keep = "
+            f"[{judged[index]}]"
+        )
+    problems.refuse()
 
 
 def inputs(x: Any, shape: tuple[int, ...] | None, where: str) -> NDArray[Any]:
@@ -93,31 +95,3 @@ def as_array(values: Any, what: str) -> NDArray[Any]:
         return np.asarray(values)
     except (TypeError, ValueError) as error:
         raise TrainlabError(f"{what} is not an array ({error})") from None
-
-
-def contents(
-    train: Examples,
-    test: Examples | float,
-    task: type[Task],
-    where: str,
-    columns: Columns | None = None,
-) -> Contents:
-    """`test` is the test split, or the share of `train` to cut it from."""
-    names, integers = task.classes(train.y, where), train.integers
-    overlap = leaks.overlap(train.x)
-    if not isinstance(test, Examples):
-        parts = with_test_rows(task.strata(train.y), test, overlap)
-        train, test = (Examples(train.x[rows], train.y[rows]) for rows in parts)
-    if train.x.shape[1:] != test.x.shape[1:] or train.y.shape[1:] != test.y.shape[1:]:
-        shapes = [[list(part.x.shape[1:]), list(part.y.shape[1:])] for part in (train, test)]
-        ours, theirs = (each[shapes[0][0] == shapes[1][0]] for each in shapes)
-        raise TrainlabError(
-            f"{where}: training examples have the shape {ours}, and test examples {theirs}"
-        )
-    train_y, test_y = (task.encoded(part.y, names, where) for part in (train, test))
-    tokens = max(tokens_in(p.x, p.y, where) for p in (train, test)) if task.per_token else 0
-    arrays, legend = (
-        Arrays(train.x, train_y, test.x, test_y),
-        Legend(classes=names, columns=columns),
-    )
-    return Contents(arrays, legend, task, integers=integers, tokens=tokens, overlap=overlap)

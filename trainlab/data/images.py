@@ -1,5 +1,6 @@
 """Image files as arrays of bytes, with their channels first."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,17 +25,31 @@ _SUFFIXES = {
     ".tiff",
     ".webp",
 }
+_SPLIT = re.compile(r"(?i)(?<![a-z])(train(ing)?|test(ing)?|val(id(ation)?)?)(?![a-z])")
 _UNREADABLE = {".avif", ".heic", ".heif"}  # taken too, so that they fail and are not passed over
 
 
-def images_in(folder: Path) -> list[Path]:
-    """At any depth, without the hidden files that macOS and Jupyter leave."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in _SUFFIXES | _UNREADABLE
-        and not any(map(_is_hidden, path.relative_to(folder).parts))
-    )
+def images_in(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
+    """At any depth and through links, without the hidden files that macOS and Jupyter leave."""
+    if (real := folder.resolve()) in above:  # a link back up
+        return []
+    found = []
+    for path in _entries(folder):
+        if path.is_dir():
+            found += images_in(path, above | {real})
+        elif path.suffix.lower() in _SUFFIXES | _UNREADABLE:
+            found.append(path)
+    return found
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        paths = sorted(path for path in folder.iterdir() if not _is_hidden(path.name))
+    except OSError as error:
+        raise TrainlabError(f"cannot read {folder}: {error.strerror}") from None
+    if broken := [path for path in paths if not path.exists()]:
+        raise TrainlabError(f"{broken[0]} is a link that leads nowhere; mend it or delete it")
+    return paths
 
 
 def by_class(folder: Path) -> dict[Path, str]:
@@ -42,9 +57,10 @@ def by_class(folder: Path) -> dict[Path, str]:
     if not folder.is_dir():
         raise TrainlabError(f"there is no folder at {folder}")
     labels: dict[Path, str] = {}
-    for inner in sorted(p for p in folder.iterdir() if p.is_dir() and not _is_hidden(p.name)):
-        found = images_in(inner)
-        if not any(path.parent == inner for path in found):
+    for inner in filter(Path.is_dir, _entries(folder)):
+        found = images_in(inner, frozenset([folder.resolve()]))
+        is_a_split = _SPLIT.search(inner.name) and not any(path.parent == inner for path in found)
+        if is_a_split or not found:
             raise TrainlabError(
                 f"{inner} holds no image; path must be the folder whose subfolders are the classes"
             )

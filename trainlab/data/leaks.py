@@ -1,79 +1,151 @@
-"""Columns that would give the label away, and rows that would give each other away."""
+"""Columns that give the label away. Each is judged by its values, never by its name."""
 
-import re
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-_INDEX = re.compile(r"|(Unnamed: ?\d+|\.{3}\d+)(\.\d+)?|level_0")  # as pandas and R name one
-_IDENTIFIER = re.compile(r"(?i:index|(.*[\W_])?id)|.*[a-z]I[dD]")
-_NEARLY_ALL = 0.9  # a few rows may have been copied
-_ROWS_FOR_OVERLAP = 64
-_VARIED = 0.3  # of neighbouring rows; padding and blank margins match by chance
-_FEWEST_TO_TELL = 20  # among fewer rows, distinct whole numbers are no sign
+FEW_VALUES = 20  # among fewer, distinct values are no sign
+
+COPY = "is the label in other words"
+ORDER = "gives the label away through the order of the rows, as an identifier or a time does"
+REPEATS = "has values whose rows share their label, as do several rows of one patient"
+
+_SAMPLED = 20_000
+_NEARLY_ALL = 0.9
+_TYPOS, _TYPOS_IN_A_CLASS = 0.02, 0.03
+_TELLING = 0.8  # of the way from chance to a perfect guess
+_ENOUGH_COINCIDENCES = 8  # none where so many are expected has a chance of 1 in 3,000
+_ENOUGH_DISAGREEMENTS = 10
+_OFTEN = 0.15  # of rows, that repeat an earlier one's value
 
 
-def is_index(name: str) -> bool:
-    return bool(_INDEX.fullmatch(name))
+class Suspect(NamedTuple):
+    values: NDArray[Any]  # a gap is NaN
+    are_categories: bool = False
 
 
-def names_the_rows(name: str, column: pd.Series) -> bool:
-    """In a file sorted by class, a row's number or name tells its label."""
-    is_named_so = is_index(name) or _IDENTIFIER.fullmatch(name)
-    return bool(is_named_so and column.nunique() >= _NEARLY_ALL * len(column))
+def numbers_the_rows(column: NDArray[Any]) -> bool:
+    """Whole numbers that are more distinct than any measurement over their range could be."""
+    values = _evenly(column).astype(float)
+    if len(values) < 3 or not _are_whole(values := values[~np.isnan(values)]):
+        return False
+    if len(values) < FEW_VALUES:
+        return len(values) == len(column) and bool((np.diff(values) == 1).all())
+    distinct = len(np.unique(values))
+    expected = len(values) * (len(values) - 1) / (2 * (np.ptp(values) + 1))
+    repeats = len(values) - distinct
+    return expected >= _ENOUGH_COINCIDENCES and repeats <= (1 - _NEARLY_ALL) * min(
+        expected, distinct
+    )
 
 
-def counter(x: NDArray[Any]) -> int | None:
-    """The first column of nearly distinct whole numbers that are in order, or fill their range."""
-    for index in np.flatnonzero((x == x.round()).all(axis=0)) if len(x) > 2 else ():
-        column = x[:, index].astype(float)
-        steps, span = np.diff(column), np.ptp(column) + 1
-        if len(x) < _FEWEST_TO_TELL:
-            counts = (steps == 1).all()
-        else:
-            could_count = span >= _NEARLY_ALL * len(x) and (
-                span <= 2 * len(x) or (steps >= 0).all() or (steps <= 0).all()
-            )
-            counts = could_count and len(np.unique(column)) >= _NEARLY_ALL * len(x)
-        if counts:
-            return int(index)
-    return None
-
-
-def copy_of_label(x: NDArray[Any], y: NDArray[Any]) -> int | None:
-    """A column that is fixed within each class, if such columns tell all the classes apart. Or for
-    numbers, one that equals a target."""
-    if y.dtype.kind == "f":
-        equal = (np.isclose(x, target[:, None], atol=0).all(axis=0) for target in y.T)
-        return next((int(columns.argmax()) for columns in equal if columns.any()), None)
-    classes = pd.DataFrame(x).groupby(y)
-    if not 1 < classes.ngroups <= len(y) / 2:
-        return None
-    low, high = classes.min(), classes.max()  # these pass over blanks
-    fixed = low.loc[:, (low == high).all() & (low.nunique() > 1)]
-    if fixed.empty or fixed.duplicated().any():
-        return None
-    return int(fixed.nunique().idxmax())
-
-
-def overlap(x: NDArray[Any]) -> int:
-    """If the rows are a window that slides over a series: how many later ones each shares with."""
-    x = x[:_ROWS_FOR_OVERLAP]
-    if len(x) < _FEWEST_TO_TELL or x.ndim > 3:
-        return 0
-
-    def share_alike(one: NDArray[Any], other: NDArray[Any]) -> float:
-        return float((one == other).reshape(len(one), -1).all(1).mean())
-
-    along = [np.moveaxis(x, axis, 1) for axis in range(1, x.ndim)]
-    for windows in (*along, *(each[:, ::-1] for each in along)):
-        earlier, later, length = windows[:-1], windows[1:], windows.shape[1]
-        if share_alike(earlier[:, 0], later[:, 0]) > 1 - _VARIED:
+def leaks(columns: Sequence[Suspect], y: NDArray[Any], alone: bool) -> Iterator[tuple[int, str]]:
+    """Each leaking column's index, and how. Equal rows must have been taken once."""
+    if not columns:
+        return
+    numeric = y.dtype.kind == "f"
+    labels = pd.factorize(y[:, 0] if numeric else y, sort=True)[0]
+    copies = _equal_to_a_target(columns, y) if numeric else _fixed_in_each_class(columns, labels)
+    yield from ((index, COPY) for index in copies)
+    for index, column in enumerate(columns):
+        if index in copies or len(pd.unique(_evenly(column.values))) <= FEW_VALUES:
             continue
-        starts = (earlier == later[:, :1]).reshape(len(later), length, -1).all(2).mean(0)
-        for shift in np.flatnonzero(starts >= _NEARLY_ALL):
-            if share_alike(earlier[:, shift:], later[:, :-shift]) >= _NEARLY_ALL:
-                return int(length // shift)
-    return 0
+        if _marks_repeats(column, labels):
+            yield index, REPEATS
+        elif not (column.are_categories or alone) and _follows_the_order(
+            column.values, labels, numeric
+        ):
+            yield index, ORDER
+
+
+def _equal_to_a_target(columns: Sequence[Suspect], y: NDArray[Any]) -> list[int]:
+    def is_copy(values: NDArray[Any], target: NDArray[Any]) -> bool:
+        # A target that is mostly one value equals any column that mostly is.
+        telling = (target != np.median(target)) & ~np.isnan(values)
+        typos = (~np.isclose(values[telling], target[telling], atol=0)).sum()
+        return bool(typos <= max(1, _TYPOS * telling.sum()) < telling.sum() / 4)
+
+    return [
+        index
+        for index, column in enumerate(columns)
+        if any(is_copy(_evenly(column.values), target) for target in _evenly(y).T)
+    ]
+
+
+def _fixed_in_each_class(columns: Sequence[Suspect], labels: NDArray[Any]) -> list[int]:
+    """But for a few typos, and if such columns tell all the classes apart."""
+    count = labels.max() + 1
+    if not 1 < count <= len(labels) / 2:
+        return []
+    rank = pd.Series(labels).groupby(labels).cumcount().to_numpy()
+    rows = np.flatnonzero(rank < max(FEW_VALUES, _SAMPLED // 10 // count))
+    sample, labels = (
+        pd.DataFrame(np.stack([c.values[rows] for c in columns], 1), dtype=float),
+        labels[rows],
+    )
+    usual, sizes = sample.groupby(labels).median(), sample.groupby(labels).count()
+    typos = (sample.notna() & (sample != usual.to_numpy()[labels])).groupby(labels).sum()
+    allowed = np.maximum(_TYPOS_IN_A_CLASS * sizes, sizes >= FEW_VALUES / 2)
+    few = (typos <= allowed).all() & (typos.sum() <= np.maximum(1, _TYPOS * sizes.sum()))
+    fixed = usual.loc[:, few & usual.notna().all() & (usual.nunique() > 1)]
+    if fixed.empty or fixed.duplicated().any():
+        return []
+    return list(fixed.columns[fixed.nunique() == count]) or list(fixed.columns)
+
+
+def _marks_repeats(column: Suspect, labels: NDArray[Any]) -> bool:
+    """Rows of one value agree. In a measurement, so would those of neighbouring values."""
+    rows = np.flatnonzero(~np.isnan(column.values))
+    if len(rows) > _SAMPLED:  # the lowest values, since a sample of rows would part the repeats
+        limit = np.nanquantile(_evenly(column.values), _SAMPLED / len(rows))
+        rows = np.flatnonzero(column.values <= limit)[: 10 * _SAMPLED]
+    values, labels = _by_value(column.values[rows], labels[rows])
+    same = values[1:] == values[:-1]
+    if same.mean() < _OFTEN or (~same).sum() < FEW_VALUES:
+        return False
+    is_smooth = not column.are_categories and _agreement(labels, ~same) > _TELLING / 2
+    return _agreement(labels, same) >= _NEARLY_ALL and not is_smooth
+
+
+def _follows_the_order(column: NDArray[Any], labels: NDArray[Any], numeric: bool) -> bool:
+    """It is like a counter, and a row's neighbour in it has the same label."""
+    values, labels = _evenly(column).astype(float), _evenly(labels)
+    values, labels = values[~np.isnan(values)], labels[~np.isnan(values)]
+    steps, whole = np.diff(values), _are_whole(values)
+    in_order = max((steps >= 0).mean(), (steps <= 0).mean()) >= 1 - _TYPOS
+    distinct = len(pd.unique(values)) >= _NEARLY_ALL * len(values)
+    # A target may well be a smooth function of a measurement that the file is sorted by.
+    if not (
+        all([whole, in_order, distinct]) if numeric else np.sum([whole, in_order, distinct]) >= 2
+    ):
+        return False
+    values, labels = _by_value(values, labels)
+    if numeric:
+        return bool(np.ptp(labels[1:-1]) and np.corrcoef(labels[1:], labels[:-1])[0, 1] >= _TELLING)
+    return _agreement(labels, values[1:] != values[:-1]) >= _TELLING
+
+
+def _agreement(labels: NDArray[Any], pairs: NDArray[np.bool_]) -> float:
+    """Of these pairs of neighbours: 0 by chance or with too few to tell, and 1 if all agree."""
+    one, other = labels[1:][pairs], labels[:-1][pairs]
+    shares = np.unique(np.concatenate([one, other]), return_counts=True)[1] / (2 * len(one))
+    expected = len(one) * (1 - np.square(shares).sum())
+    return float(1 - (one != other).sum() / expected) if expected >= _ENOUGH_DISAGREEMENTS else 0
+
+
+def _by_value(values: NDArray[Any], labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Ties are mixed, or in a file sorted by class they would all agree."""
+    mixed = np.random.default_rng(0).permutation(len(values))
+    order = mixed[np.argsort(values[mixed], kind="stable")]
+    return values[order], labels[order]
+
+
+def _evenly(values: NDArray[Any]) -> NDArray[Any]:
+    return values[:: max(1, len(values) // _SAMPLED)]
+
+
+def _are_whole(values: NDArray[Any]) -> bool:
+    return bool(len(values) and (values == values.round()).all())

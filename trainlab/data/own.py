@@ -1,42 +1,96 @@
 """The user's own data: in files, in memory, or from a function."""
 
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
+from pydantic import Field
 
 from trainlab.components import user_code
 from trainlab.components.catalog import UserLevel
-from trainlab.data import columns, images, leaks
+from trainlab.data import images
 from trainlab.data.arrays import Contents
-from trainlab.data.csv_reader import CsvTable, Decimal, Dialect
 from trainlab.data.datasets import DATASETS, Dataset
-from trainlab.data.examples import Examples, as_array, contents, examples, inputs
+from trainlab.data.dividing import divided
+from trainlab.data.examples import Examples, as_array, examples, refuse_leaks
 from trainlab.data.splits import Data
 from trainlab.data.streams import Streams
+from trainlab.data.tables.contents import contents, with_labels
+from trainlab.data.tables.options import LeakOptions, Name, TableOptions
+from trainlab.data.tables.reading import read_table
+from trainlab.data.tables.table import Decimal, Dialect, Table
 from trainlab.errors import TrainlabError, unknown
 from trainlab.runtime.memory import must_fit
 from trainlab.runtime.seeding import seeded
-from trainlab.store.records import Columns
 from trainlab.study.level_spec import is_torch_data
-from trainlab.study.values import Count, Positive, as_tuple
+from trainlab.study.values import Count, Positive
 from trainlab.tasks import Task
 from trainlab.tasks.classification import Classification, evident_task
 
-Names = Annotated[tuple[str, ...], BeforeValidator(as_tuple)]
 Shape = Annotated[tuple[Count, ...], Field(min_length=1)]
 
 _TEST_SHARE = 0.2
 _ARRAYS = ("x", "y", "x_test", "y_test")
 
 
-class OwnData(Dataset):
+class OwnData(Dataset, LeakOptions):
     default_scaling = "standard"
+
+    def of_arrays(
+        self,
+        parts: Sequence[Sequence[Any]],
+        share: float,
+        shape: tuple[int, ...] | None,
+        task: type[Task] | None,
+        where: str,
+    ) -> Contents:
+        """`parts` are (x, y) to train on, and perhaps to test on."""
+        (x, y), options = parts[0], self.model_dump(include=set(TableOptions.model_fields))
+        if isinstance(x, pd.DataFrame) and not (task and task.per_token):
+            return self._of_frames(parts, TableOptions(**options), share, shape, task, where)
+        if unused := self.model_fields_set & options.keys() - LeakOptions.model_fields.keys():
+            raise TrainlabError(f"{where}: {min(unused)} is for a DataFrame, and x is an array")
+        task = task or evident_task(as_array(y, f"{where}: y"), where)
+        train, *test = (
+            examples(x, y, shape, task, title)
+            for (x, y), title in zip(parts, (where, f"{where} (test)"), strict=False)
+        )
+        if train.x.ndim == 2 and not task.per_token:
+            refuse_leaks(train.x, train.y, self.keep, where)
+        return divided(
+            train, next(iter(test), share), task, where, self.split_equal_rows
+        ).contents()
+
+    def _of_frames(
+        self,
+        parts: Sequence[Sequence[Any]],
+        options: TableOptions,
+        share: float,
+        shape: tuple[int, ...] | None,
+        task: type[Task] | None,
+        where: str,
+    ) -> Contents:
+        frame, y = parts[0]
+        if not isinstance(y, str) and (y := as_array(y, f"{where}: y")).size > len(y):
+            task = task or evident_task(y, where)
+        tables = [
+            with_labels(
+                x if isinstance(x, pd.DataFrame) else pd.DataFrame(x, columns=frame.columns),
+                y,
+                task,
+                title,
+            )
+            for (x, y), title in zip(parts, (where, f"{where} (test)"), strict=False)
+        ]
+        worded = [str(name) for name in frame.select_dtypes("category")]
+        # pandas has already told its gaps from the word NA.
+        options = options.model_copy(update={"na": options.na or "class"})
+        integers = all(dtype.kind in "iu" for dtype in frame.dtypes)
+        return contents(tables, options, share, shape, task, worded=worded, integers=integers)
 
 
 class SplitHere(OwnData):
@@ -44,19 +98,12 @@ class SplitHere(OwnData):
 
     test_share: Annotated[Positive, Field(lt=1)] = _TEST_SHARE
 
-    def split(
-        self,
-        train: Examples,
-        test: Examples | None,
-        task: type[Task],
-        where: str,
-        table: Columns | None = None,
-    ) -> Contents:
-        if test and "test_share" in self.model_fields_set:
+    def share(self, tested: object, where: object) -> float:
+        if tested and "test_share" in self.model_fields_set:
             raise TrainlabError(f"{where} comes with a test split, so it takes no test_share")
-        return contents(train, test or self.test_share, task, where, table)
+        return self.test_share
 
-    def of_arrays(
+    def of_named(
         self,
         arrays: Mapping[str, Any],
         shape: tuple[int, ...] | None,
@@ -64,21 +111,13 @@ class SplitHere(OwnData):
         where: str,
     ) -> Contents:
         tested = "x_test" in arrays or "y_test" in arrays
+        if tested and isinstance(arrays.get("y"), str):
+            arrays = {"y_test": arrays["y"], **arrays}
         for name in _ARRAYS if tested else _ARRAYS[:2]:
             if name not in arrays:
                 raise TrainlabError(f"{where} has no array {name}, only {', '.join(arrays) or '–'}")
-        x, table = arrays["x"], None
-        x_test = arrays.get("x_test")
-        if isinstance(x, pd.DataFrame):
-            x = x.loc[:, [not leaks.names_the_rows(str(name), own) for name, own in x.items()]]
-            table = Columns(names=tuple(map(str, x.columns)))
-            if isinstance(x_test, pd.DataFrame):
-                x_test = x_test.reindex(columns=x.columns)
-        task = task or evident_task(as_array(arrays["y"], f"{where}: y"), where)
-        test = (
-            examples(x_test, arrays["y_test"], shape, task, f"{where} (test)") if tested else None
-        )
-        return self.split(examples(x, arrays["y"], shape, task, where), test, task, where, table)
+        parts = [(arrays[f"x{end}"], arrays[f"y{end}"]) for end in ("", "_test")[: 1 + tested]]
+        return self.of_arrays(parts, self.share(tested, where), shape, task, where)
 
 
 class FileData(SplitHere):
@@ -94,71 +133,37 @@ class FileData(SplitHere):
 
 
 @DATASETS.add("csv")
-class Csv(FileData):
-    """A table with a header, whose rows are examples."""
+class Csv(FileData, TableOptions):
+    """A table whose rows are examples: CSV, perhaps compressed, or Parquet."""
 
-    label_column: str = Field("label", alias="label")
+    label_column: Name = Field("label", alias="label")
     test: Path | None = None
     shape: Shape | None = None
-    features: Names | None = Field(None, min_length=1)
-    ignore: Names = ()
-    categorical: Names = ()
-    missing: Literal["drop"] | FiniteFloat | None = None
+    header: bool = True
     decimal: Decimal | None = None
     encoding: str = "utf-8"
 
-    @model_validator(mode="after")
-    def _refuse_ignored_options(self) -> Self:
-        if self.features and self.ignore:
-            raise ValueError("give features or ignore, not both")
-        return self
-
     def load(self, root: Path, task: type[Task] | None = None, survey: Any = None) -> Contents:
-        csv_table, label = self._csv_table(self.path, "; name it with label")
-        task = task or evident_task(columns.labels(csv_table, label), csv_table.path)
-        if task.per_token:
-            raise TrainlabError("the task language needs the data set text, or rows of token ids")
-        table = self._columns(csv_table, label)
-        parts = [
-            columns.labelled(
-                csv_table, table, label, self.missing, bool(self.features), task.numeric
-            )
-        ]
-        if self.test:
-            remedy = "; a test file needs labels, and one without is for `trainlab predict`"
-            other, label = self._csv_table(self.test, remedy)
-            parts.append(columns.labelled(other, table, label, self.missing, True, task.numeric))
-        shape = self.shape or (None if table.categories else columns.image_shape(table.names))
-        xs = [inputs(x, shape, csv_table.path) for x, _ in parts]
-        xs = columns.as_pixels(*xs) if xs[0].ndim == 4 else xs
-        train, *test = (Examples(x, y) for x, (_, y) in zip(xs, parts, strict=True))
-        return self.split(train, next(iter(test), None), task, csv_table.path, table)
+        remedies = {
+            "; name it with label, or if the file has no header, set header = false": self.path,
+            "; a test file needs labels, and one without is for `trainlab predict`": self.test,
+        }
+        tables = [self._table(path, remedy) for remedy, path in remedies.items() if path]
+        return contents(tables, self, self.share(self.test, tables[0][0].where), self.shape, task)
 
-    def _csv_table(self, path: Path, remedy: str) -> tuple[CsvTable, int]:
-        dialect = Dialect(self.encoding, self.decimal)
-        csv_table = CsvTable.read(self.located(path), [self.label_column], dialect)
-        return csv_table, csv_table.find(self.label_column, remedy)
+    def _table(self, path: Path, remedy: str) -> tuple[Table, list[int]]:
+        dialect = Dialect(self.encoding, self.decimal, header=self.header)
+        table = read_table(self.located(path), [self.label_column], dialect)
+        if self.header:
+            return table, [table.find(self.label_column, remedy)]
+        if "label_column" in self.model_fields_set:
+            return table, [table.find(self.label_column, "; columns are counted from 1")]
+        return table, table.others([])[-1:]
 
-    def _columns(self, csv_table: CsvTable, label: int) -> Columns:
-        if self.features:
-            places = list(dict.fromkeys(map(csv_table.find, self.features)))
-        else:
-            places = list(columns.feature_places(csv_table, label, self.ignore))
-        worded = list(map(csv_table.find, self.categorical))
-        if label in places or label in worded:
-            raise csv_table.problem(0, label, "it is the label, and cannot be a feature too")
-        if unused := [place for place in worded if place not in places]:
-            raise csv_table.problem(0, unused[0], "it is in categorical, but is not a feature")
-        if not places:
-            raise TrainlabError(f"{csv_table.path} has no feature beside its label")
-        return Columns(
-            names=tuple(csv_table.names[place] for place in places),
-            categories={
-                csv_table.names[place]: columns.categories(csv_table, place) for place in worded
-            },
-            fill=self.missing if isinstance(self.missing, float) else None,
-            decimal_comma=self.decimal == ",",
-        )
+
+@DATASETS.add("parquet")
+class Parquet(Csv):
+    """The same as csv."""
 
 
 @DATASETS.add("npz")
@@ -169,7 +174,7 @@ class Npz(FileData):
 
     def load(self, root: Path, task: type[Task] | None = None, survey: Any = None) -> Contents:
         path = self.located(self.path)
-        return self.of_arrays(read_npz(path), self.shape, task, str(path))
+        return self.of_named(read_npz(path), self.shape, task, str(path))
 
 
 def read_npz(path: Path) -> dict[str, NDArray[Any]]:
@@ -213,13 +218,13 @@ class Images(FileData):
             )
             for labels in folders
         )
-        return self.split(
-            train, next(iter(test), None), Classification, str(self.located(self.path))
-        )
+        where = str(self.located(self.path))
+        held = next(iter(test), self.share(test, where))
+        return divided(train, held, Classification, where, self.split_equal_rows).contents()
 
 
 @DATASETS.add("tensors")
-class Tensors(SplitHere):
+class Tensors(SplitHere, TableOptions):
     """From Python only: tensors, arrays or DataFrames as x and y, and perhaps x_test and y_test."""
 
     title: str = ""  # to tell several apart
@@ -230,11 +235,11 @@ class Tensors(SplitHere):
             raise TrainlabError("the data set tensors needs x and y, given from Python")
         if unexpected := sorted(self._held.keys() - set(_ARRAYS)):
             raise TrainlabError(f"dataset tensors: {unknown('array', unexpected[0], _ARRAYS)}")
-        return self.of_arrays(self._held, self.shape, task, self.label)
+        return self.of_named(self._held, self.shape, task, self.label)
 
 
 @DATASETS.add_user_level
-class UserDataset(UserLevel, OwnData):
+class UserDataset(UserLevel, OwnData, TableOptions):
     def load(self, root: Path, task: type[Task] | None = None, survey: Any = None) -> Data:
         with seeded("data"), user_code.blamed(self.target):
             given = self()
@@ -248,10 +253,8 @@ class UserDataset(UserLevel, OwnData):
                     "and test"
                 )
             if streamed:
-                return Streams(parts, task, _TEST_SHARE, self.target, survey)
-            task = task or evident_task(as_array(parts[0][1], f"{self.target}: y"), self.target)
-            train, *test = (examples(x, y, None, task, self.target) for x, y in parts)
-        return contents(train, next(iter(test), _TEST_SHARE), task, self.target)
+                return Streams(parts, task, _TEST_SHARE, self, self.target, survey)
+            return self.of_arrays(parts, _TEST_SHARE, None, task, self.target)
 
 
 def _is_set(given: object) -> bool:

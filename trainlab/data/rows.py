@@ -49,6 +49,7 @@ class Rows:
         self.where, self.workers, self._inputs = where, 0, inputs
         self._start_worker: Callable[[int], None] | None = None
         self.batch_size: int | None = None
+        self.replaced: list[str] = []  # a DataLoader's settings
         self._collate: Callable[[list[Any]], Any] | None = None
         if isinstance(given, data.DataLoader):
             given = self._of_loader(given)
@@ -60,8 +61,21 @@ class Rows:
         if self.length is None and not self.iterable:
             raise TrainlabError(f"{where}: a Dataset with __getitem__ needs __len__ too")
 
+    @property
+    def names_its_classes(self) -> bool:
+        """As torchvision's do, also behind a Subset."""
+        inner = self._dataset
+        while isinstance(inner, data.Subset):
+            inner = inner.dataset
+        return hasattr(inner, "classes")
+
     def _of_loader(self, loader: Any) -> Any:
         dataset, sampler = loader.dataset, loader.sampler
+        unlike = {
+            "shuffle=False": type(sampler) is data.SequentialSampler,
+            "drop_last": loader.drop_last,
+        }
+        self.replaced = [setting for setting, is_set in unlike.items() if is_set]
         if loader.batch_size is None:
             raise TrainlabError(
                 f"{self.where}: trainlab makes the batches, so a DataLoader needs a batch_size, "

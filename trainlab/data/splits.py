@@ -1,6 +1,6 @@
 """What every kind of data gives: splits for training, validation and test."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from trainlab.data.kinship import Kinship, first_of_each
 from trainlab.errors import TrainlabError
 from trainlab.runtime.seeding import CPU, generator
 from trainlab.store.records import Legend, TensorSpec
@@ -94,6 +95,8 @@ class Data:
     pixels = False
     has_floats = False  # known only of a stream
     comes_with: Mapping[str, Any] = {}  # settings, such as a DataLoader's batch size
+    notes: Sequence[str] = ()  # what was read, left out or replaced
+    is_own_table = False
     survey: Any = None  # what spares a worker from reading all of a stream again
 
     @property
@@ -141,17 +144,19 @@ def stratified_order(y: NDArray[Any], purpose: str) -> NDArray[np.int64]:
     return shuffle[np.argsort(np.where(rank > 0, (rank + 0.5) / size, 0), kind="stable")]
 
 
-def with_test_rows(strata: NDArray[Any], share: float, overlap: int) -> list[NDArray[np.int64]]:
+def with_test_rows(strata: NDArray[Any], share: float, kin: Kinship) -> list[NDArray[np.int64]]:
     """The rows to train and validate on, and this share of them to test on."""
-    cut = max(len(np.unique(strata)), len(strata) - max(1, round(len(strata) * share)))
-    return list(map(np.sort, held_out(strata, cut, overlap, "test")))
+    cut = max(len(pd.unique(strata)), len(strata) - max(1, round(len(strata) * share)))
+    return list(map(np.sort, held_out(strata, cut, kin, "test")))
 
 
 def held_out(
-    strata: NDArray[Any], kept: int, overlap: int, purpose: str
+    strata: NDArray[Any], kept: int, kin: Kinship, purpose: str
 ) -> list[NDArray[np.int64]]:
-    """So many rows, and the others. Of rows that overlap those are the last, after a gap."""
-    if not overlap:
+    """So many rows, as near as whole groups allow, and the others."""
+    if kin.groups is not None and kept < len(strata):
+        return _whole_groups(strata, kept, pd.factorize(kin.groups)[0], purpose)
+    if not (overlap := kin.overlap):
         return np.split(stratified_order(strata, purpose), [kept])
     if kept < len(strata) <= kept + overlap:
         raise TrainlabError(
@@ -159,3 +164,15 @@ def held_out(
             f"{purpose} split is apart from the training rows; hold out more, or slide further"
         )
     return [np.arange(kept), np.arange(kept + overlap, len(strata))]
+
+
+def _whole_groups(
+    strata: NDArray[Any], kept: int, groups: NDArray[np.int64], purpose: str
+) -> list[NDArray[np.int64]]:
+    sizes = np.bincount(groups)
+    if len(sizes) < 2:
+        raise TrainlabError(f"the rows have too few groups to give the {purpose} split its own")
+    order = stratified_order(strata[first_of_each(groups)], purpose)
+    ends = np.cumsum(sizes[order])[:-1]
+    rows = np.argsort(np.argsort(order)[groups], kind="stable")
+    return np.split(rows, [ends[np.abs(ends - kept).argmin()]])

@@ -1,10 +1,9 @@
 """Data that are read as they are needed: a torch Dataset, an IterableDataset or a DataLoader."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from trainlab.components.models.calling import as_inputs
-from trainlab.data import examples, leaks
+from trainlab.data import examples
+from trainlab.data.dividing import what_was_read
 from trainlab.data.rows import Draw, Raw, Rows
 from trainlab.data.splits import (
     EVALUATION_BATCH,
@@ -24,35 +24,16 @@ from trainlab.data.splits import (
     rows_to_train_on,
     with_test_rows,
 )
+from trainlab.data.survey import FIXED, SURVEY_BATCH, Survey, hashed, surveyed
+from trainlab.data.tables.options import LeakOptions, TableOptions
 from trainlab.errors import TrainlabError
 from trainlab.store.records import Legend, TensorSpec, digest
 from trainlab.tasks import Task
-from trainlab.tasks.classification import evident_task
-from trainlab.tasks.language import tokens_in
 
-MOST_UNCOUNTED = 1_000_000  # rows of an iterable that has no length
-
-_FIXED: Draw = ("fixed",)  # the transforms of all but training are drawn once
-_SURVEY_BATCH = 64
-_SEARCHED_FOR_LEAKS = 2**20  # values
 _ORDERS_TRIED = 16  # two shuffled shards come in the same order every other time
 _VARIED = 0.2  # of neighbouring rows
 
 Places = NDArray[np.int64]
-
-
-class Survey(NamedTuple):
-    """What one pass over all rows found."""
-
-    task: type[Task]
-    classes: tuple[str, ...]
-    outputs: int
-    sizes: list[int]  # of each part
-    targets: list[NDArray[Any]] | None  # encoded; not kept where they are as large as the inputs
-    checksum: str
-    pairing_checksum: str
-    glance: str  # a checksum of the first rows
-    finite: bool  # whether all inputs are
 
 
 @dataclass(frozen=True)
@@ -66,7 +47,7 @@ class StreamedSplit:
         return len(self.places)
 
     def batches(self, size: int) -> Iterator[Batch]:
-        return self._read(np.split(self.places, range(size, self.size, size)), _FIXED)
+        return self._read(np.split(self.places, range(size, self.size, size)), FIXED)
 
     def epoch(
         self, order: Places, sizes: Sequence[int], skipped: int, draw: Draw
@@ -90,16 +71,29 @@ class Streams(Data):
         given: Sequence[Any],
         task: type[Task] | None,
         test_share: float,
+        options: TableOptions,
         where: str,
         survey: Survey | None,
     ) -> None:
+        if (
+            unused := options.model_fields_set
+            & TableOptions.model_fields.keys() - LeakOptions.model_fields.keys()
+        ):
+            raise TrainlabError(f"{where}: {min(unused)} is for a DataFrame, and not a Dataset")
         self._parts = [Rows(part, where) for part in given]
         self._test_share, self._where = test_share, where
-        starts = [self._start(part, _FIXED) for part in self._parts]
-        self._first, self._glance = starts[0], digest(list(map(_hashed, starts)))
+        starts = [self._start(part, FIXED) for part in self._parts]
+        self._first, self._glance = starts[0], digest(list(map(hashed, starts)))
         for start in starts:
             start.by_name(list(self._first.inputs), where)
-        self.survey = survey or self._surveyed(task)
+        if not survey and hashed(self._start(self._parts[0], FIXED)) != hashed(self._first):
+            raise TrainlabError(
+                f"{where} gives other rows each time, even when PyTorch, NumPy and `random` are "
+                "seeded. Let it draw from one of those, and not from a generator of its own"
+            )
+        self.survey = survey or surveyed(
+            self._parts, self._first, task, options, self._glance, where
+        )
         self.task, self.outputs = self.survey.task, self.survey.outputs
         self.legend = Legend(classes=self.survey.classes)
         self.labels = self.survey.targets[0] if self.survey.targets else None
@@ -110,7 +104,26 @@ class Streams(Data):
         own = {"batch_size": self._parts[0].batch_size, "validation": share}
         self.comes_with = {name: value for name, value in own.items() if value}
         self._codes: dict[object, int] = {}
-        self._overlap = max(leaks.overlap(_array(x)) for x in self._first.inputs.values())
+
+    @cached_property
+    def notes(self) -> Sequence[str]:  # type: ignore[override]
+        sizes, part = self.survey.sizes, self._parts[0]
+        train, _, (_, test) = self._places(Cut(self.comes_with.get("validation", 0)))
+        y = None if self.labels is None else self.labels[train[1]]
+        notes = [
+            what_was_read(self.legend.classes, y, len(train[1]), len(test)),
+            *self.survey.notes,
+        ]
+        if part.replaced:
+            replaced = " and ".join(part.replaced)
+            notes.append(f"In place of the DataLoader's {replaced}, each epoch shuffles all rows")
+        if len(sizes) < 3 and hashed(self._start(part, ("other",))) != hashed(self._first):
+            held = "validation" if len(sizes) == 2 else "validation and test"
+            notes.append(
+                f"The {held} rows keep the random training transforms, drawn once. To spare them, "
+                "return three Datasets"
+            )
+        return notes
 
     @property
     def checksum(self) -> str:
@@ -139,7 +152,7 @@ class Streams(Data):
 
     def train_size(self, cut: Cut) -> int:
         places = self._places(cut)
-        if len(places[0][1]) < self.survey.sizes[0] and not self._numbers_mean_rows:
+        if len(places[0][1]) < len(self.survey.usable) and not self._numbers_mean_rows:
             raise TrainlabError(
                 f"{self._where} draws its rows at random, or gives them in another order each "
                 "time, so none can be held out. Return three: for training, validation and test"
@@ -163,6 +176,7 @@ class Streams(Data):
         """For each split, its part and its rows there. They are those that arrays would get."""
         sizes, targets = self.survey.sizes, self.survey.targets
         whole = [(part, np.arange(size)) for part, size in enumerate(sizes)]
+        whole[0], kin = (0, self.survey.usable), self.survey.kin
         if len(sizes) == 3:
             if cut.validation != self.comes_with.get("validation"):
                 raise TrainlabError(f"{self._where} has a validation split, so it takes no share")
@@ -170,10 +184,10 @@ class Streams(Data):
         strata = self.task.strata(targets[0]) if targets else np.zeros(sizes[0])
         rows, test = whole[0][1], whole[-1]
         if len(sizes) == 1:
-            rows, tested = with_test_rows(strata, self._test_share, self._overlap)
+            rows, tested = with_test_rows(strata, self._test_share, kin)
             test = 0, tested
         size = rows_to_train_on(len(rows), cut.validation, len(self.legend.classes))
-        trained, validated = held_out(strata[rows], size, self._overlap, "validation")
+        trained, validated = held_out(strata[rows], size, kin.of(rows), "validation")
         ordered = np.sort if self._parts[0].iterable else np.asarray
         return [(0, ordered(rows[trained])), (0, ordered(rows[validated])), test]
 
@@ -210,7 +224,7 @@ class Streams(Data):
     def _start(self, part: Rows, draw: Draw) -> Raw:
         if part.length == 0:
             raise TrainlabError(f"{self._where} has no rows")
-        count = min(part.length or _SURVEY_BATCH, _SURVEY_BATCH)
+        count = min(part.length or SURVEY_BATCH, SURVEY_BATCH)
         first = (
             part.batches([np.arange(count)], draw) if part.length else part.to_its_end(count, draw)
         )
@@ -224,74 +238,11 @@ class Streams(Data):
         part, y = self._parts[0], self._first.y
         if not part.iterable:
             spread = np.linspace(0, self.survey.sizes[0] - 1, _ORDERS_TRIED, dtype=np.int64)
-            return len(set(map(_hashed, part.with_one_draw(spread)))) > 1
+            return len(set(map(hashed, part.with_one_draw(spread)))) > 1
         # Under a random transform only the targets show the order, if they vary enough.
         telling = (y[1:] != y[:-1]).reshape(len(y) - 1, -1).any(1).mean() > _VARIED
         others = (self._start(part, ("other", draw)) for draw in range(_ORDERS_TRIED))
         return all(
-            np.array_equal(again.y, y) if telling else _hashed(again) == _hashed(self._first)
+            np.array_equal(again.y, y) if telling else hashed(again) == hashed(self._first)
             for again in others
         )
-
-    def _surveyed(self, task: type[Task] | None) -> Survey:
-        where = self._where
-        if _hashed(self._start(self._parts[0], _FIXED)) != _hashed(self._first):
-            raise TrainlabError(
-                f"{where} gives other rows each time, even when PyTorch, NumPy and `random` are "
-                "seeded. Let it draw from one of those, and not from a generator of its own"
-            )
-        if not task and self._first.y.size > len(self._first.y):
-            task = evident_task(self._first.y, where)
-        whole, of_targets, tokens = hashlib.sha256(), hashlib.sha256(), 0
-        sizes, kept, finite = list[int](), [], True
-        flat: list[NDArray[Any]] = []
-        for part in self._parts:
-            size, targets = 0, []
-            for raw in part.to_its_end(_SURVEY_BATCH, _FIXED):
-                whole.update(_hashed(raw).encode())
-                of_targets.update(repr(raw.y.tolist()).encode())
-                size += len(raw.y)
-                x, *others = map(_array, raw.inputs.values())
-                finite &= bool(np.isfinite(x).all())
-                if (
-                    x.ndim == 2
-                    and not (others or sizes)
-                    and size * x[0].size <= _SEARCHED_FOR_LEAKS
-                ):
-                    flat.append(x.copy())
-                if task and task.per_token:
-                    x = _array(raw.inputs["input_ids"]) if "input_ids" in raw.inputs else x
-                    tokens = max(tokens, tokens_in(x, task.read(raw.y, where), where))
-                else:
-                    targets.append(raw.y.copy())  # a loader's worker holds the original open
-                if part.length is None and size > MOST_UNCOUNTED:
-                    raise TrainlabError(
-                        f"{where} has not ended after {MOST_UNCOUNTED:,} rows; give it a __len__, "
-                        "which is then an epoch"
-                    )
-            sizes.append(size)
-            kept += [np.concatenate(targets)] if targets else []
-        checksum, pairing = (digest([each.hexdigest(), sizes]) for each in (whole, of_targets))
-        task = task or evident_task(kept[0], where)
-        read = [task.read(y, where) for y in kept]
-        classes = task.classes(read[0], where) if read else ()
-        if read and len({x.shape[1] for x in flat}) == 1:
-            table = np.concatenate(flat)
-            examples.refuse_leaks(table, read[0][: len(table)], None, where)
-        encoded = [task.encoded(y, classes, where) for y in read] or None
-        outputs = tokens or len(classes)
-        return Survey(
-            task, classes, outputs, sizes, encoded, checksum, pairing, self._glance, finite
-        )
-
-
-def _array(x: Tensor) -> NDArray[Any]:
-    return examples.as_array(x, "an input")
-
-
-def _hashed(raw: Raw) -> str:
-    checksum = hashlib.sha256(repr(raw.y.tolist()).encode())
-    for name, x in raw.inputs.items():
-        checksum.update(f"{name} {x.dtype} {x.shape}".encode())
-        checksum.update(x.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return checksum.hexdigest()

@@ -14,11 +14,11 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import pad
 
-from trainlab.data.csv_reader import read_text
 from trainlab.data.datasets import DATASETS, Dataset
 from trainlab.data.download import Archive, ensure
 from trainlab.data.own import FileData
 from trainlab.data.splits import Cut, Data, Split, Splits
+from trainlab.data.tables.reading import read_text
 from trainlab.errors import TrainlabError
 from trainlab.store.records import Legend, TensorSpec
 from trainlab.study.values import Positive

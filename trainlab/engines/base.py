@@ -14,7 +14,7 @@ from trainlab.data.splits import Batch
 from trainlab.engines.recipe import Recipe
 from trainlab.runtime.inputs import Inputs
 from trainlab.store.checkpoints import Checkpoint
-from trainlab.store.records import LayerRecord, Moment, Phase, digest
+from trainlab.store.records import LayerRecord, Moment, Phase, UnwatchedRecord, digest
 from trainlab.tasks.scoring import Score
 
 
@@ -68,6 +68,13 @@ class Pack:
         return Checkpoint(self.results, digest(trials)) if self.results else None
 
 
+class Watched(NamedTuple):
+    """One trial's layers at one moment."""
+
+    layers: Sequence[LayerRecord] = ()
+    unwatched: Sequence[UnwatchedRecord] = ()
+
+
 class Learner(Protocol):
     """A pack's models with their optimizers. Training and evaluating never wait for the device.
 
@@ -92,7 +99,7 @@ class Learner(Protocol):
     def solver_evaluations(self) -> tuple[int, int] | None:
         """What the last step cost an ODE solver, forward and backward."""
 
-    def probe(self, batch: Batch, moment: Moment) -> list[list[LayerRecord]]:
+    def probe(self, batch: Batch, moment: Moment) -> list[Watched]:
         """Each trial's layers in a training pass that changes nothing."""
 
     def state(self) -> dict[str, Tensor]:
@@ -142,9 +149,12 @@ class Engine:
 
 
 def kept_state(network: torch.nn.Module) -> dict[str, Tensor]:
-    """A network's state, less batch norm's count of batches, which nothing reads."""
+    """A network's state as NumPy can hold it, less batch norm's count of batches, which nothing
+    reads, and sparse tensors, which its constructor makes again."""
     return {
-        name: value
+        name: value.float() if value.dtype == torch.bfloat16 else value
         for name, value in network.state_dict().items()
-        if isinstance(value, Tensor) and not name.endswith("num_batches_tracked")
+        if isinstance(value, Tensor)
+        and value.layout == torch.strided
+        and not name.endswith("num_batches_tracked")
     }

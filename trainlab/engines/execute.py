@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from trainlab.data.feed import Feed
-from trainlab.engines.base import Learner, Pack, Trial
+from trainlab.engines.base import Learner, Pack, Trial, Watched
 from trainlab.engines.choice import make_learner
 from trainlab.engines.fingerprints import fingerprint, named_fingerprint
 from trainlab.engines.kept import with_response
@@ -21,7 +21,6 @@ from trainlab.runtime.device import is_out_of_memory
 from trainlab.store.recorder import Outcome
 from trainlab.store.records import (
     PLAIN_ENGINE,
-    LayerRecord,
     Moment,
     Status,
     TrialRecord,
@@ -82,11 +81,14 @@ def _train(pack: Pack, resumes: bool) -> list[Outcome]:
     for index, (trial, course) in enumerate(zip(pack.trials, courses, strict=True)):
         details = {"draws": draws[index], "graphed": loop.graphed}
         if course.diverged_step:
-            outcomes.append(Outcome(_diverged(trial, course, layers=initial[index], **details)))
+            outcomes.append(
+                Outcome(_diverged(trial, course, **initial[index]._asdict(), **details))
+            )
             continue
         weights = {name: values[index] for name, values in state.items()}
-        layers = initial[index] + trained[index]
-        record = _finished(trial, course, weights, layers=layers, **details)
+        before, after = initial[index], trained[index]
+        both = Watched([*before.layers, *after.layers], [*before.unwatched, *after.unwatched])
+        record = _finished(trial, course, weights, **both._asdict(), **details)
         if about:
             checked = with_response(about, trial.cell.recipe, trial.seed, weights, pack.device)
             outcomes.append(Outcome(record, weights, checked))
@@ -109,10 +111,10 @@ def _run(pack: Pack, loop: Loop, learner: Learner, resumes: bool) -> list[Course
     return courses
 
 
-def _layers(pack: Pack, feed: Feed, learner: Learner, moment: Moment) -> list[list[LayerRecord]]:
+def _layers(pack: Pack, feed: Feed, learner: Learner, moment: Moment) -> list[Watched]:
     """Final trials are probed on their first batch."""
     if pack.trials[0].phase == "tune":
-        return [[] for _ in pack.trials]
+        return [Watched() for _ in pack.trials]
     cursor = feed.cursor(pack.seeds)
     cursor.start(epoch=1)
     return learner.probe(cursor.take(feed.batch_sizes[0]), moment)
@@ -124,7 +126,7 @@ def _draws(pack: Pack, feed: Feed, learner: Learner) -> Sequence[str | None]:
         return [None] * len(pack.trials)
     cursor = feed.cursor(pack.seeds)
     cursor.start(epoch=1)
-    state = [value.reshape(len(value), -1).float() for _, value in sorted(learner.state().items())]
+    state = [each.real[..., None].flatten(1).float() for _, each in sorted(learner.state().items())]
     weights, epochs = torch.cat(state, 1).cpu().numpy(), cursor.drawn().cpu().numpy()
     return [
         named_fingerprint({"weights": row, "epoch": epochs[pack.seeds.index(trial.seed)]})[:16]

@@ -1,17 +1,18 @@
 """A network from its kept weights, and a check that the user's code still makes that network."""
 
 from contextlib import suppress
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from trainlab.components import user_code
-from trainlab.components.models.calling import made_up
+from trainlab.components.models.calling import forward, made_up
 from trainlab.engines.base import kept_state
 from trainlab.engines.recipe import Recipe
-from trainlab.engines.reference import forward
 from trainlab.errors import FAULTS, TrainlabError
 from trainlab.runtime.seeding import generator, seeded
+from trainlab.runtime.switches import eagerly
 from trainlab.store.records import Preprocessing, Weights
 
 _EXAMPLES, _MOST_VALUES = 4, 100_000
@@ -47,11 +48,14 @@ def restored(
         raise changed
     with user_code.blamed(recipe.model.label):
         # With the trial's seed, for whatever the constructor draws and does not store.
-        network = recipe.built(about.inputs, about.task["outputs"], seed, device)
-        network.to(device, recipe.torch_dtype).eval()
-        shapes = {name: tuple(value.shape) for name, value in kept_state(network).items()}
-        if shapes != {name: array.shape for name, array in weights.items()}:
+        build = partial(recipe.built, about.inputs, about.task["outputs"], seed)
+        network = build()
+        if not _fits(network, weights):  # it may have layers that take their size from a batch
+            floats = partial(torch.rand, generator=generator("sizes"), dtype=recipe.torch_dtype)
+            network = build(made_up(about.inputs, floats, device, _EXAMPLES), device)
+        if not _fits(network, weights):
             raise changed
+        recipe.placed(network, device).eval()
         network.load_state_dict({k: torch.tensor(v) for k, v in weights.items()}, strict=False)
         if about.response:
             kept = torch.tensor(about.response)
@@ -59,6 +63,13 @@ def restored(
             if gap > _TOLERANCES.get(recipe.precision, _TOLERANCE) * kept.abs().max():
                 raise changed
     return network
+
+
+def _fits(network: nn.Module, weights: Weights) -> bool:
+    if any(map(nn.parameter.is_lazy, [*network.parameters(), *network.buffers()])):
+        return False
+    shapes = {name: tuple(value.shape) for name, value in kept_state(network).items()}
+    return shapes == {name: array.shape for name, array in weights.items()}
 
 
 @torch.no_grad()
@@ -72,6 +83,6 @@ def _response(
         return torch.rand(shape, generator=stream).to(recipe.torch_dtype)
 
     x = made_up(about.inputs, floats, device, _EXAMPLES)
-    with seeded("response", draw, device=device):
+    with seeded("response", draw, device=device), eagerly():
         found = forward(network, x, about.task["outputs"], recipe.precision, device)
     return found.flatten()[:_MOST_VALUES].float().nan_to_num().cpu()

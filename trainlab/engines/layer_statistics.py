@@ -4,20 +4,18 @@ In the functions that both engines call, a tensor's first axis is the model.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
 
-from trainlab.components.inits import weight_layers
+from trainlab.components.weights import weight_layers
+from trainlab.engines.base import Watched
+from trainlab.engines.watch import Function, Kinds, Watch
 from trainlab.runtime.device import row_sums
-from trainlab.runtime.seeding import seeded
-from trainlab.store.records import LayerRecord, Moment
+from trainlab.store.records import LayerRecord, Moment, UnwatchedRecord
 
 Statistics = dict[str, Tensor]  # under the names of `LayerRecord`
-Kinds = tuple[type[nn.Module], ...]
 
 _FLAT_BELOW = 0.05  # of the steepest slope within ±1; for tanh, beyond ±0.975
 _LANDMARKS = (-20, -1, -0.01, 0.01, 1, 20)  # inputs that show an activation's shape
@@ -25,7 +23,7 @@ _LANDMARKS = (-20, -1, -0.01, 0.01, 1, 20)  # inputs that show an activation's s
 
 def probe(
     network: nn.Module, activations: Kinds, loss: Callable[[], Tensor], moment: Moment
-) -> list[LayerRecord]:
+) -> Watched:
     """Watch the pass that `loss` makes. That moves running statistics, so use a spare network."""
     layers = weight_layers(network)
     statistics: dict[str, Statistics] = {}
@@ -33,71 +31,23 @@ def probe(
     def at_layer(name: str, x: Tensor, y: Tensor) -> None:
         statistics[name] = of_input(x[None]) | of_output(y.flatten(1).T[None])
 
-    def at_activation(name: str, module: nn.Module, x: Tensor) -> None:
-        flat, bounded = flatness(module, x)
+    def at_activation(name: str, activation: Function, x: Tensor) -> None:
+        flat, bounded = flatness(activation, x)
         units = flat.movedim(-1 if isinstance(layers[name], nn.Linear) else 1, 0)
         statistics[name] |= of_units(units.flatten(1)[None], bounded)
 
-    with watching(network, activations, at_layer, at_activation):
-        for name, gradient in gradients(network, loss).items():
-            if name in statistics:
-                statistics[name] |= of_gradient(gradient[None])
-    learning = {name: numbers for name, numbers in statistics.items() if "gradient_std" in numbers}
-    return layer_records(learning, moment)[0] if learning else []
+    watch = Watch(network, activations, at_layer, at_activation)
+    gradients = watch.gradients(loss)
+    whole = {
+        n: s | of_gradient(gradients[n][None]) for n, s in statistics.items() if n in gradients
+    }
+    return Watched(
+        layer_records(whole, moment)[0] if whole else [],
+        [UnwatchedRecord(moment=moment, name=n, reason=why) for n, why in watch.missed.items()],
+    )
 
 
-@contextmanager
-def watching(
-    network: nn.Module,
-    activations: Kinds,
-    at_layer: Callable[[str, Tensor, Tensor], None],
-    at_activation: Callable[[str, nn.Module, Tensor], None],
-) -> Iterator[None]:
-    """Show each layer's input and output, and the input of the first activation after it."""
-    seen: set[str] = set()
-    latest: str | None = None
-
-    def after_layer(name: str, _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
-        nonlocal latest
-        # An ODE's layers run many times, first at t = 0. A call by keyword shows no input.
-        latest = name if inputs and name not in seen else None
-        if latest:
-            seen.add(name)
-            at_layer(name, inputs[0].detach(), output.detach())
-
-    def before_activation(module: nn.Module, inputs: tuple[Tensor]) -> None:
-        nonlocal latest
-        if latest and inputs:
-            at_activation(latest, module, inputs[0].detach())
-        latest = None
-
-    def after_network(*_: object) -> None:
-        nonlocal latest
-        latest = None  # the adjoint method runs activations in the backward pass too
-
-    with ExitStack() as hooks:
-        hooks.enter_context(network.register_forward_hook(after_network))
-        for name, layer in weight_layers(network).items():
-            hooks.enter_context(layer.register_forward_hook(partial(after_layer, name)))
-        for module in network.modules():
-            if type(module) in activations:
-                hooks.enter_context(module.register_forward_pre_hook(before_activation))
-        yield
-
-
-def gradients(network: nn.Module, loss: Callable[[], Tensor]) -> dict[str, Tensor]:
-    """Of the weights that learn and reach the loss. Nothing is added to their `grad`."""
-    layers = weight_layers(network).items()
-    with seeded("probe", device=next(network.parameters()).device):
-        value = loss()
-        weights = {name: layer.weight for name, layer in layers if layer.weight.requires_grad}
-        found = (
-            torch.autograd.grad(value, [*weights.values()], allow_unused=True) if weights else ()
-        )
-    return {name: each for name, each in zip(weights, found, strict=True) if each is not None}
-
-
-def flatness(activation: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
+def flatness(activation: Function, x: Tensor) -> tuple[Tensor, Tensor]:
     """Where the activation passes hardly any gradient, and whether it is flat at both its ends."""
     landmarks = x.new_tensor(_LANDMARKS).view(-1, *[1] * (x.ndim - 1)).expand(-1, *x.shape[1:])
     shape = _slopes(activation, landmarks).flatten(1).amax(1)
@@ -107,9 +57,9 @@ def flatness(activation: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def _slopes(activation: nn.Module, x: Tensor) -> Tensor:
+def _slopes(activation: Function, x: Tensor) -> Tensor:
     x = x.clone().requires_grad_()
-    y = activation.forward(x.clone())  # past its hooks, and on a copy in case it works in place
+    y = activation(x.clone())  # it may work in place
     return torch.autograd.grad(y.sum(), x)[0].abs()
 
 

@@ -1,11 +1,11 @@
 """One combination of settings, with every name and default resolved."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -14,16 +14,18 @@ from trainlab.components.activations import ACTIVATIONS, Activation
 from trainlab.components.catalog import Catalog, Level, UserLevel
 from trainlab.components.inits import INITS, Init
 from trainlab.components.models import MODELS, Blueprint, Model
+from trainlab.components.models.calling import Inputs, forward
+from trainlab.components.models.modes import evaluating
 from trainlab.components.norms import NORMS, Norm
 from trainlab.components.optimizers import OPTIMIZERS, Optimizer
 from trainlab.components.schedules import SCHEDULES, Schedule
 from trainlab.data.datasets import DATASETS, Dataset
 from trainlab.data.feed import Feed, batch_sizes
 from trainlab.data.source import Source, load_splits
-from trainlab.data.splits import Splits
+from trainlab.data.splits import Batch, Splits
 from trainlab.data.transforms import AUGMENTS, SCALINGS, Augment, Scaling, Standard
 from trainlab.runtime.seeding import CPU, seeded
-from trainlab.runtime.switches import compiling, pinned
+from trainlab.runtime.switches import compiling, eagerly, pinned
 from trainlab.store.records import (
     LOSS,
     Metric,
@@ -37,6 +39,8 @@ from trainlab.tasks import Task
 from trainlab.tasks.losses import LOSSES, Loss
 from trainlab.tasks.metrics import METRICS, MetricLevel
 from trainlab.tasks.scoring import Objective
+
+T = TypeVar("T")
 
 CATALOGS: dict[str, Catalog[Any]] = {
     catalog.setting: catalog
@@ -121,7 +125,9 @@ class Recipe(Combination):
     def switches(self) -> Iterator[None]:
         with (
             pinned(self.precision, self.deterministic),
-            compiling() if self.compile else nullcontext(),
+            compiling(afresh=bool(self.own_levels))
+            if self.compile or self.own_levels
+            else nullcontext(),
         ):
             yield
 
@@ -151,22 +157,62 @@ class Recipe(Combination):
         return Feed(source, splits, self.scaling, self.augment, self.batch_size, dtype, device)
 
     def network(self, source: Source, seed: int, device: torch.device = CPU) -> nn.Module:
-        """The model before training. Drawn in float64 on the CPU, so it is the same anywhere."""
-        network = self.built(source.inputs, source.task.outputs, seed, device)
+        """The model before training. An init draws in float64 on the CPU, so alike anywhere."""
+        network = self.sized(source, seed, device)
         self.init.apply(network, seed, self.init_by_name)
-        return network.to(self.torch_dtype).to(device)
+        return self.placed(network, device)
+
+    def sized(self, source: Source, seed: int, device: torch.device = CPU) -> nn.Module:
+        """`built`, with the layers that take their size from the first batch."""
+        build = partial(self.built, source.inputs, source.task.outputs)
+
+        def grows() -> bool:
+            example = self.first_batch(source, seed=0, device=device).x
+            return _shapes(build(0)) != _shapes(build(0, example, device))
+
+        if isinstance(self.model, UserLevel) and self.remembered("grows", source, device, grows):
+            return build(seed, self.first_batch(source, seed, device).x, device)
+        return build(seed)
 
     def built(
-        self, inputs: tuple[TensorSpec, ...], outputs: int, seed: int, device: torch.device = CPU
+        self,
+        inputs: tuple[TensorSpec, ...],
+        outputs: int,
+        seed: int,
+        example: Inputs = None,
+        device: torch.device = CPU,
     ) -> nn.Module:
-        """The model as its constructor leaves it, before the init and its move to `device`."""
-        parts = self.activation, self.norm
-        blueprint = Blueprint(inputs, outputs, self.task.per_token, *parts, device)
+        """On the CPU, as its constructor leaves it, and then perhaps a pass on `device`."""
+        blueprint = Blueprint(inputs, outputs, self.task.per_token, self.activation, self.norm)
         self.model.check(blueprint)
-        # Only the user's model runs as it is built, and the planner's machine may have no GPU.
-        runs_on = device if isinstance(self.model, UserLevel) else CPU
-        with seeded(seed, "build", device=runs_on):
-            return self.model.build(blueprint).double()
+        with seeded(seed, "build", device=device):
+            network = self.model.build(blueprint)
+            if not isinstance(self.model, UserLevel) or self.dtype == "float64":
+                network.double()
+            if example is not None:
+                with torch.no_grad(), eagerly(), evaluating(network.to(device)):
+                    forward(network, example, outputs, self.precision, device)
+                network.cpu()
+        return network
+
+    def placed(self, network: nn.Module, device: torch.device) -> nn.Module:
+        """The user's model keeps the types that it gave its tensors."""
+        if not isinstance(self.model, UserLevel) and self.dtype == "float32":
+            network.float()
+        return network.to(device)
+
+    def first_batch(self, source: Source, seed: int, device: torch.device) -> Batch:
+        return next(self.feed(source, device).training(seed, epoch=1))
+
+    def remembered(
+        self, what: str, source: Source, device: torch.device, find: Callable[[], T]
+    ) -> T:
+        """What a try of the user's code shows, which this process need not repeat for each seed."""
+        code = tuple((level.identity, level.attribute()) for level in self.user_levels)
+        found = _memory(self.key, code, source, device)
+        if what not in found:
+            found[what] = find()
+        return found[what]
 
     @property
     def network_code(self) -> dict[str, str]:
@@ -188,3 +234,12 @@ class Recipe(Combination):
             mean=mean,
             std=std,
         )
+
+
+@lru_cache(maxsize=2)
+def _memory(*key: Hashable) -> dict[str, Any]:
+    return {}
+
+
+def _shapes(network: nn.Module) -> list[object]:
+    return [None if nn.parameter.is_lazy(each) else each.shape for each in network.parameters()]

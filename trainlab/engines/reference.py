@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,20 +10,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from trainlab.components.inits import weight_matrices
-from trainlab.components.models.calling import Inputs, output_of
-from trainlab.components.models.odenet import ODEBlock, SolverError, solver_failures
+from trainlab.components.catalog import UserLevel
+from trainlab.components.models.calling import Inputs, forward
+from trainlab.components.models.modes import held_in_eval
+from trainlab.components.models.odenet import ODEBlock, solver_failures
+from trainlab.components.weights import weight_places
 from trainlab.data.feed import of_one_seed
 from trainlab.data.splits import Batch
-from trainlab.engines.base import Engine, Pack, kept_state
+from trainlab.engines.base import Engine, Pack, Trial, Watched, kept_state
+from trainlab.engines.conventions import Convention, Spare, convention
 from trainlab.engines.layer_statistics import probe
 from trainlab.engines.stepper import Evaluation, Stepper
-from trainlab.runtime.seeding import seeded
-from trainlab.store.records import PLAIN_ENGINE, LayerRecord, Moment, Precision
+from trainlab.errors import FAULTS, Unsuited, reason
+from trainlab.runtime.seeding import reseed, seeded
+from trainlab.runtime.switches import eagerly
+from trainlab.store.records import PLAIN_ENGINE, Moment, UnwatchedRecord
 from trainlab.tasks.scoring import Score
 
 _BATCHES_FOR_STATISTICS = 50
-_AUTOCAST = {"bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
 class ReferenceEngine(Engine):
@@ -33,39 +37,51 @@ class ReferenceEngine(Engine):
         return ReferenceLearner(pack)
 
 
-def forward(
-    network: Callable[..., Any], x: Inputs, outputs: int, precision: Precision, device: torch.device
-) -> Tensor:
-    if precision not in _AUTOCAST:
-        return output_of(network, x, outputs)
-    with torch.autocast(device.type, _AUTOCAST[precision]):
-        return output_of(network, x, outputs).float()
+class Trainee:
+    """A trial's network in training mode, with its loss."""
 
-
-class ReferenceLearner:
     def __init__(self, pack: Pack) -> None:
         (trial,) = pack.trials
         self._pack, self.recipe = pack, trial.cell.recipe
-        recipe, self._objective = self.recipe, self.recipe.objective(trial.cell.source)
-        self.network = recipe.network(trial.cell.source, trial.seed, pack.device)
-        # What an update calls. With dynamic shapes its kernels would depend on earlier trials.
-        self.trained: Callable[..., Any] = (
-            torch.compile(self.network, dynamic=False) if recipe.compile else self.network
-        )
-        # A user's optimizer may draw as it is built.
-        with seeded(trial.seed, "optimizer", device=pack.device):
-            scaler = torch.GradScaler(pack.device.type) if recipe.precision == "float16" else None
-            self.stepper = Stepper(recipe.optimizer, self.network, trial.lr, recipe.clip, scaler)
-        self.optimizer = self.stepper.optimizer
-        self._norms = [m for m in self.network.modules() if isinstance(m, _BatchNorm)]
-        remembers = self._norms and self.stepper.has_modes
-        self._recent: deque[Inputs] = deque(maxlen=_BATCHES_FOR_STATISTICS if remembers else 0)
-        self._penalised = weight_matrices(self.network)
-        self._ode = next((m for m in self.network.modules() if isinstance(m, ODEBlock)), None)
+        self._objective = self.recipe.objective(trial.cell.source)
+        self.network = self.recipe.network(trial.cell.source, trial.seed, pack.device)
+        self._held = list(map(self.network.get_submodule, held_in_eval(self.network)))
+        self.train()
+
+    def train(self) -> None:
+        self.network.train()
+        for part in self._held:
+            part.eval()
 
     def outputs(self, x: Inputs, network: Callable[..., Any] | None = None) -> Tensor:
         called, count = self.network if network is None else network, self._objective.task.outputs
         return forward(called, x, count, self.recipe.precision, self._pack.device)
+
+    def loss(self, batch: Batch) -> Tensor:
+        """Without the penalties."""
+        return self._objective.mean(self.outputs(batch.x), batch.y)
+
+    @cached_property
+    def activation_kinds(self) -> tuple[type[nn.Module], ...]:
+        with seeded("probe"):  # a user's activation may draw as it is built
+            return self.recipe.activation.kinds()
+
+
+class ReferenceLearner(Trainee):
+    def __init__(self, pack: Pack) -> None:
+        super().__init__(pack)
+        recipe = self.recipe
+        # What an update calls. With dynamic shapes its kernels would depend on earlier trials.
+        self.trained: Callable[..., Any] = (
+            torch.compile(self.network, dynamic=False) if recipe.compile else self.network
+        )
+        self.stepper = _stepper(pack, self.network)
+        self.optimizer = self.stepper.optimizer
+        self._norms = [m for m in self.network.modules() if isinstance(m, _BatchNorm)]
+        remembers = self._norms and self.stepper.has_modes
+        self._recent: deque[Inputs] = deque(maxlen=_BATCHES_FOR_STATISTICS if remembers else 0)
+        self._penalised = weight_places(self.network) if recipe.l1 or recipe.l2 else []
+        self._ode = next((m for m in self.network.modules() if isinstance(m, ODEBlock)), None)
 
     def update(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The plain training step, which is also what `step_ms` times."""
@@ -75,14 +91,15 @@ class ReferenceLearner:
     def objective(self, batch: Batch) -> Evaluation:
         outputs = self.outputs(batch.x, self.trained)
         objective = loss = self._objective.mean(outputs, batch.y)
+        weights = [_as_real(getattr(*place)) for place in self._penalised]
         if l1 := self.recipe.l1:
-            objective = objective + l1 * sum(w.abs().sum() for w in self._penalised)
+            objective = objective + l1 * sum(w.abs().sum() for w in weights)
         if l2 := self.recipe.l2:
-            objective = objective + l2 / 2 * sum(w.square().sum() for w in self._penalised)
+            objective = objective + l2 / 2 * sum(w.square().sum() for w in weights)
         return objective, loss, outputs
 
     def start_epoch(self, lr_factors: Sequence[float]) -> None:
-        self.network.train()
+        self.train()
         self.stepper.switch(training=True)
         self._lr_factors, self._place = lr_factors, 0
 
@@ -105,7 +122,7 @@ class ReferenceLearner:
     def finite(self) -> Tensor:
         # No other buffers: an attention mask is minus infinity on purpose.
         running = [buffer for norm in self._norms for buffer in norm.buffers()]
-        tensors = [*self.network.parameters(), *running]
+        tensors = map(_as_real, [*self.network.parameters(), *running])
         values = torch.cat([tensor.flatten() for tensor in tensors if tensor.is_floating_point()])
         return torch.stack(values.aminmax()).isfinite().all()[None]  # a NaN shows in both
 
@@ -115,22 +132,18 @@ class ReferenceLearner:
     def solver_evaluations(self) -> tuple[int, int] | None:
         return self._ode.evaluations if self._ode else None
 
-    def probe(self, batch: Batch, moment: Moment) -> list[list[LayerRecord]]:
-        spare = ReferenceLearner(self._pack)
-        spare.network.load_state_dict(kept_state(self.network), strict=False)
-        loss = partial(spare.loss, of_one_seed(batch))
-        with suppress(SolverError), solver_failures():
-            return [probe(spare.network, self.activation_kinds, loss, moment)]
-        return [[]]
+    def probe(self, batch: Batch, moment: Moment) -> list[Watched]:
+        def watched() -> Watched:
+            spare = Trainee(self._pack)
+            spare.network.load_state_dict(kept_state(self.network), strict=False)
+            loss = partial(spare.loss, of_one_seed(batch))
+            return probe(spare.network, spare.activation_kinds, loss, moment)
 
-    def loss(self, batch: Batch) -> Tensor:
-        """Without the penalties."""
-        return self._objective.mean(self.outputs(batch.x), batch.y)
-
-    @cached_property
-    def activation_kinds(self) -> tuple[type[nn.Module], ...]:
-        with seeded("probe"):  # a user's activation may draw as it is built
-            return self.recipe.activation.kinds()
+        try:
+            with solver_failures():
+                return [watched()]
+        except FAULTS as error:
+            return [Watched([], [UnwatchedRecord(moment=moment, name="", reason=reason(error))])]
 
     def state(self) -> dict[str, Tensor]:
         return {name: value[None] for name, value in kept_state(self.network).items()}
@@ -169,3 +182,50 @@ def _attributes(holder: object) -> dict[str, Any]:
         for k, v in vars(holder).items()
         if isinstance(v, kept) and not isinstance(v, nn.Parameter)
     }
+
+
+def _as_real(tensor: Tensor) -> Tensor:
+    return tensor.abs() if tensor.is_complex() else tensor
+
+
+def _stepper(pack: Pack, network: nn.Module) -> Stepper:
+    (trial,), device = pack.trials, pack.device
+    recipe, source = trial.cell.recipe, trial.cell.source
+    level, found = recipe.optimizer, Convention()
+    if isinstance(level, UserLevel):
+        found = recipe.remembered("convention", source, device, partial(_convention, pack))
+    with seeded(trial.seed, "optimizer", device=device):  # a user's may draw as it is built
+        optimizer = level.for_network(network, trial.lr)
+    scaled = recipe.precision == "float16"
+    has_rates = any(group.get("lr") is not None for group in optimizer.param_groups)
+    obstacles = {
+        "needs a closure or second derivatives, which float16's loss scaling cannot follow; use "
+        "the precision bfloat16": scaled and found != Convention(),
+        "calls backward itself, so its gradients cannot be clipped; leave clip out": (
+            recipe.clip and found.needs == "loss"
+        ),
+        "has no lr for a schedule to scale; give it the option schedule = false": (
+            level.schedule and recipe.schedule.label != "constant" and not has_rates
+        ),
+    }
+    for obstacle in filter(obstacles.get, obstacles):
+        raise Unsuited(f"{level.label} {obstacle}")
+    scaler = torch.GradScaler(device.type) if scaled else None
+    return Stepper(optimizer, network, found, recipe.clip, scaler)
+
+
+def _convention(pack: Pack) -> Convention:
+    """The same for every trial of a combination."""
+    cell, device = pack.cell, pack.device
+    recipe = cell.recipe
+    trial = Trial(cell, "final", 0, recipe.lr or recipe.optimizer.usual_lr())
+    batch = recipe.first_batch(cell.source, trial.seed, device)
+
+    def spare() -> Spare:
+        trainee = Trainee(replace(pack, trials=(trial,)))
+        reseed("convention", device=device)
+        optimizer = recipe.optimizer.for_network(trainee.network, trial.lr)
+        return trainee.network, optimizer, partial(trainee.loss, batch)
+
+    with seeded("convention", device=device), eagerly():
+        return convention(spare)

@@ -1,41 +1,27 @@
 """Driving any `torch.optim.Optimizer`, also one that needs a closure or has modes."""
 
-import copy
-import inspect
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from trainlab.components.catalog import UserLevel
-from trainlab.components.optimizers import Optimizer
-from trainlab.errors import FAULTS, TrainlabError
-from trainlab.runtime.seeding import seeded
+from trainlab.engines.conventions import Convention
 
 Evaluation = tuple[Tensor, Tensor, Tensor]  # the objective, the loss without penalties, the outputs
-# What `step` needs: gradients as Adam does, a closure as L-BFGS does, or both as SAM does.
-Needs = Literal["gradients", "closure", "both"]
 
 
 class Stepper:
     def __init__(
         self,
-        level: Optimizer,
+        optimizer: Any,
         network: nn.Module,
-        lr: float,
+        convention: Convention,
         clip: float = 0,
         scaler: torch.GradScaler | None = None,
     ) -> None:
-        self._network, self._clip, self.scaler = network, clip, scaler
-        self._needs = _needs(level, network, lr) if isinstance(level, UserLevel) else "gradients"
-        if scaler and self._needs != "gradients":
-            raise TrainlabError(
-                f"{level.label} needs a closure, which float16's loss scaling cannot follow; use "
-                "the precision bfloat16"
-            )
-        self.optimizer = level.for_network(network, lr)
+        self.optimizer, self._network, self._clip, self.scaler = optimizer, network, clip, scaler
+        self._needs, self._graph = convention
         self._rates = [group.get("lr") for group in self.optimizer.param_groups]
         self._factor, self._training = 1.0, False
         self.has_modes = all(callable(getattr(self.optimizer, m, None)) for m in ("train", "eval"))
@@ -70,7 +56,7 @@ class Stepper:
 
         def closure() -> Tensor:
             with torch.enable_grad():
-                found = self._gradients(evaluate)
+                found = evaluate() if self._needs == "loss" else self._gradients(evaluate)
             if not first:
                 first.append(found)
                 statistics.extend(buffer.clone() for buffer in self._network.buffers())
@@ -78,12 +64,14 @@ class Stepper:
 
         if self._needs == "both":
             closure()
-        self.optimizer.step(closure)  # type: ignore[arg-type]
+        elif self._needs == "loss":
+            self.optimizer.zero_grad()
+        self.optimizer.step(closure)
         if not first:
             closure()
         # Running statistics count a batch once, however often it is evaluated.
         for buffer, once in zip(self._network.buffers(), statistics, strict=True):
-            buffer.copy_(once)
+            buffer.detach().copy_(once)
         return first[0]
 
     def _gradients(self, evaluate: Callable[[], Evaluation]) -> Evaluation:
@@ -93,7 +81,7 @@ class Stepper:
             self.scaler.scale(found[0]).backward()
             self.scaler.unscale_(self.optimizer)
         else:
-            found[0].backward()
+            found[0].backward(create_graph=self._graph)
         if self._clip:
             nn.utils.clip_grad_norm_(self._network.parameters(), self._clip)
         return found
@@ -107,47 +95,3 @@ class Stepper:
         self._factor = state["factor"]
         if self.scaler:
             self.scaler.load_state_dict(state["scaler"])
-
-
-class _Rehearsal:
-    """One step of a copy of the optimizer, on a simple loss."""
-
-    def __init__(self, level: Optimizer, network: nn.Module, lr: float, closure: bool) -> None:
-        spare = copy.deepcopy(network)
-        self._start, self.weights = list(network.parameters()), list(spare.parameters())
-        self.moved_at_calls: list[bool] = []  # whether the weights had, at each call of the closure
-        with seeded("rehearsal", device=self._start[0].device):
-            self._optimizer: Any = level.for_network(spare, lr)
-            getattr(self._optimizer, "train", lambda: None)()
-            self._gradients()
-            step: Callable[..., object] = self._optimizer.step
-            step(*[self._closure] * closure)
-
-    def _gradients(self) -> Tensor:
-        with torch.enable_grad():
-            self._optimizer.zero_grad()
-            loss = torch.stack([(weight - 1).square().mean() for weight in self.weights]).sum()
-            loss.backward()
-        return loss
-
-    def _closure(self) -> Tensor:
-        self.moved_at_calls.append(not all(map(torch.equal, self.weights, self._start)))
-        return self._gradients()
-
-
-def _needs(level: Optimizer, network: nn.Module, lr: float) -> Needs:
-    """A signature does not tell, since nearly all have `closure=None`. So both ways are tried."""
-    rehearsals = {}
-    for closure in (False, True):
-        with suppress(*FAULTS):  # a fault is raised again in training
-            rehearsals[closure] = _Rehearsal(level, network, lr, closure)
-    if not rehearsals:  # it has a fault, which a missing closure must not hide
-        parameters = inspect.signature(level.for_network(network, lr).step).parameters
-        return "both" if "closure" in parameters else "gradients"
-    if True not in rehearsals or not (calls := rehearsals[True].moved_at_calls):
-        return "gradients"
-    if calls[0]:
-        return "both"
-    weights = [each.weights for each in rehearsals.values()]
-    no_gain = len(calls) == 1 and len(weights) == 2 and all(map(torch.equal, *weights))
-    return "gradients" if no_gain else "closure"

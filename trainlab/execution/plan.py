@@ -1,5 +1,6 @@
 """From studies to the combinations to train. Every bad setting is refused here, before any work."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -35,6 +36,8 @@ from trainlab.store.records import PLAIN_ENGINE, CellRecord, Manifest, Rates, St
 from trainlab.study.settings import EngineChoice, Study, with_included
 
 _S = TypeVar("_S", Study, StudyRecord)
+
+_OWN_RATE = "It takes no lr, so it is not tuned, and the tables show its rate as 1"
 
 
 @dataclass(frozen=True)
@@ -149,6 +152,7 @@ class Planner:
         self.sources = Sources()
         self._sizer = Sizer(self.device)
         self._rehearsals: dict[Recipe, Rehearsal] = {}
+        self._model_notes: dict[Recipe, Sequence[str]] = {}
 
     def rehearse(self, found: Sequence[Recipe], workers: Workers) -> dict[Cell, Rehearsal]:
         """Each combination with code of the user's, and one for each function that gives data."""
@@ -181,8 +185,9 @@ class Planner:
     def cell(self, recipe: Recipe, requested_engine: str) -> Cell:
         source = self._source(recipe)
         rehearsal = self._rehearsals.get(recipe) or Rehearsal(
-            self._sizer.parameters(recipe, source)
+            self._sizer.parameters(recipe, source), notes=self._sizer.notes(recipe, source)
         )
+        self._model_notes[recipe] = rehearsal.notes
         engine = chosen_engine(recipe, rehearsal.parameters, requested_engine)
         stack_size = engine.stack_size(recipe, source, self.device)
         code = [level.code for level in recipe.user_levels], rehearsal.checksum
@@ -201,6 +206,18 @@ class Planner:
         return Cell(
             recipe, source, engine.name, *size, digest(deciding), lr, ending=rehearsal.ending
         )
+
+    def notes(self, found: Sequence[Recipe]) -> dict[str, list[str]]:
+        """What was read, left out or replaced in the user's data and code, by a level's label."""
+        notes = defaultdict[str, dict[str, None]](dict)
+        for recipe in found:
+            for level, own in (
+                (recipe.dataset, self.sources.data(recipe.dataset, recipe.task).notes),
+                (recipe.model, self._model_notes[recipe]),
+                (recipe.optimizer, () if recipe.optimizer.takes_a_rate() else [_OWN_RATE]),
+            ):
+                notes[level.label] |= dict.fromkeys(own)
+        return {label: list(own) for label, own in notes.items() if own}
 
     def _source(self, recipe: Recipe) -> Source:
         """Its data, if its settings suit them and this machine."""
@@ -250,6 +267,7 @@ def _study_record(planned: PlannedStudy, planner: Planner) -> StudyRecord:
         axes=study.axes,
         levels=levels,
         cells=cells,
+        notes=planner.notes(used) if planned.timed else {},
         written=study.written if planned.timed and not in_memory else None,
         folder=str(study.folder or Path.cwd()) if reads_files else None,
     )

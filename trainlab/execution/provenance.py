@@ -95,7 +95,9 @@ IMPORTED_SOURCES = training_sources()  # what this process runs, even if the fil
 def code_digest(texts: tuple[bytes, ...]) -> str:
     """Comments, docstrings and formatting leave it as it is."""
     trees = list(map(ast.parse, texts))
-    for node in (node for tree in trees for node in ast.walk(tree)):
+    statements: list[ast.AST] = list(trees)
+    for node in statements:  # it grows; walking the expressions too would take most of the time
+        statements += getattr(node, "body", [])
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
             node.value.value = ""
     lines = (line for tree in trees for line in ast.unparse(tree).splitlines())

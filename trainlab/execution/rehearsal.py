@@ -18,7 +18,7 @@ from trainlab.engines.base import Cell, Pack, Trial
 from trainlab.engines.fingerprints import of_learner
 from trainlab.engines.loop import Loop
 from trainlab.engines.reference import ReferenceLearner
-from trainlab.errors import FAULTS, TrainlabError
+from trainlab.errors import FAULTS, TrainlabError, Unsuited
 from trainlab.execution.jobs import SPOILT, Job
 from trainlab.execution.sizing import Sizer
 from trainlab.execution.workers import Workers
@@ -39,6 +39,7 @@ class Rehearsal:
     parameters: int = 0
     checksum: str | None = None  # None if the code raised, as its trials then will
     refusal: str = ""
+    notes: tuple[str, ...] = ()
     ending: str = ""  # if it took its process with it
     inputs: Inputs = field(default_factory=dict)
     opened: frozenset[Input] = frozenset()  # those that this very combination is seen to read
@@ -145,16 +146,21 @@ def _rehearse(cell: Cell, device: torch.device, trains: bool = True) -> Rehearsa
     recipe = cell.recipe
     with recipe.switches():
         try:
-            parameters = Sizer(device).parameters(recipe, cell.source)
             recipe.feed(cell.source, device)
+            sizer = Sizer(device)
+            found = Rehearsal(
+                sizer.parameters(recipe, cell.source), notes=sizer.notes(recipe, cell.source)
+            )
         except TrainlabError as error:
             return Rehearsal(refusal=str(error))
         except FAULTS:
             return Rehearsal()
         try:
-            return Rehearsal(parameters, _first_updates(cell, device) if trains else None)
+            return replace(found, checksum=_first_updates(cell, device) if trains else None)
+        except Unsuited as error:
+            return Rehearsal(refusal=str(error))
         except FAULTS:
-            return Rehearsal(parameters)
+            return found
 
 
 def _first_updates(cell: Cell, device: torch.device) -> str:

@@ -1,6 +1,7 @@
 """From a study to its recipes: names become levels, and the model and the data fill in the rest."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from trainlab.components.catalog import Level, UserLevel
+from trainlab.components.models.mlp import MLP
 from trainlab.data.splits import Data
 from trainlab.engines.recipe import CATALOGS, Recipe
 from trainlab.errors import TrainlabError, unknown
@@ -21,6 +23,9 @@ from trainlab.tasks import TASKS, Task
 from trainlab.tasks.metrics import MetricLevel
 
 Axes = dict[str, Sequence[Any]]
+
+_FOR_TABLES = MLP(depth=2, width=128)
+_LEAST_UPDATES, _USUAL_BATCH = 500, 64
 
 
 def named_levels(study: Study) -> Axes:
@@ -49,7 +54,24 @@ def recipes(study: Study, sources: Sources | None = None) -> Iterator[Recipe]:
         data = opened[chosen["dataset"].identity]
         if "validation" not in study.model_fields_set:
             chosen["validation"] = data.comes_with.get("validation", chosen["validation"])
-        yield Recipe(**_with_defaults(chosen, data, sources) | whole)
+        recipe = Recipe(**_with_defaults(chosen, data, sources) | whole)
+        if data.is_own_table and study.model_fields_set.isdisjoint(["epochs", "steps"]):
+            recipe = _trained_enough(recipe, data)
+        yield recipe if recipe.optimizer.takes_a_rate() else _at_its_own_rate(recipe, study)
+
+
+def _trained_enough(recipe: Recipe, data: Data) -> Recipe:
+    """The usual epochs would be a dozen updates on a small table. All batch sizes get as many."""
+    assert data.labels is not None
+    epochs = math.ceil(_LEAST_UPDATES / math.ceil(len(data.labels) / _USUAL_BATCH))
+    return replace(recipe, epochs=max(recipe.epochs, epochs))
+
+
+def _at_its_own_rate(recipe: Recipe, study: Study) -> Recipe:
+    """Its rate counts as 1, which a schedule then scales."""
+    if "lr" in study.axes or (study.lr and "optimizer" not in study.axes):
+        raise TrainlabError(f"{recipe.optimizer.label} takes no lr; leave lr out of the study")
+    return replace(recipe, lr=1.0, tune_on=None)
 
 
 def whole_study(study: Study) -> dict[str, Any]:
@@ -88,7 +110,8 @@ def _plain(setting: str, name: str) -> Any:
 
 def _with_defaults(chosen: Mapping[str, Any], data: Data, sources: Sources) -> dict[str, Any]:
     task = data.task
-    model = chosen.get("model") or _plain("model", task.model)
+    usual = _FOR_TABLES if data.is_own_table else _plain("model", task.model)
+    model = chosen.get("model") or usual
     defaults = {**model.defaults(), **data.comes_with, "loss": task.losses[0]}
     values = {k: _plain(k, v) if k in CATALOGS else v for k, v in defaults.items()}
     values |= {**chosen, "model": model, "streamed": data.survey is not None}

@@ -1,7 +1,7 @@
 """Building a model before any trial does: to count its weights, and to refuse what cannot work."""
 
 import re
-from contextlib import nullcontext
+import weakref
 from typing import NamedTuple
 
 import torch
@@ -9,15 +9,17 @@ from torch import nn
 from torch.utils.hooks import RemovableHandle
 
 from trainlab.components import user_code
-from trainlab.components.catalog import OWN
-from trainlab.components.inits import weight_matrices
+from trainlab.components.catalog import OWN, UserLevel
 from trainlab.components.muon import Muon, hidden_matrices
+from trainlab.components.weights import layers_with_matrices, learned, other_matrices, weight_places
+from trainlab.data.notes import first_of
 from trainlab.data.source import Source
 from trainlab.engines.recipe import Recipe
+from trainlab.engines.tryout import check_types, tried
 from trainlab.errors import FAULTS, TrainlabError
 from trainlab.runtime.memory import must_fit
-from trainlab.runtime.seeding import CPU
 
+_MOST_NAMED = 5
 _COPIES = 4  # the weights, their gradients, and an optimizer's state
 _META = torch.device("meta")  # which takes no memory
 
@@ -27,6 +29,8 @@ class _Build(NamedTuple):
     has_matrices: bool
     recurrent: bool
     has_hidden_matrices: bool = True
+    notes: tuple[str, ...] = ()
+    unreached: tuple[str, ...] = ()  # by an init and a penalty
 
 
 class Sizer:
@@ -36,15 +40,11 @@ class Sizer:
 
     def parameters(self, recipe: Recipe, source: Source) -> int:
         """Zero if the user's code raises: its trials then do too, and the others finish."""
-        parts = recipe.model, recipe.activation, recipe.norm
-        key = source.inputs, source.task.outputs, recipe.task, *(part.identity for part in parts)
-        if key not in self._built:
-            self._built[key] = self._measured(recipe, source)
-        count, has_matrices, recurrent, has_hidden_matrices = self._built[key]
+        count, has_matrices, recurrent, has_hidden_matrices, *_ = self._build(recipe, source)
         if not has_matrices and (recipe.init.label != OWN or recipe.l1 or recipe.l2):
             raise TrainlabError(
-                f"{recipe.model.label} has no linear, convolution or recurrent layer, so it takes "
-                "no init, l1 or l2"
+                f"{recipe.model.label} has no linear, convolution or recurrent layer that learns "
+                "and is not scripted, so it takes no init, l1 or l2"
             )
         if isinstance(recipe.optimizer, Muon) and not has_hidden_matrices:
             raise TrainlabError(
@@ -61,19 +61,54 @@ class Sizer:
         must_fit(f"training {recipe.model.label}", needed)
         return count
 
+    def notes(self, recipe: Recipe, source: Source) -> tuple[str, ...]:
+        """On the user's model."""
+        build = self._build(recipe, source)
+        if build.unreached and (recipe.init.label != OWN or recipe.l1 or recipe.l2):
+            names = ", ".join(first_of(build.unreached, _MOST_NAMED))
+            return (
+                *build.notes,
+                f"Frozen or of another kind, so no init or penalty: {names}",
+            )
+        return build.notes
+
+    def _build(self, recipe: Recipe, source: Source) -> _Build:
+        parts = recipe.model, recipe.activation, recipe.norm
+        key = (
+            source.inputs,
+            source.task.outputs,
+            recipe.task,
+            recipe.dtype,
+            *(p.identity for p in parts),
+        )
+        if key not in self._built:
+            self._built[key] = self._measured(recipe, source)
+        return self._built[key]
+
     def _measured(self, recipe: Recipe, source: Source) -> _Build:
         """A built-in model takes no memory. The user's code is run for real, since it may need
         values, or keep a tensor for its next call."""
         is_users = bool(recipe.network_code)
-        built_on, run_on = (CPU, self._device) if is_users else (_META, _META)
         try:
-            with built_on, _stopping_at_the_limit(recipe) if is_users else nullcontext():
-                network = recipe.built(source.inputs, source.task.outputs, 0, run_on)
+            with _stopping_at_the_limit(recipe) if is_users else _META:
+                network = recipe.built(source.inputs, source.task.outputs, 0)
+            notes, unreached = [], []
+            if isinstance(recipe.model, UserLevel):
+                check_types(recipe, network)
+                network = recipe.sized(source, 0, self._device)
+                notes = tried(recipe, source, network, self._device)
+                layers = layers_with_matrices(network).items()
+                unreached = [
+                    *(n for n, each in layers if not learned(each)),
+                    *other_matrices(network),
+                ]
             return _Build(
                 sum(each.numel() for each in network.parameters()),
-                bool(weight_matrices(network)),
+                bool(weight_places(network)),
                 any(isinstance(module, nn.RNNBase) for module in network.modules()),
                 bool(hidden_matrices(network)),
+                tuple(notes),
+                tuple(unreached),
             )
         except TrainlabError:
             raise
@@ -96,6 +131,8 @@ def _stopping_at_the_limit(recipe: Recipe) -> RemovableHandle:
     def count(module: nn.Module, name: str, weight: nn.Parameter | None) -> None:
         if weight is not None and not nn.parameter.is_lazy(weight):
             sizes[id(weight)] = weight.numel() * recipe.torch_dtype.itemsize
-            must_fit(f"training {recipe.model.label}", _COPIES * sum(sizes.values()))
+            weakref.finalize(weight, sizes.pop, id(weight), None)
+            # Two builds are alive at once, to see whether they share anything.
+            must_fit(f"training {recipe.model.label}", _COPIES / 2 * sum(sizes.values()))
 
     return nn.modules.module.register_module_parameter_registration_hook(count)

@@ -5,11 +5,14 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import torch
+from torch import Tensor
+
 from trainlab.components import user_code
 from trainlab.components.activations import Activation
 from trainlab.components.catalog import UserLevel
 from trainlab.components.models import Blueprint, Model
-from trainlab.components.models.calling import ends_in_a_bias
+from trainlab.components.models.calling import ends_in_a_bias, output_of
 from trainlab.components.norms import Norm
 from trainlab.data.datasets import Dataset
 from trainlab.data.download import data_root
@@ -18,12 +21,15 @@ from trainlab.data.splits import Cut, Data
 from trainlab.data.transforms import Raw, Standard
 from trainlab.engines.recipe import Recipe
 from trainlab.errors import FAULTS, TrainlabError
-from trainlab.runtime.seeding import seeded
+from trainlab.runtime.seeding import CPU, seeded
+from trainlab.runtime.switches import eagerly
 from trainlab.store.records import Scores, TensorSpec
 from trainlab.tasks import Task
 from trainlab.tasks.scoring import check_pairing, of_split, trivial_scores
 
 T = TypeVar("T")
+
+_EXAMPLE_ROWS = 8
 
 
 class Sources:
@@ -89,7 +95,9 @@ class Sources:
 
         def runs_on(inputs: tuple[TensorSpec, ...]) -> bool:
             with suppress(*FAULTS), seeded("build"):
-                model.build(Blueprint(inputs, _outputs(data), False, activation, norm))
+                network = model.build(Blueprint(inputs, _outputs(data), False, activation, norm))
+                with torch.no_grad(), eagerly():
+                    output_of(network.eval(), _example(data, model, inputs), _outputs(data))
                 return True
             return False
 
@@ -111,7 +119,8 @@ class Sources:
             inputs, outputs = _as_floats(self._inputs(data, model)), _outputs(data)
             with suppress(*FAULTS), seeded("build"):
                 network = model.build(Blueprint(inputs, outputs, False, *parts))
-                return ends_in_a_bias(network, inputs, outputs)
+                with eagerly():
+                    return ends_in_a_bias(network, _example(data, model, inputs), outputs)
             return True  # its trials will tell what is wrong with it
 
         return self._once(("bias", data, *(each.identity for each in (model, *parts))), found)
@@ -129,6 +138,15 @@ class Sources:
 def _cut(data: Data, model: Model, validation: float) -> Cut:
     context = model.context_length() if data.task.per_token else None
     return Cut(validation, context, not (data.survey and isinstance(model, UserLevel)))
+
+
+def _example(data: Data, model: Model, inputs: tuple[TensorSpec, ...]) -> Tensor:
+    """A few real rows of the one input, as floats of a usual size or as the integers they are."""
+    splits = data.splits(_cut(data, model, data.comes_with.get("validation", 0)), CPU)
+    x = next(splits.train.batches(_EXAMPLE_ROWS)).x
+    if inputs[0].dtype != "float":
+        return x.to(getattr(torch, inputs[0].dtype))
+    return (x / x.double().abs().max().clamp_min(1)).float()
 
 
 def _outputs(data: Data) -> int:

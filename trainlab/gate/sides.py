@@ -46,7 +46,7 @@ class Side:
 
     name: str
     study: str
-    python: Path = Path(sys.executable)
+    python: Path = field(default_factory=lambda: Path(sys.executable))
     package: Path = Path(__file__).resolve().parent.parent
     import_path: tuple[Path, ...] = field(default_factory=_own_import_path)
     directory: Path = field(default_factory=Path.cwd)

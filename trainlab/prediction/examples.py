@@ -1,7 +1,7 @@
 """New examples, read as the training data were."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,39 +11,45 @@ import torch
 from numpy.typing import NDArray
 
 from trainlab.components.models.calling import Inputs, as_inputs
-from trainlab.data import columns, images
-from trainlab.data.csv_reader import CsvTable, Dialect, read_text
+from trainlab.data import images
 from trainlab.data.examples import as_array, inputs
 from trainlab.data.own import read_npz
 from trainlab.data.rows import Rows
 from trainlab.data.splits import EVALUATION_BATCH
+from trainlab.data.tables import features
+from trainlab.data.tables.reading import read_table, read_text
+from trainlab.data.tables.table import Dialect, Table
 from trainlab.data.text import normal, token_ids
 from trainlab.errors import TrainlabError
 from trainlab.store.records import Columns, Preprocessing
 from trainlab.study.level_spec import is_torch_data
 
 
-@dataclass(frozen=True)
+@dataclass
 class NewExamples:
     preprocessing: Preprocessing
     per_token: bool
+    id_column: str | None = None
+    ids: Sequence[object] | None = None  # these two are filled as the examples are read
+    notes: list[str] = field(default_factory=list)
 
-    def batches(self, given: Any, dialect: Dialect) -> tuple[Iterator[Inputs], list[str] | None]:
-        """With the examples' names, if they have any."""
+    def batches(self, given: Any, dialect: Dialect) -> Iterator[Inputs]:
+        batches = self._batches(given, dialect)
+        if self.id_column and self.ids is None:
+            raise TrainlabError("an id is a column of a table, and these examples are none")
+        return batches
+
+    def _batches(self, given: Any, dialect: Dialect) -> Iterator[Inputs]:
         about = self.preprocessing
         if is_torch_data(given):
             roles = [spec.keyword or place for place, spec in enumerate(about.inputs)]
             raws = Rows(given, "predict", len(roles)).to_its_end(EVALUATION_BATCH, ("fixed",))
-            return (self._fitted(raw.by_name(roles, "predict")) for raw in raws), None
+            return (self._fitted(raw.by_name(roles, "predict")) for raw in raws)
         if self.per_token and about.classes:
-            return self._prompts(given, dialect), None
-        if len(about.inputs) > 1:
-            arrays, names = self._several(given), None
-        else:
-            x, names = self._read(given, dialect)
-            arrays = [x]
+            return self._prompts(given, dialect)
+        arrays = self._several(given) if len(about.inputs) > 1 else [self._read(given, dialect)]
         starts = range(0, len(arrays[0]), EVALUATION_BATCH)
-        return (self._fitted([x[n : n + EVALUATION_BATCH] for x in arrays]) for n in starts), names
+        return (self._fitted([x[n : n + EVALUATION_BATCH] for x in arrays]) for n in starts)
 
     def _fitted(self, arrays: list[Any]) -> Inputs:
         specs, tensors = self.preprocessing.inputs, []
@@ -88,26 +94,36 @@ class NewExamples:
             f"the model takes several inputs; from Python, give {form}, or a Dataset"
         )
 
-    def _read(self, given: Any, dialect: Dialect) -> tuple[NDArray[Any], list[str] | None]:
+    def _read(self, given: Any, dialect: Dialect) -> NDArray[Any]:
         shape, table = self.preprocessing.shape, self.preprocessing.columns
         if isinstance(given, pd.DataFrame):
-            return self._of_csv(CsvTable.of_frame(given)), None
+            table_of_frame = Table.of_frame(given, "the DataFrame")
+            x = self._of_table(table_of_frame)
+            if self.id_column:  # with the type that it has there
+                self.ids = given.iloc[:, table_of_frame.find(self.id_column)].array
+            return x
         if not isinstance(given, str | Path):
-            return inputs(given, shape, "predict"), None
+            return inputs(given, shape, "predict")
         path = Path(given).expanduser()
         if path.is_dir():
             paths = images.images_in(path)
             if not paths or len(shape) != 3 or shape[0] not in (1, 3):
                 problem = "this model does not take images" if paths else "it holds no image"
                 raise TrainlabError(f"cannot label the folder {path}: {problem}")
-            return images.read(paths, shape, True), [p.relative_to(path).as_posix() for p in paths]
+            self.ids = [each.relative_to(path).as_posix() for each in paths]
+            return images.read(paths, shape, True)
         if path.suffix.lower() == ".npz":
             if "x" not in (arrays := read_npz(path)):
                 raise TrainlabError(f"{path} has no array x, only {', '.join(arrays)}")
-            return inputs(arrays["x"], shape, str(path)), None
+            return inputs(arrays["x"], shape, str(path))
         table = table or self._pixels()
-        dialect = dialect._replace(doubts_points=table.decimal_comma)
-        return self._of_csv(CsvTable.read(path, table.names, dialect)), None
+        dialect = dialect._replace(
+            doubts_points=table.decimal_comma, header=not table.without_header
+        )
+        found = read_table(path, table.names, dialect)
+        if table.without_header:
+            _number_as_in_training(found, *table.without_header)
+        return self._of_table(found)
 
     def _check_range(self, x: NDArray[Any]) -> None:
         about = self.preprocessing
@@ -127,10 +143,30 @@ class NewExamples:
             raise TrainlabError(
                 "this model was not trained on named columns; give an NPZ file with the array x"
             )
-        return Columns(names=columns.pixel_names(size[0] * size[1]))
+        return Columns(names=features.pixel_names(size[0] * size[1]))
 
-    def _of_csv(self, csv_table: CsvTable) -> NDArray[Any]:
-        table = self.preprocessing.columns or self._pixels()
-        found = columns.values(csv_table, table, "the model was trained on numbers there")
-        x = columns.features(csv_table, table, found, "fill it, or train with missing = a number")
+    def _of_table(self, table: Table) -> NDArray[Any]:
+        columns = self.preprocessing.columns or self._pixels()
+        if self.id_column:
+            distinct, codes = table.words(table.find(self.id_column))
+            self.ids = distinct.array[codes]
+        found = features.values(table, columns)
+        x = features.features(columns, found, table.where)
+        if np.isnan(x).any():
+            raise TrainlabError(
+                f"{table.where} has gaps, and nothing to fill them with was kept with these "
+                "weights; fill them, or run the study again"
+            )
+        self.notes = features.gaps_and_unseen(columns, found)
         return x.reshape(-1, *self.preprocessing.shape)
+
+
+def _number_as_in_training(table: Table, width: int, label: int) -> None:
+    """A file without a header has the training file's columns, perhaps without its label."""
+    if len(table.names) not in (width, width - 1):
+        raise TrainlabError(
+            f"{table.where} has {len(table.names)} columns and no header, and the training file "
+            f"had {width} with its label"
+        )
+    numbers = (n for n in range(1, width + 1) if n != label or len(table.names) == width)
+    table.names = list(map(str, numbers))

@@ -1,5 +1,6 @@
 """Predicting with a trial's kept weights."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,14 +11,11 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
 from trainlab.components import user_code
-from trainlab.components.models.calling import Inputs
+from trainlab.components.models.calling import Inputs, forward
 from trainlab.components.models.odenet import SolverError, solver_failures
-from trainlab.data.csv_reader import Dialect
 from trainlab.engines.kept import restored
 from trainlab.engines.recipe import Recipe
-from trainlab.engines.reference import forward
 from trainlab.errors import TrainlabError
-from trainlab.prediction.examples import NewExamples
 from trainlab.runtime.seeding import seeded
 from trainlab.store.records import Preprocessing, Weights
 from trainlab.tasks.base import stored_task
@@ -38,11 +36,11 @@ class Predictor:
         mean, std = both.view(2, -1, *[1] * (len(about.shape) - 1))
         return mean, std
 
-    def table(self, given: Any, dialect: Dialect) -> pd.DataFrame:
-        """`ImageId` counts the rows from 1, or for a folder of images is each one's path."""
+    def table(self, batches: Iterable[Inputs], probabilities: bool) -> pd.DataFrame:
         about, recipe = self.preprocessing, self.recipe
-        task, found = stored_task(about.task), list[Any]()
-        batches, names = NewExamples(about, task.per_token).batches(given, dialect)
+        task, found, shares = stored_task(about.task), list[Any](), list[Any]()
+        if probabilities and (task.numeric or task.per_token):
+            raise TrainlabError(f"probabilities are of classes, and the task is {task.name}")
         with recipe.switches(), seeded("predict", device=self.device), torch.no_grad():
             network = restored(about, recipe, self.seed, self.weights, self.device)
             for x in batches:
@@ -51,10 +49,16 @@ class Predictor:
                     row = sum(map(len, found)) + int(finite.int().argmin()) + 1
                     raise TrainlabError(f"the model's output for example {row} overflows")
                 found.append(task.predictions(output, about.classes))
+                if probabilities:
+                    shares.append((output.double() / recipe.temperature).softmax(1).numpy())
         values = np.concatenate(found).reshape(sum(map(len, found)), -1).T
         titles = ["Label"] if len(values) == 1 else [f"Label{n + 1}" for n in range(len(values))]
-        ids = np.arange(1, values.shape[1] + 1) if names is None else names
-        return pd.DataFrame({"ImageId": ids, **dict(zip(titles, values, strict=True))})
+        columns = dict(zip(titles, values, strict=True))
+        if probabilities:
+            columns |= zip(
+                map("P({})".format, about.classes), np.concatenate(shares).T, strict=True
+            )
+        return pd.DataFrame(columns)
 
     def _output(self, network: nn.Module, x: Inputs, outputs: int) -> Tensor:
         recipe, dtype = self.recipe, self.recipe.torch_dtype

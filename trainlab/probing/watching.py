@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from trainlab.components import user_code
-from trainlab.components.inits import weight_layers
-from trainlab.components.models.odenet import SolverError, solver_failures
+from trainlab.components.models.odenet import solver_failures
 from trainlab.components.models.residual import Residual
+from trainlab.components.weights import weight_layers
 from trainlab.data.feed import Feed
 from trainlab.data.splits import Batch
 from trainlab.engines import layer_statistics
@@ -23,8 +23,9 @@ from trainlab.engines.choice import make_learner
 from trainlab.engines.fingerprints import fingerprint
 from trainlab.engines.loop import Loop
 from trainlab.engines.recipe import Recipe
-from trainlab.engines.reference import ReferenceLearner
-from trainlab.errors import TrainlabError, differences, unknown
+from trainlab.engines.reference import Trainee
+from trainlab.engines.watch import Function, Watch
+from trainlab.errors import FAULTS, TrainlabError, differences, unknown
 from trainlab.execution.completed import CompletedTrials
 from trainlab.execution.plan import PlannedStudy
 from trainlab.execution.runner import packed
@@ -142,7 +143,7 @@ class _Diary:
 
     def __init__(self, alone: Pack, feed: Feed) -> None:
         (self._trial,) = alone.trials
-        self._spare = ReferenceLearner(alone)
+        self._spare = Trainee(alone)
         self._batch: Batch = next(feed.training(self._trial.seed, epoch=1))
         self.steps: list[StepRecord] = []
         self._flow: list[FlowRecord] = []
@@ -152,7 +153,7 @@ class _Diary:
 
     def look(self, state: dict[str, Tensor], step: int, moment: Moment | None = None) -> None:
         self._spare.network.load_state_dict(state, strict=False)
-        with suppress(SolverError), solver_failures():
+        with suppress(*FAULTS), solver_failures():  # the trial's `unwatched` has the reason
             activations, gradients, stream = self._pass()
             for layer, (name, values) in enumerate(activations.items(), start=1):
                 self._flow.append(
@@ -185,19 +186,18 @@ class _Diary:
         def at_layer(name: str, _: Tensor, y: Tensor) -> None:
             activations[name] = _copy(y)
 
-        def at_activation(name: str, module: nn.Module, x: Tensor) -> None:
-            activations[name] = _copy(module.forward(x.clone()))
+        def at_activation(name: str, activation: Function, x: Tensor) -> None:
+            activations[name] = _copy(activation(x.clone()))
 
         def at_block(_: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
             for signal in [output] if stream else [inputs[0], output]:
                 stream.append(layer_statistics.of_spread(signal.flatten(1).T[None]).item())
 
         with ExitStack() as hooks:
-            kinds = self._spare.activation_kinds
-            hooks.enter_context(layer_statistics.watching(network, kinds, at_layer, at_activation))
             for block in (module for module in network.modules() if isinstance(module, Residual)):
                 hooks.enter_context(block.register_forward_hook(at_block))
-            gradients = layer_statistics.gradients(network, lambda: self._spare.loss(self._batch))
+            watch = Watch(network, self._spare.activation_kinds, at_layer, at_activation)
+            gradients = watch.gradients(lambda: self._spare.loss(self._batch))
         learning = {name: values for name, values in activations.items() if name in gradients}
         return learning, {name: _copy(values) for name, values in gradients.items()}, stream
 
@@ -206,7 +206,7 @@ class _Diary:
             tree_leaves(self._batch.x)[0][0],
             weight_layers(self._spare.network).values(),
         )
-        first = next((layer.weight for layer in layers), ())
+        first = next((layer.weight.real for layer in layers), ())
         for unit, weights in enumerate(first[:_MOST_FILTERS], start=1):
             shape = example.shape if weights.shape == (example.numel(),) else weights.shape
             values = weights.flatten().tolist()

@@ -2,24 +2,25 @@
 
 import json
 import math
+import re
 
 import pandas as pd
 
 from trainlab.errors import last_line
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_NUMBER = re.compile(r"[-+]\d*\.?\d+([eE][-+]?\d+)?")
 
 
 def as_csv(table: pd.DataFrame) -> str:
     """A spreadsheet would run text that starts like a formula, so such text gains a quote."""
 
     def inert(value: object) -> object:
-        return (
-            f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
-        )
+        runs = isinstance(value, str) and value.startswith(_FORMULA_STARTS)
+        return f"'{value}" if runs and not _NUMBER.fullmatch(str(value)) else value
 
     text = {name: table[name].map(inert) for name in table.select_dtypes(exclude="number")}
-    return str(table.assign(**text).to_csv(index=False, lineterminator="\n"))
+    return str(table.assign(**text).rename(columns=inert).to_csv(index=False, lineterminator="\n"))
 
 
 def as_json(table: pd.DataFrame) -> str:

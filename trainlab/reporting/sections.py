@@ -19,6 +19,7 @@ from trainlab.reporting.document import (
     Picture,
     Table,
     code,
+    printable,
 )
 from trainlab.reporting.figures import costs, effects, learning, probes
 from trainlab.store.records import MOST_PROBED
@@ -36,6 +37,7 @@ def study_blocks(overview: Overview) -> Iterator[Block]:
     yield Paragraph(_shared_settings(overview), minor=True)
     yield from _unlike_defaults(overview)
     sections: dict[str, Callable[[Overview], Iterable[Block]]] = {
+        "Your data and code": _notes,
         "Your own levels": _own_levels,
         "Side by side": _side_by_side,
         "Effects": _effects,
@@ -74,6 +76,19 @@ def _shared_settings(overview: Overview) -> str:
         if "(" not in label
     ]
     return f"All have {', '.join(shared)}." + "".join(defaults)
+
+
+def _notes(overview: Overview) -> Iterator[Block]:
+    notes = overview.table("notes")[["level", "note"]]
+    missed = overview.table("unwatched").drop_duplicates(["model", "name", "reason"])
+    rows = [
+        (model, f"Missing from the layers, since {why}: {', '.join(own['name']) or 'all of it'}")
+        for (model, why), own in missed.groupby(["model", "reason"], sort=False)
+    ]
+    if rows := [*notes.itertuples(index=False), *rows]:
+        table = pd.DataFrame(rows, columns=["of", "note"])
+        levels = table.of.map(code).mask(table.of.duplicated(), "")
+        yield Table(table.assign(of=levels, note=table.note.map(printable)), labels=2)
 
 
 def _unlike_defaults(overview: Overview) -> Iterator[Block]:
@@ -258,7 +273,7 @@ def _failures(overview: Overview) -> Iterator[Block]:
     failing = overview.table("failures")
     if failing.empty:
         return
-    least = "5%" if overview.metric.relative else "5 points"
+    least = "5%" if overview.metric.relative else "5 points (and its loss by under 5%)"
     yield Paragraph(
         f"A combination fails if a seed diverges, or if its validation {overview.scale.name} beats "
         f"the trivial baseline by under {least}, or by under a quarter of what the best does. Its "

@@ -1,6 +1,7 @@
 """A run on one screen."""
 
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 from rich.console import Group, RenderableType
@@ -12,10 +13,23 @@ from trainlab.analysis.results import Results
 from trainlab.analysis.scale import Scale
 from trainlab.analysis.wording import MISSING, plural, short
 from trainlab.reporting import rivals
+from trainlab.store.records import StudyRecord
 
 _UNITS = {"days": 86_400, "h": 3600, "min": 60, "s": 1}
 _BEST_SHOWN = 3
+_LONGEST_NOTE = 400
 _MOST_SHOWN_BY_LAYER = 4
+
+
+def notes(studies: Sequence[StudyRecord]) -> RenderableType:
+    """What was read, left out or replaced. The report has any that is cut short here."""
+    parts: list[RenderableType] = []
+    for label, own in {k: v for study in studies for k, v in study.notes.items()}.items():
+        lines = Table.grid(padding=(0, 0, 0, 1), pad_edge=True)
+        for note in own:
+            lines.add_row("-", Text(textwrap.shorten(note, _LONGEST_NOTE, placeholder=" …")))
+        parts += [Text(label, "bold"), lines]
+    return Group(*parts)
 
 
 def summary(results: Results) -> RenderableType:

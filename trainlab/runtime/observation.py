@@ -90,7 +90,12 @@ def is_users(name: str) -> bool:
 
 def file_of(module: object) -> Path | None:
     file = getattr(module, "__dict__", {}).get("__file__")  # a lazy module must not be woken
-    return Path(file) if isinstance(file, str) and Path(file).is_absolute() else None
+    return _path_if_absolute(file) if isinstance(file, str) else None
+
+
+@cache  # each job asks about thousands of modules
+def _path_if_absolute(name: str) -> Path | None:
+    return Path(name) if Path(name).is_absolute() else None
 
 
 class Observer:

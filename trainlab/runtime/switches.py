@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -53,12 +53,13 @@ def pinned(precision: Precision = "full", deterministic: bool = True) -> Iterato
         ]:
             hold(partial(setattr, owner, switch), getattr(owner, switch), value)
 
+        # The public switch would import the compiler, which doubles the time of a process's start.
         undo.callback(
-            torch.use_deterministic_algorithms,
+            torch._C._set_deterministic_algorithms,
             torch.are_deterministic_algorithms_enabled(),
             warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
         )
-        torch.use_deterministic_algorithms(deterministic)
+        torch._C._set_deterministic_algorithms(deterministic)
 
         _turn_off_reduced_precision(undo)
         if precision in ("tf32", "default"):
@@ -73,17 +74,26 @@ def pinned(precision: Precision = "full", deterministic: bool = True) -> Iterato
 
 
 @contextmanager
-def compiling() -> Iterator[None]:
-    """Past its limit `torch.compile` would go on eagerly, with other bits and times."""
+def compiling(afresh: bool) -> Iterator[None]:
+    """Past its limit `torch.compile` would go on eagerly, with other bits and times. The user's own
+    calls of it start `afresh`, or the shapes of earlier trials would choose their kernels."""
     from torch._dynamo import config as dynamo
     from torch._inductor import config as inductor
 
+    if afresh:
+        torch.compiler.reset()
     limits = dict.fromkeys(["recompile_limit", "accumulated_recompile_limit"], _MOST_COMPILATIONS)
+    kernels = {"deterministic": torch.are_deterministic_algorithms_enabled(), "compile_threads": 1}
     with (
         dynamo.patch({**limits, "fail_on_recompile_limit_hit": True}),
-        inductor.patch(compile_threads=1),
+        inductor.patch({k: v for k, v in kernels.items() if hasattr(inductor, k)}),
     ):
         yield
+
+
+def eagerly() -> AbstractContextManager[object]:
+    """For a look at a model, which must neither cost a compilation nor steer a later one."""
+    return torch.compiler.set_stance("force_eager")
 
 
 def _drop_default_device() -> None:

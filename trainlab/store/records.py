@@ -116,6 +116,14 @@ class LayerRecord(Record):
     dead: float | None = None
 
 
+class UnwatchedRecord(Record):
+    """A layer that has no `LayerRecord`."""
+
+    moment: Moment
+    name: str  # empty for the whole network
+    reason: str
+
+
 class InputRecord(Record):
     """Something that the user's code loaded or read."""
 
@@ -142,6 +150,7 @@ class TrialRecord(Keyed):
     graphed: bool | None = None  # whether its steps were replayed as a CUDA graph
     history: tuple[EpochRecord, ...] = ()
     layers: tuple[LayerRecord, ...] = ()
+    unwatched: tuple[UnwatchedRecord, ...] = ()
     inputs: tuple[InputRecord, ...] = ()
 
 
@@ -247,6 +256,8 @@ class Columns(Record):
     categories: dict[str, tuple[str, ...]] = {}  # each becomes an indicator
     fill: float | None = None  # for an empty cell
     decimal_comma: bool = False  # where the study had to say so
+    medians: dict[str, float] = {}  # of the training rows, for an empty cell if there is no `fill`
+    without_header: tuple[int, int] | None = None  # such a file's width, and its label's number
 
 
 class Legend(Record):
@@ -307,6 +318,7 @@ class StudyRecord(Record):
     folder: str | None = None  # where its paths start, if it reads the user's files
     spare_seeds: list[int] = []  # a baseline's, which count only if the new side needs them
     command: list[str] | None = None  # the user's script, if that did the training
+    notes: dict[str, list[str]] = {}  # what was read, left out or replaced, by a level's label
 
     @property
     def metrics(self) -> list[Metric]:

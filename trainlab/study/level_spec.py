@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
@@ -28,8 +28,8 @@ class LevelSpec(BaseModel):
         name, held = table.get("name"), dict[str, Any]()
         if isinstance(name, partial) and not name.args:
             table, name = {**name.keywords, **table}, name.func
-        if inspect.isclass(name) or inspect.isfunction(name):
-            name, held = f"{name.__module__}:{name.__qualname__}", {CODE: name}
+        if _is_code(name):
+            name, held = name_of(name), {CODE: name}
         elif is_one_data_set(name):
             kind = type(name[0] if isinstance(name, tuple) else name)
             name, held = f"given:{kind.__name__}", {CODE: _returning(name)}
@@ -38,6 +38,9 @@ class LevelSpec(BaseModel):
         name = name.strip() if ":" in name else name.strip().lower()
         if name == "tensors":
             held = {key: table.pop(key) for key in list(table) if key.lower()[:1] in "xy"}
+        for option, given in table.items():
+            if option != "name" and _is_code(given):
+                table[option], held[f"{CODE} {option}"] = name_of(given), given
         spec = validate({**table, "name": name})
         spec._held = held
         return spec
@@ -48,8 +51,17 @@ class LevelSpec(BaseModel):
 
     @property
     def held(self) -> dict[str, Any]:
-        """What Python gave that no file could: arrays, or under `CODE` a class or a function."""
+        """What Python gave that no file could: arrays, or a class or a function. That is under
+        `CODE`, followed for an option by its name."""
         return self._held
+
+
+def _is_code(value: object) -> TypeGuard[Callable[..., Any]]:
+    return inspect.isclass(value) or inspect.isfunction(value)
+
+
+def name_of(code: Callable[..., Any]) -> str:
+    return f"{code.__module__}:{code.__qualname__}"
 
 
 def is_torch_data(value: object) -> bool:

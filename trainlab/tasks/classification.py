@@ -82,9 +82,10 @@ class Classification(OfLogits):
         return names[output.argmax(1).numpy()]
 
 
-def evident_task(y: NDArray[Any], where: str) -> type[Task]:
-    """For targets that came without a task. Classes are the only ones that can be certain."""
-    if _is_one_hot(y):
+def evident_task(y: NDArray[Any], where: str, named: bool = False) -> type[Task]:
+    """For targets that came without a task. Classes are the only ones that can be certain, as
+    they are where the data have `named` them."""
+    if _is_one_hot(y) or (named and y.size == len(y)):
         return Classification
     if y.size > len(y):
         raise TrainlabError(

@@ -20,9 +20,10 @@ from trainlab.engines.base import Cell, Pack, Trial
 from trainlab.engines.choice import engine_of, make_learner
 from trainlab.engines.loop import Loop
 from trainlab.engines.reference import ReferenceLearner
+from trainlab.errors import FAULTS, reason
 from trainlab.runtime.device import synchronize
 from trainlab.runtime.seeding import seeded
-from trainlab.runtime.switches import flushes_denormals
+from trainlab.runtime.switches import eagerly, flushes_denormals
 from trainlab.store.records import PLAIN_ENGINE, Sample, Weights
 from trainlab.timing.footprint import Footprint, clock
 from trainlab.timing.yardstick import yardstick_ms
@@ -64,12 +65,14 @@ class PlainStep(Repeatable):
         self._whole: dict[str, Any] | None = None
         self.device = device
         self.learner = ReferenceLearner(Pack((_trial(cell, seed),), device))
-        self.batch = next(recipe.feed(cell.source, device).training(seed, epoch=1))
+        self.batch = recipe.first_batch(cell.source, seed, device)
         network = self.learner.network
         if weights:
             network.load_state_dict({k: torch.from_numpy(v) for k, v in weights.items()}, False)
 
-        self._saved = [(live, live.clone()) for live in network.state_dict().values()]
+        self._saved = [
+            (live, live.detach().clone()) for live in (*network.parameters(), *network.buffers())
+        ]
         loss, _ = self.learner.update(self.batch)  # an optimizer makes its state on first use
         scaler, scale = self.learner.stepper.scaler, math.inf
         while scaler and loss.isfinite() and 1 <= scaler.get_scale() < scale:
@@ -105,6 +108,7 @@ class PlainStep(Repeatable):
         resident = (each for each in tree_leaves(held) if isinstance(each, Tensor))
         # A compiled step's operators cannot be watched, so the eager ones stand in.
         with (
+            eagerly(),
             Footprint(self.device, resident) as footprint,
             patch.object(learner, "trained", learner.network),
         ):
@@ -113,16 +117,33 @@ class PlainStep(Repeatable):
 
     def peak_bytes(self, footprint: Footprint) -> int | None:
         """A compiled step keeps other tensors than the eager one that was watched."""
-        return None if self.learner.recipe.compile else footprint.peak_bytes
+        modules = self.learner.network.modules()
+        compiled = any(hasattr(m, "_orig_mod") or m._compiled_call_impl for m in modules)
+        return None if compiled or self.learner.recipe.compile else footprint.peak_bytes
+
+    def demands(self, seconds: float) -> dict[str, Any]:
+        """On memory and the device. If the step cannot be watched, it still has its time."""
+        recipe = self.learner.recipe
+        try:
+            footprint = self.footprint()
+        except FAULTS as error:
+            return {"message": f"its memory and load could not be measured: {reason(error)}"}
+        load = footprint.least_seconds(recipe.torch_dtype, recipe.precision) / seconds
+        could_be_overhead = seconds < footprint.operations * _MOST_OVERHEAD_SECONDS
+        return {
+            "peak_bytes": self.peak_bytes(footprint),
+            "device_load": load,
+            "overhead_bound": load < OVERHEAD_BOUND_BELOW and could_be_overhead,
+        }
 
     @torch.no_grad()
     def inference_seconds(self) -> float:
         self.restore()
-        network = self.learner.network.eval()
+        self.learner.network.eval()
         rounds = range(WARMUP_ROUNDS + INFERENCE_ROUNDS)
         forward = partial(self.learner.outputs, self.batch.x, self.learner.trained)
         seconds = [clock(forward, self.device) for _ in rounds]
-        network.train()
+        self.learner.train()
         return statistics.median(seconds[WARMUP_ROUNDS:])
 
 
@@ -166,7 +187,7 @@ def _compile_seconds(cell: Cell, seed: int, device: torch.device) -> float:
 
     torch.compiler.reset()
     learner = ReferenceLearner(Pack((_trial(cell, seed),), device))
-    batch = next(cell.recipe.feed(cell.source, device).training(seed, epoch=1))
+    batch = cell.recipe.first_batch(cell.source, seed, device)
     with config.patch(force_disable_caches=True):
         first, later = (clock(lambda: learner.update(batch), device) for _ in range(2))
     return first - later
@@ -195,19 +216,15 @@ def measure(
         median = statistics.median(times)
         yardstick = max(before, yardstick_ms(beside=median))
         sample = Sample(engine=PLAIN_ENGINE, step_ms=1000 * median, yardstick_ms=yardstick)
-        footprint = step.footprint()
+        demands = step.demands(median)
         forward, backward = step.learner.solver_evaluations() or (None, None)
-        load = footprint.least_seconds(recipe.torch_dtype, recipe.precision) / median
-        could_be_overhead = median < footprint.operations * _MOST_OVERHEAD_SECONDS
         return {
             **_figures(cell, [1000 * seconds for seconds in times]),
             "inference_ms": 1000 * step.inference_seconds(),
             "compile_seconds": compile_seconds,
-            "peak_bytes": step.peak_bytes(footprint),
             "step_nfe_forward": forward,
             "step_nfe_backward": backward,
-            "device_load": load,
-            "overhead_bound": load < OVERHEAD_BOUND_BELOW and could_be_overhead,
+            **demands,
             "samples": [sample],
         }
 

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from trainlab.analysis.results import load
 from trainlab.claims.measurements.setup import Setup, readings
-from trainlab.data.columns import pixel_names
-from trainlab.data.csv_reader import Dialect
 from trainlab.data.datasets import Mnist
 from trainlab.data.download import data_root
+from trainlab.data.tables.features import pixel_names
+from trainlab.data.tables.table import Dialect
 from trainlab.own_files import OwnFiles
 from trainlab.prediction.command import predict
 from trainlab.reporting.export import as_csv

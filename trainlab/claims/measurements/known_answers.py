@@ -28,8 +28,9 @@ class _Case:
     def __init__(self, setup: Setup, x: Any, y: Any, width: int, **settings: Any) -> None:
         self._setup = setup
         twice = {"x": np.tile(x, (2, 1)), "y": np.tile(y, 2)}  # a data set needs two of a class
+        tested = {"x_test": twice["x"], "y_test": twice["y"]}
         self._settings = {
-            "dataset": {"name": "tensors", **twice, "x_test": twice["x"], "y_test": twice["y"]},
+            "dataset": {"name": "tensors", **twice, **tested, "split_equal_rows": True},
             "model": {"name": "mlp", "depth": 2, "width": width},
             **{"validation": 0, "dtype": "float64", "optimizer": "sgd", **settings},
         }

@@ -4,7 +4,6 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, TypedDict
 
-import torch
 from pydantic import Field
 from torch import nn
 
@@ -12,7 +11,6 @@ from trainlab.components.activations import Activation
 from trainlab.components.catalog import OWN, Catalog, Level
 from trainlab.components.norms import Norm
 from trainlab.errors import TrainlabError
-from trainlab.runtime.seeding import CPU
 from trainlab.store.records import TensorSpec
 from trainlab.study.values import Whole
 
@@ -26,7 +24,6 @@ class Blueprint:
     per_token: bool  # whether it gives them at each place of a sequence of tokens
     activation: Activation
     norm: Norm
-    device: torch.device = CPU  # that it will run on; it is built on the CPU all the same
 
     @property
     def shape(self) -> tuple[int, ...]:

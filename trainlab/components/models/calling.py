@@ -2,28 +2,55 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from trainlab.errors import TrainlabError
-from trainlab.runtime.seeding import CPU
-from trainlab.store.records import TensorSpec
+from trainlab.store.records import Precision, TensorSpec
 
 Inputs = Any  # a tensor, or a tuple or a dictionary of them
 
 _FAR = 1e4
+_AUTOCAST = {"bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
 def output_of(network: Callable[..., Any], x: Inputs, outputs: int) -> Tensor:
     """Its last axis has the `outputs`."""
+    output = raw_output(network, x, outputs)
+    if outputs == 2 and has_one_value(output):
+        # The softmax of 0 and z is the sigmoid of z, so this is the binary cross-entropy.
+        return nn.functional.pad(output.reshape(-1, 1), (1, 0))
+    return output.reshape(-1, 1) if outputs == 1 and output.ndim < 2 else output
+
+
+def has_one_value(output: Tensor) -> bool:
+    """For each example."""
+    return output.shape[1:] in ((), (1,))
+
+
+def raw_output(network: Callable[..., Any], x: Inputs, outputs: int) -> Tensor:
     if isinstance(x, Tensor):
         given = network(x)
     else:
         given = network(**x) if isinstance(x, Mapping) else network(*x)
-    output = given if isinstance(given, Tensor) else _picked(given, outputs)
-    return output.reshape(-1, 1) if outputs == 1 and output.ndim < 2 else output
+    return given if isinstance(given, Tensor) else _picked(given, outputs)
+
+
+def autocast(precision: Precision, device: torch.device) -> AbstractContextManager[object]:
+    dtype = _AUTOCAST.get(precision)
+    return torch.autocast(device.type, dtype) if dtype else nullcontext()
+
+
+def forward(
+    network: Callable[..., Any], x: Inputs, outputs: int, precision: Precision, device: torch.device
+) -> Tensor:
+    if precision not in _AUTOCAST:
+        return output_of(network, x, outputs)
+    with autocast(precision, device):
+        return output_of(network, x, outputs).float()
 
 
 def _picked(given: Any, outputs: int) -> Tensor:
@@ -70,14 +97,14 @@ def made_up(
 
 
 @torch.no_grad()
-def ends_in_a_bias(network: nn.Module, specs: Sequence[TensorSpec], outputs: int) -> bool:
+def ends_in_a_bias(network: nn.Module, x: Inputs, outputs: int) -> bool:
     """Whether a parameter is added to its outputs last, so that they have no bound."""
-    x = made_up(specs, torch.zeros, CPU, count=2)
+    output_of(network.eval(), x, outputs)  # which gives lazy layers their size
 
     def moved(bias: Tensor, by: float) -> Tensor:
         before = bias.clone()
         bias += by
-        output = output_of(network.eval(), x, outputs).clone()
+        output = output_of(network, x, outputs).clone()
         bias.copy_(before)
         return output
 

@@ -1,18 +1,23 @@
 """A user's model, which is given whatever its signature asks for."""
 
+import copy
 import math
 from inspect import Parameter
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
 
 from trainlab.components.catalog import OWN, UserLevel
 from trainlab.components.models.base import MODELS, Blueprint, Defaults, Model
-from trainlab.components.models.calling import made_up, output_of
 from trainlab.errors import TrainlabError
+from trainlab.runtime.seeding import seeded
 
 _UNLESS_ITS_OWN = {"activation": "relu", "norm": "none"}
+_OWN_LOOP = ("training_step", "configure_optimizers")  # as a LightningModule has
+
+_shares_tensors = WeakKeyDictionary[Any, dict[object, bool]]()
 
 
 @MODELS.add_user_level
@@ -35,29 +40,26 @@ class UserModel(UserLevel, Model):
         """Only running it can tell."""
 
     def build(self, blueprint: Blueprint) -> nn.Module:
+        """One that shares nothing with another: a backbone may have been loaded only once."""
+        known = _shares_tensors.setdefault(self.attribute(), {})
+        if (key := (self.label, blueprint.activation.label, blueprint.norm.label)) not in known:
+            # What the code makes on its first call and keeps must not depend on the first trial.
+            with seeded("first build"):
+                known[key] = _share_memory(self._made(blueprint), self._made(blueprint))
+        network = self._made(blueprint)
+        return copy.deepcopy(network) if known[key] else network
+
+    def _made(self, blueprint: Blueprint) -> nn.Module:
         network = self(**self._arguments(blueprint))
         if not isinstance(network, nn.Module):
             raise TrainlabError(f"{self.target} gives a {type(network).__name__}, not an nn.Module")
-        modes = {module: module.training for module in network.modules()}
-        # This pass also gives lazy layers their size. Its kernels may exist only on the device.
-        with torch.no_grad():
-            zeros = made_up(blueprint.inputs, torch.zeros, blueprint.device, count=2)
-            output = output_of(network.to(blueprint.device).eval(), zeros, blueprint.outputs)
-        network.to("cpu")
-        for module, training in modes.items():
-            module.training = training
-        self._check_shape(list(output.shape), blueprint)
-        return network
-
-    def _check_shape(self, found: list[int], blueprint: Blueprint) -> None:
-        wanted = [2, *blueprint.shape[: blueprint.per_token], blueprint.outputs]
-        # A vocabulary may have tokens that the data lack.
-        larger = blueprint.per_token and found[:-1] == wanted[:-1] and found[-1] > wanted[-1]
-        if found != wanted and not larger:
+        if steps := [name for name in _OWN_LOOP if hasattr(network, name)]:
             raise TrainlabError(
-                f"{self.target} must give a logit for each class, or a number for each target: "
-                f"{wanted} for two examples. It gives {found}"
+                f"{self.target} has its own {' and '.join(steps)}, which trainlab would not call. "
+                "Name the loss and the optimizer in the study, and give a function that returns "
+                "the network inside, or nn.Sequential(module)"
             )
+        return network
 
     def _arguments(self, blueprint: Blueprint) -> dict[str, Any]:
         takes = self.takes()
@@ -79,3 +81,12 @@ class UserModel(UserLevel, Model):
                 channels, dimensions
             )
         return self.offered(offered)
+
+
+def _share_memory(one: nn.Module, other: nn.Module) -> bool:
+    def addresses(network: nn.Module) -> set[int]:
+        tensors = [*network.parameters(), *network.buffers()]
+        dense = (t for t in tensors if t.layout == torch.strided and not nn.parameter.is_lazy(t))
+        return {each.untyped_storage().data_ptr() for each in dense} - {0}
+
+    return one is other or not addresses(one).isdisjoint(addresses(other))

@@ -6,17 +6,17 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from trainlab.components.inits import weight_layers
 from trainlab.components.optimizers import StackableOptimizer
+from trainlab.components.weights import weight_layers
 from trainlab.data.splits import Batch
 from trainlab.engines import layer_statistics
-from trainlab.engines.base import Pack, Trial, kept_state
+from trainlab.engines.base import Pack, Trial, Watched, kept_state
 from trainlab.engines.fused.objectives import stacked_objective
 from trainlab.engines.fused.packing import mixes_seeds, models_in_stack
 from trainlab.engines.fused.stack import Stack
 from trainlab.engines.fused.updates import Updates
 from trainlab.runtime.device import row_sums
-from trainlab.store.records import LayerRecord, Moment
+from trainlab.store.records import Moment
 from trainlab.tasks.scoring import Score
 
 
@@ -98,12 +98,14 @@ class FusedLearner:
         return None
 
     @torch.inference_mode()
-    def probe(self, batch: Batch, moment: Moment) -> list[list[LayerRecord]]:
+    def probe(self, batch: Batch, moment: Moment) -> list[Watched]:
         statistics = self.stack.watch(batch.x)
         self._fill_gradients(batch)
         for name, numbers in statistics.items():
             numbers |= layer_statistics.of_gradient(self.stack.gradient(f"{name}.weight"))
-        return layer_statistics.layer_records(statistics, moment)[: self._trials]
+        return list(
+            map(Watched, layer_statistics.layer_records(statistics, moment)[: self._trials])
+        )
 
     def state(self) -> dict[str, Tensor]:
         return {name: views[: self._trials] for name, views in self.stack.state().items()}

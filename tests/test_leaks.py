@@ -1,0 +1,136 @@
+"""What would give the labels away is kept out, and what only looks like it is kept."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import CPU, cells, run
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trainlab import TrainlabError
+from trainlab.data.kinship import Kinship
+from trainlab.data.splits import held_out
+
+ROWS = 600
+_draws = np.random.default_rng(0)
+Y = np.sort(_draws.integers(3, size=ROWS))  # noise, in a file that is sorted by class
+NOISE = pd.DataFrame(_draws.normal(size=(ROWS, 12))).add_prefix("f").assign(label=Y)
+MIXED = _draws.permutation(ROWS)
+PATIENT = _draws.permutation(ROWS // 3).repeat(3)
+
+
+def table(frame, **options):
+    return {"name": "tensors", "x": frame, "y": "label", **options}
+
+
+def source(frame, **options):
+    return cells(dataset=table(frame, **options))[0].source
+
+
+def split_rows(dataset):
+    (cell,) = cells(dataset=dataset, scaling="none")
+    splits = cell.recipe.feed(cell.source, CPU).splits
+    parts = splits.train, splits.validation, splits.test
+    return [torch.cat([batch.x for batch in part.batches(500)]) for part in parts]
+
+
+LEAKS = {
+    "a code": (10 * Y, "in other words"),
+    "a name": (np.array(["a", "b", "c"])[Y], "in other words"),
+    "a copy with typos and a gap": ([2, np.nan, *Y[2:-1], 0], "in other words"),
+    "a repeated id": (np.arange(ROWS) // 2, "order of the rows"),
+    "a rare id": (np.arange(ROWS) // 20, "order of the rows"),
+    "a time": (1.7e9 + np.sort(_draws.random(ROWS)) * 1e6, "order of the rows"),
+    "ranges of ids": (10**7 * Y + _draws.integers(10**7, size=ROWS), "order of the rows"),
+    "a patient's number": (PATIENT, 'set group = "extra"'),
+    "a patient's name": ([f"p{n}" for n in PATIENT], 'set group = "extra"'),
+}
+
+
+@pytest.mark.parametrize("kind", LEAKS)
+def test_a_column_that_gives_the_label_away_is_refused_unless_kept(kind):
+    values, message = LEAKS[kind]
+    frame = NOISE.assign(extra=values)
+    with pytest.raises(TrainlabError, match=f"'extra': .*{message}.*list it in keep"):
+        source(frame)
+    assert "extra" in source(frame, keep="extra").legend.columns.names
+    assert source(frame, ignore="extra").checksum == source(NOISE).checksum
+
+
+def test_so_are_the_labels_indicators_and_a_copy_of_a_number():
+    with pytest.raises(TrainlabError, match="3 problems"):
+        source(NOISE.join(pd.get_dummies(Y)))
+    with pytest.raises(TrainlabError, match="'f0': it is the label in other words"):
+        cells(dataset=table(NOISE.assign(label=[7, *NOISE.f0[1:]])), task="regression")
+
+
+HARMLESS = {
+    "pipe_ID": (10 + 5 * Y + 1.3 * _draws.normal(size=ROWS)).round(3),
+    "id": (100 + 50 * Y + 10 * _draws.normal(size=ROWS)).round(),
+    "label.1": _draws.random(ROWS),
+    "time": (1.7e9 + np.sort(_draws.random(ROWS)) * 1e6).round()[MIXED],
+    "a strong symptom": (Y + (_draws.random(ROWS) < 0.1)) % 3,
+    "a smell that settles it": 3 * Y + _draws.integers(3, size=ROWS),
+}
+
+
+def test_a_name_condemns_no_column_and_nor_does_being_useful():
+    frame = NOISE.assign(**HARMLESS).sort_values("time")
+    assert set(HARMLESS) <= set(source(frame).legend.columns.names)
+
+
+@pytest.mark.parametrize(
+    "numbers", [np.arange(ROWS), MIXED, np.sort(_draws.choice(999, ROWS, False))]
+)
+def test_row_numbers_are_left_out_whatever_their_name(numbers):
+    assert source(NOISE.assign(height=numbers)).checksum == source(NOISE).checksum
+
+
+def test_copies_of_noise_score_as_noise(tmp_path):
+    copies = pd.concat([NOISE] * 3).assign(serial=range(3 * ROWS))
+    settings = {"model": {"name": "mlp", "depth": 3, "width": 64}, "epochs": 40}
+    sets = [table(copies, title=str(loose), split_equal_rows=loose) for loose in (False, True)]
+    honest, leaky = run(tmp_path, dataset=sets, **settings).cells.itertuples()
+    assert max(honest.test_accuracy, honest.val_accuracy) < 0.45 < 0.8 < leaky.test_accuracy
+
+
+def test_arrays_and_streams_keep_the_same_equal_rows_together():
+    x, y = torch.tensor(NOISE.to_numpy()[:, :-1]).repeat(2, 1), torch.tensor(Y).repeat(2)
+    arrays = split_rows({"name": "tensors", "x": x, "y": y})
+    assert all(map(torch.equal, arrays, split_rows(torch.utils.data.TensorDataset(x, y))))
+    assert [len(part.unique(dim=0)) for part in arrays] == [432, 48, 120]
+    assert sum(map(len, arrays)) == 2 * ROWS
+
+
+def test_rows_that_are_equal_by_chance_are_not_copies():
+    bits = _draws.integers(2, size=(ROWS, 3))
+    parts = split_rows({"name": "tensors", "x": bits, "y": bits.sum(1) % 2})
+    assert [len(part.unique(dim=0)) for part in parts] == [8, 8, 8]
+
+
+def test_a_group_stays_in_one_split_and_is_no_feature():
+    frame = NOISE.assign(patient=[f"p{n}" for n in PATIENT], f0=PATIENT)
+    parts = split_rows(table(frame, group="patient"))
+    assert [part.shape for part in parts] == [(432, 12), (48, 12), (120, 12)]
+    assert sum(len(part[:, 0].unique()) for part in parts) == ROWS // 3
+
+
+@given(st.lists(st.integers(0, 9), min_size=4, max_size=60).filter(np.ptp), st.floats(0.1, 0.9))
+def test_no_cut_parts_a_group_or_loses_a_row(groups, share):
+    groups = np.array(groups)
+    kept, held = held_out(groups % 2, int(share * len(groups)), Kinship(groups), "test")
+    assert sorted([*kept, *held]) == list(range(len(groups)))
+    assert set(groups[kept]).isdisjoint(groups[held])
+    assert min(len(kept), len(held)) > 0
+
+
+def test_a_test_split_that_repeats_training_rows_is_refused_or_training_loses_those():
+    mixed = NOISE.iloc[MIXED]
+    with pytest.raises(TrainlabError, match="50% of the test rows repeat training rows"):
+        source(mixed[:500], x_test=mixed[400:])
+    train, validation, test = split_rows(table(mixed[:505], x_test=mixed[500:]))
+    assert (len(train) + len(validation), len(test)) == (500, 100)
+    rows = torch.utils.data.TensorDataset(torch.tensor(NOISE.to_numpy()[:, :-1]), torch.tensor(Y))
+    with pytest.raises(TrainlabError, match="100% of the test rows"):
+        cells(dataset=(rows, rows))

@@ -1,0 +1,109 @@
+"""A stand-in for `python` that starts in a tenth of a second, with PyTorch already imported.
+
+The stand-in hands its arguments, variables and open files to a server, which forks a process that
+acts on them. That one imports trainlab and the user's modules afresh. Tests of what is imported,
+and of signals, use the real Python.
+"""
+
+import gc
+import importlib
+import json
+import os
+import runpy
+import select
+import signal
+import socket
+import sys
+
+PRELOADED = ("torch._dynamo", "torch._inductor.config", "torchdiffeq", "pandas", "pyarrow.parquet")
+
+
+def stand_in(address):
+    files = [each for each in map(int, os.listdir("/dev/fd")) if _is_open(each)]  # noqa: PTH208
+    server = socket.socket(socket.AF_UNIX)
+    server.connect(address)
+    socket.send_fds(server, [b"."], files)
+    request = [sys.argv, dict(os.environ), os.getcwd(), os.getppid(), files]  # noqa: PTH109
+    server.sendall(json.dumps(request).encode() + b"\n")
+    code = int(server.recv(16) or 1)
+    if code < 0:
+        if -code != signal.SIGKILL:
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    os._exit(code)
+
+
+def _is_open(file):
+    try:
+        return bool(os.fstat(file))
+    except OSError:  # the listing's own
+        return False
+
+
+def serve(address):
+    """Until its standard input ends. It returns only in a forked process, with that one's job."""
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(address)
+    listener.listen()
+    gc.disable()
+    for name in PRELOADED:
+        importlib.import_module(name)
+    gc.freeze()
+    gc.enable()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while select.select([0, listener], [], [])[0] == [listener]:
+        with listener.accept()[0] as client:
+            if not os.fork():
+                listener.close()
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                return _supervise(client)
+    os._exit(0)
+
+
+def _supervise(client):
+    """The forked process ends with its stand-in, and the stand-in with its exit code."""
+    files = socket.recv_fds(client, 1, 200)[1]
+    with client.makefile() as lines:
+        request = json.loads(lines.readline())
+    if not (child := os.fork()):
+        return files, request
+    for file in files:
+        os.close(file)
+    while not (ended := os.waitpid(child, os.WNOHANG))[0]:
+        if select.select([client], [], [], 0.02)[0]:
+            os.kill(child, signal.SIGKILL)
+    try:
+        client.send(str(os.waitstatus_to_exitcode(ended[1])).encode())
+    finally:
+        os._exit(0)
+
+
+def act(files, request):
+    (sys.executable, *arguments), variables, folder, parent, numbers = request
+    spare = [os.dup2(file, 500 + place) for place, file in enumerate(files)]
+    os.closerange(3, 500)
+    for file, number in zip(spare, numbers, strict=True):
+        os.dup2(file, number)
+        os.close(file)
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(variables)
+    os.getppid = lambda: parent
+    importlib.import_module("numpy.random").seed()
+    flags = set()
+    while arguments[0] in ("-u", "-P", "-B"):
+        flags.add(arguments.pop(0))
+    given = [entry for entry in variables.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    sys.path[:0] = [folder] * ("-P" not in flags) + given
+    how, what, *rest = arguments
+    sys.argv = [how, *rest]
+    sys.modules["__main__"] = main = type(sys)("__main__")
+    if how == "-c":
+        exec(what, vars(main))
+    else:
+        assert how == "-m", arguments
+        runpy._run_module_as_main(what)
+
+
+if __name__ == "__main__":
+    act(*serve(sys.argv[1]))

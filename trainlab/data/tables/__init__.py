@@ -1,0 +1,1 @@
+"""Tables: from a file or a DataFrame to cells, from cells to numbers, and on to examples."""
