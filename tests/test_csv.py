@@ -205,7 +205,7 @@ def test_a_category_that_only_a_test_row_has_is_no_feature(load):
 @given(st.lists(st.lists(st.text('ab ,"\n', max_size=4), min_size=2, max_size=2), max_size=6))
 def test_any_cells_come_back_with_their_lines(cells):
     frame = pd.DataFrame([["x", "y"], *cells], columns=["one", "two"]).assign(three=1)
-    table = parsed(frame.to_csv(index=False), "text", ["one"], Dialect())
+    table = parsed(frame.to_csv(index=False).encode(), "text", ["one"], Dialect())
     assert table.columns[1].to_pylist() == list(frame.two.str.strip())
     spans = 1 + (frame.one + frame.two).str.count("\n")
     assert table.lines.tolist() == list(2 + spans.cumsum() - spans)
@@ -251,7 +251,10 @@ def test_a_test_file_is_matched_by_name(load, tmp_path):
 def test_numbers_come_back_exactly(numbers, form):
     numbers = [*numbers, 0.5]  # which shows the decimal mark
     text = pd.DataFrame({"a": numbers, "b": 1}).to_csv(index=False, sep=form[0], decimal=form[1])
-    assert Numbers(parsed(text, "text", ["a"], Dialect()), [0]).read(0, "").tolist() == numbers
+    assert (
+        Numbers(parsed(text.encode(), "text", ["a"], Dialect()), [0]).read(0, "").tolist()
+        == numbers
+    )
 
 
 def test_a_file_too_large_for_memory_is_refused_unread(tmp_path):
@@ -265,7 +268,7 @@ def test_a_row_that_holds_the_labels_name_is_not_the_header(load):
     frame = FRAME.rename(columns={"label": "oak"})
     assert rows(load(frame.to_csv(), label="oak")) == rows(load(CLEAN))
     numbered = pd.DataFrame([[2, 0, 1], [0, 1, 2]]).to_csv()
-    table = parsed(numbered, "text", ["0", "1", "2"], Dialect())
+    table = parsed(numbered.encode(), "text", ["0", "1", "2"], Dialect())
     assert Numbers(table, []).read(table.find("0"), "").tolist() == [2, 0]
 
 

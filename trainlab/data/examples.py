@@ -25,7 +25,9 @@ class Examples(NamedTuple):
 
     def taken(self, rows: NDArray[np.int64]) -> Self:
         groups = None if self.groups is None else self.groups[rows]
-        return self._replace(x=self.x[rows], y=self.y[rows], groups=groups)
+        by_column = self.x.ndim == 2 and self.x.flags.f_contiguous  # as a table's is
+        x = self.x.T.take(rows, axis=1).T if by_column else self.x[rows]
+        return self._replace(x=x, y=self.y[rows], groups=groups)
 
 
 def examples(
@@ -62,7 +64,9 @@ def inputs(x: Any, shape: tuple[int, ...] | None, where: str) -> NDArray[Any]:
         raise TrainlabError(f"{where}: x is empty")
     if x.dtype not in (np.uint8, np.float32):
         try:
-            x = x.astype(np.float64, casting="unsafe" if x.dtype == object else "same_kind")
+            x = x.astype(
+                np.float64, casting="unsafe" if x.dtype == object else "same_kind", copy=False
+            )
         except (TypeError, ValueError) as error:
             raise TrainlabError(f"{where}: x must hold real numbers ({error})") from None
     if x.dtype != np.uint8 and not (finite := np.isfinite(x)).all():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ Rows = NDArray[np.int64]
 _NEARLY_ALL = 0.9
 _AS_MANY = 0.7
 _COMMON = 10  # copies of each row
-_VALUES_MIXED, _VALUES_AT_A_TIME = 2**23, 2**22
+_VALUES_MIXED, _WORDS_AT_A_TIME = 2**23, 2**14
 _MOST_SHARED = 0.1  # of a given test split
 _ROWS_FOR_OVERLAP, _FEWEST_TO_TELL = 64, 20
 _VARIED = 0.3  # of neighbouring rows; padding and blank margins match by chance
@@ -50,12 +51,24 @@ def among(
 
 
 def row_checksums(x: NDArray[Any]) -> Rows:
-    """Equal for equal rows, within one process."""
-    width = math.prod(x.shape[1:])
-    row, step = np.dtype((np.void, width * x.itemsize)), max(1, _VALUES_AT_A_TIME // width)
-    parts = (np.ascontiguousarray(x[start : start + step]) for start in range(0, len(x), step))
-    rows = (each for part in parts for each in part.reshape(-1, width).view(row)[:, 0].tolist())
-    return np.fromiter(map(hash, rows), np.int64, len(x))
+    """Of 64 bits: the sum of a row's words, each scrambled with a factor for its place."""
+    length = math.prod(x.shape[1:]) * x.itemsize
+    word = np.dtype(f"u{math.gcd(length, 8)}")
+    factors = _factors(length // word.itemsize)
+    checksums, step = np.empty(len(x), np.uint64), max(1, _WORDS_AT_A_TIME // len(factors))
+    for start in range(0, len(x), step):
+        part = np.ascontiguousarray(x[start : start + step])
+        words = part.reshape(len(part), -1).view(word).astype(np.uint64)
+        for _ in range(2):
+            words ^= words >> np.uint64(32)
+            words *= factors
+        checksums[start : start + step] = (words ^ words >> np.uint64(29)).sum(axis=1)
+    return checksums.view(np.int64)
+
+
+@lru_cache(maxsize=4)
+def _factors(count: int) -> NDArray[np.uint64]:
+    return np.random.PCG64(0).random_raw(count) | np.uint64(1)
 
 
 def first_of_each(keys: NDArray[Any]) -> Rows:

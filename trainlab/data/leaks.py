@@ -98,10 +98,9 @@ def _fixed_in_each_class(columns: Sequence[Suspect], labels: NDArray[Any]) -> li
 
 def _marks_repeats(column: Suspect, labels: NDArray[Any]) -> bool:
     """Rows of one value agree. In a measurement, so would those of neighbouring values."""
-    rows = np.flatnonzero(~np.isnan(column.values))
-    if len(rows) > _SAMPLED:  # the lowest values, since a sample of rows would part the repeats
-        limit = np.nanquantile(_evenly(column.values), _SAMPLED / len(rows))
-        rows = np.flatnonzero(column.values <= limit)[: 10 * _SAMPLED]
+    # The lowest values, since a sample of rows would part the repeats.
+    limit = np.nanquantile(_evenly(column.values), min(1, _SAMPLED / len(labels)))
+    rows = np.flatnonzero(column.values <= limit)[: 10 * _SAMPLED]
     values, labels = _by_value(column.values[rows], labels[rows])
     same = values[1:] == values[:-1]
     if same.mean() < _OFTEN or (~same).sum() < FEW_VALUES:

@@ -153,7 +153,8 @@ class Csv(FileData, TableOptions):
 
     def _table(self, path: Path, remedy: str) -> tuple[Table, list[int]]:
         dialect = Dialect(self.encoding, self.decimal, header=self.header)
-        table = read_table(self.located(path), [self.label_column], dialect)
+        as_written = [self.label_column, self.group or "", *self.categorical]
+        table = read_table(self.located(path), [self.label_column], dialect, as_written)
         if self.header:
             return table, [table.find(self.label_column, remedy)]
         if "label_column" in self.model_fields_set:

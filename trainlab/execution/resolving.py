@@ -113,6 +113,8 @@ def _with_defaults(chosen: Mapping[str, Any], data: Data, sources: Sources) -> d
     usual = _FOR_TABLES if data.is_own_table else _plain("model", task.model)
     model = chosen.get("model") or usual
     defaults = {**model.defaults(), **data.comes_with, "loss": task.losses[0]}
+    if model is _FOR_TABLES:
+        defaults["init"] = "torch"  # from Kaiming's larger weights, a few rows leave much noise
     values = {k: _plain(k, v) if k in CATALOGS else v for k, v in defaults.items()}
     values |= {**chosen, "model": model, "streamed": data.survey is not None}
     values["init_by_name"] = not isinstance(model, UserLevel)

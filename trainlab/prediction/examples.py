@@ -120,7 +120,7 @@ class NewExamples:
         dialect = dialect._replace(
             doubts_points=table.decimal_comma, header=not table.without_header
         )
-        found = read_table(path, table.names, dialect)
+        found = read_table(path, table.names, dialect, [self.id_column or "", *table.categories])
         if table.without_header:
             _number_as_in_training(found, *table.without_header)
         return self._of_table(found)

@@ -47,7 +47,7 @@ class Classification(OfLogits):
 
     @classmethod
     def classes(cls, y: NDArray[Any], where: str) -> tuple[str, ...]:
-        names = [str(name) for name in np.unique(y)]
+        names = [str(name) for name in sorted(pd.unique(y))]
         if len(names) < 2:
             raise TrainlabError(f"{where}: every example has the label '{names[0]}'")
         if len(names) > len(y) / 2:

@@ -44,8 +44,7 @@ def fitted(columns: Columns, train: Values, *others: Values) -> tuple[Columns, l
     """With only the categories that training meets, and with its medians to fill gaps."""
     parts, categories, medians = [train, *others], {}, {}
     for index, name in enumerate(columns.names):
-        seen = train[:, index].copy()
-        seen = seen[~np.isnan(seen)]
+        seen = train[~np.isnan(train[:, index]), index]
         if name not in columns.categories:
             medians[name] = float(np.median(seen, overwrite_input=True)) if len(seen) else 0.0
             continue
@@ -64,10 +63,12 @@ def features(columns: Columns, found: Values, where: str) -> Values:
     widths = [len(columns.categories.get(name, "1")) for name in columns.names]
     must_fit(where, 3 * 8 * len(found) * sum(widths))
     if (gaps := np.isnan(found)).any():
-        found = np.where(gaps, [_fill(columns, name) for name in columns.names], found)
+        found = found.copy("K")
+        for index in np.flatnonzero(gaps.any(axis=0)):
+            found[gaps[:, index], index] = _fill(columns, columns.names[index])
     if not columns.categories:
         return found
-    x, starts = np.zeros((len(found), sum(widths))), np.cumsum([0, *widths])
+    x, starts = np.zeros((len(found), sum(widths)), order="F"), np.cumsum([0, *widths])
     for name, column, start in zip(columns.names, found.T, starts, strict=False):
         if name in columns.categories:
             rows = np.flatnonzero(column >= 0)

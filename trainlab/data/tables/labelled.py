@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from trainlab.data import leaks
@@ -71,7 +72,7 @@ class Labelled:
                 ". ".join([f"{table.where} has no feature beside its label", *self.notes])
             )
         self.columns = self._described(table, used)
-        x = np.stack([each.values for each in used], axis=1)
+        x = np.array([each.values for each in used]).T
         return self._whole(table, Examples(x, y, groups=groups), self.notes)
 
     def test(self, table: Table, labels: Sequence[int]) -> Examples:
@@ -139,12 +140,12 @@ class Labelled:
         words = label_words(table, label, na)
         self.task = self.task or evident_task(words.distinct.to_numpy(str), table.where)
         distinct, codes = respelt(table, label, words, notes)
-        return distinct.to_numpy(str)[codes], (distinct == "").to_numpy()[codes]
+        return pd.Categorical.from_codes(codes, distinct), (distinct == "").to_numpy()[codes]
 
     def _column(
         self, table: Table, place: int, numbers: Numbers, worded: bool, kept: bool
     ) -> _Column:
-        left_out = partial(_Column, place, np.full(len(table), np.nan), None)
+        left_out = partial(_Column, place, np.empty(0), None)
         is_index = all(map(_SAVED_INDEX.fullmatch, table.names[: place + 1]))
         if is_index and not (kept or self.options.features):
             return left_out("a saved index")
@@ -193,8 +194,9 @@ class Labelled:
                 each.left_out = "row numbers; keep would make them a feature"
         if not (used := [each.values for each in found if not each.left_out]):
             return
-        keys = row_checksums(np.stack(used, axis=1)) if groups is None else groups
-        rows = first_of_each(keys)
+        keys = row_checksums(np.array(used).T) if groups is None else groups
+        firsts = first_of_each(keys)
+        rows = firsts if len(firsts) < len(keys) else slice(None)
         # Free text is no feature, and may still show that rows belong together.
         judged = [
             c for c in found if c.place not in kept and (c.categories == () or not c.left_out)

@@ -1,5 +1,6 @@
 """A table's cells as numbers, however they are written."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -26,9 +27,9 @@ _GAPS = (
     "unknown",
     "missing",
 )
+MARKS: tuple[Decimal, ...] = (".", ",")
 _USUAL_GAPS = pa.array(["", "NA", "?"], pa.large_string())
 _THOUSANDS = {".": r"[,'\x{2019}\s\x{a0}\x{202f}]", ",": r"[.'\x{2019}\s\x{a0}\x{202f}]"}
-_OTHER: dict[Decimal, Decimal] = {".": ",", ",": "."}
 _EITHER_WAY = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _UNITS = "$€£¥%"
 _SAMPLED = 200  # cells of each column
@@ -47,7 +48,8 @@ class Numbers:
     def __init__(self, table: Table, places: Sequence[int]) -> None:
         self._table = table
         columns = [table.columns[place] for place in places if is_text(table.columns[place])]
-        self._known = table.dialect.decimal or _evident(list(map(_sample, columns)))
+        self._known = table.dialect.decimal or table.dialect.evident
+        self._known = self._known or _evident(list(map(_sample, columns)))
         self._known = self._known or _evident([pc.unique(_marked(each)) for each in columns])
         self._mark: Decimal = self._known or "."
 
@@ -108,13 +110,21 @@ class Numbers:
         return bool(as_fractions and whole and (large or mask(pc.ends_with(marked, "0")).any()))
 
 
+def needs_mark(cells: Sequence[str], mark: Decimal) -> bool:
+    """Whether they are plain numbers, of which some can only be a fraction with this mark."""
+    filled = [cell for cell in cells if cell.lower() not in _GAPS]
+    number = re.compile(rf"[-+]?\d*[{mark}]?\d+([eE][-+]?\d+)?")
+    telling = (mark in cell and not re.match(_EITHER_WAY, cell) for cell in filled)
+    return any(telling) and all(map(number.fullmatch, filled))
+
+
 def _sample(column: pa.Array) -> pa.Array:
     return column.take(np.arange(0, len(column), max(1, len(column) // _SAMPLED)))
 
 
 def _marked(column: pa.Array) -> pa.Array:
     """Its cells that have a digit beside a point or a comma."""
-    marked = column.filter(pc.or_(*(pc.match_substring(column, mark) for mark in _OTHER)))
+    marked = column.filter(pc.or_(*(pc.match_substring(column, mark) for mark in MARKS)))
     return marked.filter(pc.match_substring_regex(marked, r"\d"))
 
 
@@ -124,7 +134,7 @@ def _evident(columns: list[pa.Array]) -> Decimal | None:
         return None
     words = pa.concat_arrays(columns)
     bare = pc.utf8_trim(words, _UNITS + " ")
-    point, comma = (~np.isnan(_spelled_out(bare, mark)) for mark in _OTHER)
+    point, comma = (~np.isnan(_spelled_out(bare, mark)) for mark in MARKS)
     if (point == comma).all():
         return None
     return "." if point.sum() >= comma.sum() else ","

@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
@@ -19,44 +20,63 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from pandas.io.common import get_handle
 
-from trainlab.data.tables.table import Dialect, Table
+from trainlab.data.tables.numbers import MARKS, needs_mark
+from trainlab.data.tables.table import Decimal, Dialect, Table, is_text
 from trainlab.errors import TrainlabError
 from trainlab.runtime.memory import must_fit
 from trainlab.tasks.labels import plain
 
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 100
-_ROWS_AT_A_TIME = 1000
-_BYTES_AT_A_TIME = 2**26
+_ROWS_AT_A_TIME, _ROWS_SAMPLED = 1000, 50
+_BYTES_AT_A_TIME = 2**22
 _BYTES_PER_BYTE = 16  # at the peak, for a file of short numbers
 _BYTES_PER_CELL = 40
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _PARQUET = (".parquet", ".pq")
 _DAMAGE = (EOFError, ValueError, ImportError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 Cells = tuple[list[pa.Array], NDArray[np.int64]]  # each column, and each row's line
 
 
-def read_table(path: Path, expected: Sequence[str], dialect: Dialect) -> Table:
-    """A header is the first line of full width among those with the most `expected` names."""
+def read_table(
+    path: Path, expected: Sequence[str], dialect: Dialect, as_written: Sequence[str] = ()
+) -> Table:
+    """A header is the first line of full width among those with the most `expected` names. The
+    columns that are named `as_written` stay text, whatever they hold."""
     if path.suffix.lower() in _PARQUET:
         with _reading(path):
             size = pq.read_metadata(path)
             must_fit(f"reading {path}", _BYTES_PER_CELL * size.num_rows * size.num_columns)
             frame = pd.read_parquet(path)
         return Table.of_frame(frame.reset_index() if frame.index.name else frame, str(path))
-    return parsed(read_text(path, dialect.encoding), str(path), expected, dialect)
+    content = _content(path)
+    if not (dialect.encoding == "utf-8" and content.isascii()):
+        content = _decoded(content, path, dialect.encoding).encode()
+    return parsed(content, str(path), expected, dialect, as_written)
 
 
-def parsed(text: str, where: str, expected: Sequence[str], dialect: Dialect) -> Table:
-    delimiter, above, names = _header(text, where, expected if dialect.header else ())
+def parsed(
+    content: bytes,
+    where: str,
+    expected: Sequence[str],
+    dialect: Dialect,
+    as_written: Sequence[str] = (),
+) -> Table:
+    """From UTF-8."""
+    head = list(islice(_lines(content), _LINES_ABOVE_HEADER))
+    delimiter, above, names = _header(head, where, expected if dialect.header else ())
     if not dialect.header:
         above, names = above - 1, [str(place + 1) for place in range(len(names))]
-    body = text[sum(map(len, islice(_lines(text), above))) :]
-    columns, lines = _regular(body, delimiter, len(names), above) or _irregular(
-        body, delimiter, names, above, where
-    )
-    columns = list(map(pc.utf8_trim_whitespace, columns))
     dialect = dialect._replace(doubts_points=dialect.doubts_points or delimiter == ";")
+    body = _Body(content, len("".join(head[:above]).encode()), above, delimiter, names, where)
+    mark, fractions = body.fractions(
+        dialect.decimal, as_written if dialect.header else [*as_written, names[-1]]
+    )
+    if cells := fractions and body.regular(fractions, mark):
+        dialect = dialect._replace(evident=mark)
+    columns, lines = cells or body.regular() or body.irregular()
+    columns = [pc.utf8_trim_whitespace(each) if is_text(each) else each for each in columns]
     table = Table(where, names, columns, lines, dialect)
     if (blank := table.rows_equal_to([""] * len(names))).all():
         raise TrainlabError(f"{where} has no rows below its header")
@@ -65,13 +85,21 @@ def parsed(text: str, where: str, expected: Sequence[str], dialect: Dialect) -> 
 
 
 def read_text(path: Path, encoding: str) -> str:
+    return _decoded(_content(path), path, encoding)
+
+
+def _content(path: Path) -> bytes:
     """Its suffix may name a compression, as for pandas."""
     with _reading(path), get_handle(path, "rb", compression="infer", is_text=False) as opened:
-        content, size = bytearray(), path.stat().st_size
+        chunks, size = list[bytes](), max(path.stat().st_size, _BYTES_AT_A_TIME)
         must_fit(f"reading {path}", _BYTES_PER_BYTE * size)
-        while chunk := opened.handle.read(_BYTES_AT_A_TIME):
-            content += chunk
-            must_fit(f"reading {path}", _BYTES_PER_BYTE * len(content))
+        while chunk := opened.handle.read(size):
+            chunks.append(chunk)
+            must_fit(f"reading {path}", _BYTES_PER_BYTE * sum(map(len, chunks)))
+    return b"".join(chunks)
+
+
+def _decoded(content: bytes, path: Path, encoding: str) -> str:
     try:
         return content.decode(encoding).removeprefix("\ufeff")
     except LookupError:
@@ -93,14 +121,14 @@ def _reading(path: Path) -> Iterator[None]:
         raise TrainlabError(f"cannot read {path}: {reason}") from None
 
 
-def _header(text: str, where: str, expected: Sequence[str]) -> tuple[str, int, list[str]]:
+def _header(head: list[str], where: str, expected: Sequence[str]) -> tuple[str, int, list[str]]:
     wanted = set(map(plain, expected))
     candidates = [
         (delimiter, number, [name.strip() for name in _split(line, delimiter)])
-        for number, line in enumerate(islice(_lines(text), _LINES_ABOVE_HEADER), start=1)
+        for number, line in enumerate(head, start=1)
         for delimiter in _DELIMITERS
     ]
-    if not text.strip():
+    if not "".join(head).strip():
         raise TrainlabError(f"{where} is empty")
     matches = [len(wanted.intersection(map(plain, set(names)))) for *_, names in candidates]
     most = max(matches)
@@ -112,58 +140,84 @@ def _header(text: str, where: str, expected: Sequence[str]) -> tuple[str, int, l
     return next(each for each in fitting if each[0] == delimiter and width(each[2]) >= least)
 
 
-def _regular(body: str, delimiter: str, width: int, above: int) -> Cells | None:
-    """Those of a file whose every line is a whole row, which pyarrow reads many times as fast."""
-    content = body.encode().rstrip(b"\r\n") + b"\n"
-    if b'"' in content and (content.count(b'"') % 2 or f'{delimiter} "'.encode() in content):
+@dataclass
+class _Body:
+    """The rows of a file."""
+
+    content: bytes
+    start: int
+    above: int  # lines
+    delimiter: str
+    names: list[str]
+    where: str
+
+    def fractions(self, decimal: Decimal | None, but: Sequence[str]) -> tuple[Decimal, list[int]]:
+        """The decimal mark, and the columns whose first rows need it. Those can skip being text."""
+        rows = [_split(line, self.delimiter) for line in islice(self._lines(), _ROWS_SAMPLED)]
+        found: dict[Decimal, list[int]] = {mark: [] for mark in ([decimal] if decimal else MARKS)}
+        spared = set(map(plain, but))
+        for place, (name, *cells) in enumerate(zip(self.names, *rows, strict=False)):
+            for mark in found if plain(name) not in spared else ():
+                found[mark] += [place] * needs_mark(cells, mark)
+        return max(found.items(), key=lambda item: len(item[1]))
+
+    def regular(self, fractions: Sequence[int] = (), mark: Decimal = ".") -> Cells | None:
+        """If every line is a whole row, pyarrow can read them, and many times as fast."""
+        content, start, end = self.content, self.start, len(self.content)
+        while end > start + 1 and content[end - 1] in b"\r\n" and content[end - 2] in b"\r\n":
+            end -= 1
+        if content.find(b'"', start) >= 0 and (
+            content.count(b'"', start) % 2 or f'{self.delimiter} "'.encode() in content
+        ):
+            return None
+        types = {str(n): pa.large_string() for n in range(len(self.names))}
+        types |= {str(place): pa.float64() for place in fractions}
+        with suppress(pa.ArrowInvalid):
+            found = pyarrow.csv.read_csv(
+                pa.BufferReader(pa.py_buffer(content)[start:end]),
+                pyarrow.csv.ReadOptions(column_names=list(types), block_size=_BYTES_AT_A_TIME),
+                pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(column_types=types, decimal_point=mark),
+            )
+            if len(found) == content.count(b"\n", start, end - 1) + 1:
+                columns = [column.combine_chunks() for column in found.columns]
+                return columns, np.arange(len(found)) + self.above + 1
         return None
-    names = list(map(str, range(width)))
-    with suppress(pa.ArrowInvalid):
-        found = pyarrow.csv.read_csv(
-            pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**24),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
-            ),
+
+    def irregular(self) -> Cells:
+        """Rows may span lines, or have more or fewer empty cells at their end."""
+        lines, width = list[int](), len(self.names)
+        rows, chunks = self._rows(lines), [pa.array([], pa.large_string())]
+        while chunk := list(chain.from_iterable(islice(rows, _ROWS_AT_A_TIME))):
+            chunks.append(pa.array(chunk, pa.large_string()))
+        cells = pa.concat_arrays(chunks)
+        columns = [cells.take(np.arange(place, len(cells), width)) for place in range(width)]
+        return columns, np.array(lines, np.int64)
+
+    def _rows(self, lines: list[int]) -> Iterator[list[str]]:
+        reader = csv.reader(
+            self._lines(), delimiter=self.delimiter, skipinitialspace=True, strict=True
         )
-        if len(found) == content.count(b"\n"):
-            columns = [column.combine_chunks() for column in found.columns]
-            return columns, np.arange(len(found)) + above + 1
-    return None
-
-
-def _irregular(body: str, delimiter: str, names: list[str], above: int, where: str) -> Cells:
-    """Rows may span lines, or have more or fewer empty cells at their end."""
-    reader = csv.reader(_lines(body), delimiter=delimiter, skipinitialspace=True, strict=True)
-    width, named, lines = len(names), _width(names), list[int]()
-
-    def rows() -> Iterator[list[str]]:
-        line = above + 1
+        width, named, line = len(self.names), _width(self.names), self.above + 1
         try:
             for row in reader:
                 if any(map(str.strip, row)):
                     if len(row) < named or any(map(str.strip, row[width:])):
                         raise csv.Error(
-                            f"it has {len(row)} cells, and line {max(1, above)} has {named}"
+                            f"it has {len(row)} cells, and line {max(1, self.above)} has {named}"
                         )
                     lines.append(line)
                     yield row if len(row) == width else (row + [""] * width)[:width]
-                line = above + reader.line_num + 1
+                line = self.above + reader.line_num + 1
         except csv.Error as error:
-            raise TrainlabError(f"{where}, line {line}: {error}") from None
+            raise TrainlabError(f"{self.where}, line {line}: {error}") from None
 
-    remaining, chunks = rows(), [pa.array([], pa.large_string())]
-    while chunk := list(chain.from_iterable(islice(remaining, _ROWS_AT_A_TIME))):
-        chunks.append(pa.array(chunk, pa.large_string()))
-    cells = pa.concat_arrays(chunks)
-    columns = [cells.take(np.arange(place, len(cells), width)) for place in range(width)]
-    return columns, np.array(lines, np.int64)
+    def _lines(self) -> Iterator[str]:
+        return _lines(self.content, self.start)
 
 
-def _lines(text: str) -> Iterator[str]:
-    """Without the copy at four bytes a character that `io.StringIO` would make."""
-    return (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
+def _lines(content: bytes, start: int = 0) -> Iterator[str]:
+    return (line[0].decode() for line in _LINE.finditer(content, start))
 
 
 def _width(cells: list[str]) -> int:

@@ -26,6 +26,7 @@ class Dialect(NamedTuple):
     decimal: Decimal | None = None
     doubts_points: bool = False  # as with semicolons, or beside a file that had decimal commas
     header: bool = True
+    evident: Decimal | None = None  # the mark of the columns that are numbers already
 
 
 class Words(NamedTuple):
@@ -99,7 +100,11 @@ class Table:
         equal = np.ones(len(self), bool)
         for column, cell in zip(self.columns, cells, strict=True):
             if equal.any():
-                equal &= is_text(column) and mask(pc.equal(column, cell))
+                equal &= (
+                    mask(pc.equal(column, cell))
+                    if is_text(column)
+                    else not cell and mask(column.is_null())
+                )
         return equal
 
     def drop(self, rows: NDArray[np.bool_], why: str) -> list[str]:
