@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from trainlab.data.own import Csv
+from trainlab.data.tables.numbers import Numbers
 from trainlab.data.tables.reading import read_table
 from trainlab.data.tables.table import Dialect
 
@@ -37,6 +38,14 @@ def tables(rows: int) -> dict[str, tuple[pd.DataFrame, dict[str, Any]]]:
     }
 
 
+def _read(path: Path) -> None:
+    """As far as pandas does: each column as numbers, or as text."""
+    table = read_table(path, ["label"], Dialect())
+    numbers = Numbers(table, places := table.others([]))
+    for place in places:
+        numbers.unless_text(place)
+
+
 def main(rows: int = 1_000_000) -> None:
     with tempfile.TemporaryDirectory(prefix="trainlab_") as folder:
         path, found = Path(folder, "table.csv"), {}
@@ -44,7 +53,7 @@ def main(rows: int = 1_000_000) -> None:
             frame.to_csv(path, index=False, **options)
             ways: dict[str, Any] = {
                 "pandas": partial(pd.read_csv, path, **options),
-                "cells": partial(read_table, path, ["label"], Dialect()),
+                "read": partial(_read, path),
                 "checked and split": partial(Csv.model_validate({"path": path}).load, Path(folder)),
             }
             found[name] = {

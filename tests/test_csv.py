@@ -285,3 +285,10 @@ def test_a_respelt_category_never_becomes_a_new_one(load, respelt):
     odd = load(soils.assign(soil=[respelt, *soils.soil[1:]]).to_csv(index=False))
     assert odd.checksum == load(soils.to_csv(index=False)).checksum
     assert f"In 'soil', read '{respelt}' as 'clay'" in odd.notes
+
+
+def test_a_label_keeps_the_order_that_stored_keys_were_made_with():
+    options = {"encoding": "cp1252", "missing": 0, "ignore": "a", "label": "y", "test_share": 0.1}
+    assert Csv(path="t.csv", **options).label == (
+        'csv(test_share=0.1, path=t.csv, label=y, ignore=["a"], missing=0.0, encoding=cp1252)'
+    )

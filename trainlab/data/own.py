@@ -132,13 +132,18 @@ class FileData(SplitHere):
         return self._folder / path.expanduser()
 
 
-@DATASETS.add("csv")
-class Csv(FileData, TableOptions):
-    """A table whose rows are examples: CSV, perhaps compressed, or Parquet."""
+class TableFile(FileData):
+    """Its options come first in a label, whose order is a part of each stored combination's key."""
 
     label_column: Name = Field("label", alias="label")
     test: Path | None = None
     shape: Shape | None = None
+
+
+@DATASETS.add("csv")
+class Csv(TableOptions, TableFile):
+    """A table whose rows are examples: CSV, perhaps compressed, or Parquet."""
+
     header: bool = True
     decimal: Decimal | None = None
     encoding: str = "utf-8"
@@ -225,7 +230,7 @@ class Images(FileData):
 
 
 @DATASETS.add("tensors")
-class Tensors(SplitHere, TableOptions):
+class Tensors(TableOptions, SplitHere):
     """From Python only: tensors, arrays or DataFrames as x and y, and perhaps x_test and y_test."""
 
     title: str = ""  # to tell several apart
@@ -240,7 +245,7 @@ class Tensors(SplitHere, TableOptions):
 
 
 @DATASETS.add_user_level
-class UserDataset(UserLevel, OwnData, TableOptions):
+class UserDataset(UserLevel, TableOptions, OwnData):
     def load(self, root: Path, task: type[Task] | None = None, survey: Any = None) -> Data:
         with seeded("data"), user_code.blamed(self.target):
             given = self()

@@ -27,14 +27,16 @@ def category_words(table: Table, place: int) -> Words:
     return _united(words, codes)
 
 
-def label_words(table: Table, place: int, na: Literal["class", "missing"] | None) -> Words:
+def label_words(
+    table: Table, place: int, na: Literal["class", "missing"] | None, drops_gaps: bool
+) -> Words:
     """A gap is the empty string. NA may be one, or North America."""
     distinct, codes = table.words(place)
     names = pd.Series(label_names(distinct.to_numpy(str)))
     if (is_na := names.isin(["NA", "N/A"])).any() and na != "class":
         others = names[~is_na & (names != "")]
         are_codes = others.str.fullmatch("[A-Z]{2,5}").all() and _NOT_CODES.isdisjoint(others)
-        if na == "missing" or (not are_codes and _marks_gaps(table, place)):
+        if na == "missing" or (not are_codes and (drops_gaps or _marks_gaps(table, place))):
             names = names.mask(is_na, "")
         elif not are_codes:
             raise table.problem(

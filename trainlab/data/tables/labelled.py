@@ -136,8 +136,7 @@ class Labelled:
             y = np.stack([numbers.read(place, "regression needs one") for place in labels], axis=1)
             return y, np.isnan(y.sum(axis=1))
         (label,), options = labels, self.options
-        na = options.na or ("missing" if options.missing == "drop" else None)
-        words = label_words(table, label, na)
+        words = label_words(table, label, options.na, drops_gaps=options.missing == "drop")
         self.task = self.task or evident_task(words.distinct.to_numpy(str), table.where)
         distinct, codes = respelt(table, label, words, notes)
         return pd.Categorical.from_codes(codes, distinct), (distinct == "").to_numpy()[codes]
