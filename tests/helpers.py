@@ -19,6 +19,7 @@ from trainlab.execution.provenance import this_machine
 
 ROOT = Path(__file__).parent.parent
 CPU = torch.device("cpu")
+REAL_PYTHON = sys.executable
 
 SMALL = {
     "dataset": "mnist1d",

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from helpers import python, run, study
+from torch import nn
 
 import trainlab
 from trainlab.analysis.results import TABLES
@@ -109,7 +110,11 @@ def probed(tmp_path_factory):
 def gated(tmp_path_factory):
     """It has code of its own, and trials that were trained twice."""
     inits = [{"name": lambda weight, std: weight.normal_(std=std), "std": std} for std in (1, 2)]
-    results = run(tmp_path_factory.mktemp("gated"), init=inits)
+
+    def model():
+        return nn.Sequential(nn.Flatten(), nn.Linear(40, 9).requires_grad_(False), nn.Linear(9, 10))
+
+    results = run(tmp_path_factory.mktemp("gated"), init=inits, model=model)
     trials = results.trials[["cell", "provenance", "seed"]].to_dict("records")
     Store(results.folder).add([RepeatRecord(**keys, same=True) for keys in trials])
     return trainlab.load(results.folder)

@@ -182,7 +182,7 @@ def test_memory_is_held_to_its_margin(judged, grown, found):
 
 def test_a_timing_that_raised_is_no_pass(tmp_path, monkeypatch):
     base = bench(tmp_path / "base")
-    monkeypatch.setattr("trainlab.timing.routine.PlainStep.footprint", lambda self: 1 / 0)
+    monkeypatch.setattr("trainlab.timing.routine.PlainStep.restore", lambda self: 1 / 0)
     found = trainlab.compare(base, bench(tmp_path / "new"))
     assert found.exit_code == 3
     assert "ZeroDivisionError" in found.parts["speed"].doubts[0]

@@ -1,6 +1,5 @@
 """Real processes that are killed, interrupted, starved of disk, or started twice."""
 
-import multiprocessing
 import os
 import random
 import resource
@@ -12,6 +11,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
+import warm_workers
 from helpers import ROOT, assert_same_tables, run, wait_until
 from typer.testing import CliRunner
 
@@ -27,11 +27,7 @@ SETTINGS = {"activation": ["relu", "tanh"], "lr": "tune", "seeds": [0, 1], "keep
 @pytest.fixture(scope="module")
 def processes():
     """Forked from one that has imported PyTorch, so that kills land in the work."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["trainlab.execution.runner", "torch._inductor.config", "pytest"]
-    )
-    return context
+    return warm_workers.CONTEXT
 
 
 def train(out, messages, largest_file=None):

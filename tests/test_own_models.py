@@ -237,7 +237,7 @@ def test_a_model_is_sized_on_the_device_that_it_will_train_on(monkeypatch):
             return x.flatten(1) @ self.weight.T
 
     level = MODELS.resolve(LevelSpec.model_validate(OnlyThere))
-    (cell,) = [replace(c, recipe=replace(c.recipe, model=level)) for c in cells()]
+    (cell,) = [replace(c, recipe=replace(c.recipe, model=level)) for c in cells(model=Scrambling)]
     monkeypatch.setattr(nn.Module, "cpu", lambda self: self)  # nothing can leave that device
     assert cell.recipe.network(cell.source, 0, torch.device("meta")).weight.shape == (10, 40)
     with pytest.raises(AssertionError):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import ROOT, git, run, wait_until
+from helpers import REAL_PYTHON, ROOT, git, run, wait_until
 
 import trainlab
 from trainlab import Rules, TrainlabError
@@ -195,7 +195,8 @@ def test_both_ends_speak_one_protocol():
     assert passes.PROTOCOL == server.PROTOCOL
 
 
-def test_ctrl_c_ends_the_sides_too(file, tmp_path):
+def test_ctrl_c_ends_the_sides_too(file, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "executable", REAL_PYTHON)
     file.write_text(STUDY.replace("epochs = 2", "epochs = 100000"))
     arguments = ["baseline", file, "--out", tmp_path / "out", "--device", "cpu", "--workers", "0"]
     process = subprocess.Popen(

@@ -15,7 +15,7 @@ from torch.utils import data
 
 import trainlab
 from trainlab import Rules, TrainlabError
-from trainlab.data.leaks import overlap
+from trainlab.data.kinship import overlap_of
 
 DRAWS = np.random.default_rng(0)
 Y = DRAWS.integers(3, size=200)
@@ -256,8 +256,8 @@ def test_no_held_out_window_shares_a_value_with_a_training_window(streamed, shif
 def test_sparse_and_repeated_rows_are_not_taken_for_windows():
     draws = np.random.default_rng(0)
     for share in np.linspace(0, 0.5, 200):
-        assert not overlap(draws.random((64, 30)) < share)
-    assert not overlap(np.repeat(X, 3, axis=0))
+        assert not overlap_of(draws.random((64, 30)) < share)
+    assert not overlap_of(np.repeat(X, 3, axis=0))
 
 
 class Lazy(data.Dataset):

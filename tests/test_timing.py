@@ -74,9 +74,17 @@ def test_a_step_that_is_not_finite_gets_no_time(tmp_path):
 
 def test_an_error_while_timing_is_kept_and_tried_again(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(PlainStep, "footprint", lambda self: 1 / 0)
+        patch.setattr(PlainStep, "restore", lambda self: 1 / 0)
         assert "ZeroDivisionError" in bench(tmp_path).timing_errors[0]
     assert list(bench(tmp_path).timings.status) == ["ok"]
+
+
+def test_a_step_that_cannot_be_watched_keeps_its_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(PlainStep, "footprint", lambda self: 1 / 0)
+    (row,) = (results := bench(tmp_path)).timings.itertuples()
+    assert (row.status, row.step_ms > 0, results.cells.peak_bytes.count()) == ("ok", True, 0)
+    assert "ZeroDivisionError" in row.message
+    assert trainlab.report(results, tmp_path / "report").is_file()
 
 
 def test_the_fastest_of_three_passes_counts_until_it_is_retimed(tmp_path):

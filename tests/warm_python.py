@@ -5,6 +5,7 @@ acts on them. That one imports trainlab and the user's modules afresh. Tests of 
 and of signals, use the real Python.
 """
 
+import contextlib
 import gc
 import importlib
 import json
@@ -95,14 +96,18 @@ def act(files, request):
         flags.add(arguments.pop(0))
     given = [entry for entry in variables.get("PYTHONPATH", "").split(os.pathsep) if entry]
     sys.path[:0] = [folder] * ("-P" not in flags) + given
-    how, what, *rest = arguments
-    sys.argv = [how, *rest]
+    sys.modules.pop("sitecustomize", None)
+    with contextlib.suppress(ModuleNotFoundError):
+        importlib.import_module("sitecustomize")
+    how, *rest = arguments
+    sys.argv = [how, *rest[how.startswith("-") :]]
     sys.modules["__main__"] = main = type(sys)("__main__")
-    if how == "-c":
-        exec(what, vars(main))
+    if how == "-m":
+        runpy._run_module_as_main(rest[0])
+    elif how == "-c":
+        exec(rest[0], vars(main))
     else:
-        assert how == "-m", arguments
-        runpy._run_module_as_main(what)
+        runpy.run_path(how, run_name="__main__")
 
 
 if __name__ == "__main__":

@@ -10,16 +10,22 @@ import loky
 
 from trainlab.execution import process
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    ["trainlab.execution.process", "trainlab.execution.rehearsal", "torch._dynamo"]
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(
+    [
+        "trainlab.execution.process",
+        "trainlab.execution.plan",
+        "torch._dynamo",
+        "trainlab.api",
+        "pytest",
+    ]
 )
 _COLD = loky.ProcessPoolExecutor
 
 
 def executor(size, initializer, env):
     variables = {**os.environ, **env}
-    return _COLD(size, context=_CONTEXT, initializer=_settle_in, initargs=(variables, initializer))
+    return _COLD(size, context=CONTEXT, initializer=_settle_in, initargs=(variables, initializer))
 
 
 def _settle_in(variables, initializer):

@@ -47,8 +47,8 @@ def refuse_leaks(x: NDArray[Any], y: NDArray[Any], keep: Sequence[str], where: s
     if strange := set(keep) - set(map(str, range(x.shape[1]))):
         problems.add(f"{where}: keep takes indices of x's {x.shape[1]} columns, not {min(strange)}")
     judged = [index for index in range(x.shape[1]) if str(index) not in keep]
-    suspects = [leaks.Suspect(x[rows, index]) for index in judged]
-    for index, leak in leaks.leaks(suspects, y[rows], alone=x.shape[1] == 1):
+    suspects = [leaks.Suspect(x[:, index]) for index in judged]
+    for index, leak in leaks.leaks(suspects, y, rows, alone=x.shape[1] == 1):
         remedy = "give a DataFrame, and group" if leak is leaks.REPEATS else "remove it"
         problems.add(
             f"{where}: x[:, {judged[index]}] {leak}; {remedy}, or if that is wrong, set keep = "

@@ -40,7 +40,7 @@ def among(
 ) -> Kinship:
     """That of all given rows, from their checksums, and the `names` of the user's own groups.
     A row of several inputs gives each in `windows`."""
-    if names is None and (overlap := max(map(_overlap, windows or [first_rows]))):
+    if names is None and (overlap := max(map(overlap_of, windows or [first_rows]))):
         notes.append(f"Each row overlaps the next {overlap:,}, so the last ones are held out")
         return Kinship(overlap=overlap)
     if names is not None:
@@ -125,7 +125,7 @@ def apart_from(kin: Kinship, size: int, where: str, notes: list[str]) -> Rows:
     return np.flatnonzero(~shared)
 
 
-def _overlap(x: NDArray[Any]) -> int:
+def overlap_of(x: NDArray[Any]) -> int:
     """If the rows are a window that slides over a series: how many later ones each shares with."""
     x = x[:_ROWS_FOR_OVERLAP]
     if len(x) < _FEWEST_TO_TELL or x.ndim > 3:

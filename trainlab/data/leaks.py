@@ -42,15 +42,20 @@ def numbers_the_rows(column: NDArray[Any]) -> bool:
     )
 
 
-def leaks(columns: Sequence[Suspect], y: NDArray[Any], alone: bool) -> Iterator[tuple[int, str]]:
-    """Each leaking column's index, and how. Equal rows must have been taken once."""
+def leaks(
+    columns: Sequence[Suspect], y: NDArray[Any], rows: NDArray[np.int64], alone: bool
+) -> Iterator[tuple[int, str]]:
+    """Each leaking column's index, and how. `rows` has one of each that are known to be kin."""
     if not columns:
         return
     numeric = y.dtype.kind == "f"
     labels = pd.factorize(y[:, 0] if numeric else y, sort=True)[0]
     copies = _equal_to_a_target(columns, y) if numeric else _fixed_in_each_class(columns, labels)
     yield from ((index, COPY) for index in copies)
-    for index, column in enumerate(columns):
+    taken = rows if len(rows) < len(labels) else slice(None)
+    labels = labels[taken]
+    for index, whole in enumerate(columns):
+        column = whole._replace(values=whole.values[taken])
         if index in copies or len(pd.unique(_evenly(column.values))) <= FEW_VALUES:
             continue
         if _marks_repeats(column, labels):

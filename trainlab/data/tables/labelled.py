@@ -194,14 +194,12 @@ class Labelled:
         if not (used := [each.values for each in found if not each.left_out]):
             return
         keys = row_checksums(np.array(used).T) if groups is None else groups
-        firsts = first_of_each(keys)
-        rows = firsts if len(firsts) < len(keys) else slice(None)
         # Free text is no feature, and may still show that rows belong together.
         judged = [
             c for c in found if c.place not in kept and (c.categories == () or not c.left_out)
         ]
-        suspects = [leaks.Suspect(c.values[rows], c.categories is not None) for c in judged]
-        for index, leak in leaks.leaks(suspects, y[rows], alone=len(used) == 1):
+        suspects = [leaks.Suspect(c.values, c.categories is not None) for c in judged]
+        for index, leak in leaks.leaks(suspects, y, first_of_each(keys), alone=len(used) == 1):
             name = table.names[judged[index].place]
             if not chosen or leak is leaks.COPY:
                 remedy = f'set group = "{name}"' if leak is leaks.REPEATS else "list it in ignore"

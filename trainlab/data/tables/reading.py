@@ -70,11 +70,13 @@ def parsed(
         above, names = above - 1, [str(place + 1) for place in range(len(names))]
     dialect = dialect._replace(doubts_points=dialect.doubts_points or delimiter == ";")
     body = _Body(content, len("".join(head[:above]).encode()), above, delimiter, names, where)
-    mark, fractions = body.fractions(
-        dialect.decimal, as_written if dialect.header else [*as_written, names[-1]]
-    )
-    if cells := fractions and body.regular(fractions, mark):
-        dialect = dialect._replace(evident=mark)
+    spared = set(map(plain, as_written if dialect.header else [*as_written, names[-1]]))
+    worded = [place for place, name in enumerate(names) if plain(name) in spared]
+    mark, fractions = body.fractions(dialect.decimal, worded)
+    cells = body.regular(fractions, mark) if fractions else None
+    if cells and any(pc.index(cells[0][place], "NA").as_py() >= 0 for place in worded):
+        cells = None  # how the numbers' gaps are written may tell what that label is
+    dialect = dialect._replace(evident=mark if cells else None)
     columns, lines = cells or body.regular() or body.irregular()
     columns = [pc.utf8_trim_whitespace(each) if is_text(each) else each for each in columns]
     table = Table(where, names, columns, lines, dialect)
@@ -151,13 +153,12 @@ class _Body:
     names: list[str]
     where: str
 
-    def fractions(self, decimal: Decimal | None, but: Sequence[str]) -> tuple[Decimal, list[int]]:
+    def fractions(self, decimal: Decimal | None, but: Sequence[int]) -> tuple[Decimal, list[int]]:
         """The decimal mark, and the columns whose first rows need it. Those can skip being text."""
         rows = [_split(line, self.delimiter) for line in islice(self._lines(), _ROWS_SAMPLED)]
         found: dict[Decimal, list[int]] = {mark: [] for mark in ([decimal] if decimal else MARKS)}
-        spared = set(map(plain, but))
-        for place, (name, *cells) in enumerate(zip(self.names, *rows, strict=False)):
-            for mark in found if plain(name) not in spared else ():
+        for place, (_, *cells) in enumerate(zip(self.names, *rows, strict=False)):
+            for mark in found if place not in but else ():
                 found[mark] += [place] * needs_mark(cells, mark)
         return max(found.items(), key=lambda item: len(item[1]))
 
