@@ -1,3 +1,9 @@
+import os
+
+# Beside other tests, a pool's idle threads would spin on the core that those need.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import compileall
 import gc
 import subprocess

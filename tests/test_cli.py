@@ -112,7 +112,9 @@ def gated(tmp_path_factory):
     inits = [{"name": lambda weight, std: weight.normal_(std=std), "std": std} for std in (1, 2)]
 
     def model():
-        return nn.Sequential(nn.Flatten(), nn.Linear(40, 9).requires_grad_(False), nn.Linear(9, 10))
+        return nn.Sequential(
+            nn.Flatten(), nn.Linear(40, 9).requires_grad_(False).eval(), nn.Linear(9, 10)
+        )
 
     results = run(tmp_path_factory.mktemp("gated"), init=inits, model=model)
     trials = results.trials[["cell", "provenance", "seed"]].to_dict("records")

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from distributed import Client
 from helpers import ROOT, assert_same_tables, study, wait_until
@@ -22,8 +23,8 @@ OPTIONS = {"device": "cpu", "progress": False}
 
 
 class Cluster:
-    def __init__(self, folders):
-        self._folders, self.processes = folders, []
+    def __init__(self, folders, python):
+        self._folders, self._python, self.processes = folders, python, []
         file = folders.mktemp("scheduler") / "address.json"
         self._start("scheduler", "--port=0", "--scheduler-file", file)
         wait_until(lambda: file.exists() and file.read_text().endswith("}"))
@@ -34,7 +35,7 @@ class Cluster:
         folder = self._folders.mktemp(role)
         if role == "scheduler":  # which must get by without it
             (folder / "trainlab.py").write_text("raise ImportError")
-        command = [sys.executable, "-m", f"distributed.cli.dask_{role}", *arguments]
+        command = [self._python, "-m", f"distributed.cli.dask_{role}", *arguments]
         self.processes.append(
             subprocess.Popen(
                 [*command, "--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"],
@@ -56,8 +57,8 @@ class Cluster:
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    started = Cluster(tmp_path_factory)
+def cluster(tmp_path_factory, stand_in_for_python):
+    started = Cluster(tmp_path_factory, stand_in_for_python)
     try:
         started.add_worker()
         started.add_worker()
@@ -78,9 +79,9 @@ def test_workers_get_the_users_modules_and_each_edit_of_them(cluster, tmp_path, 
         "    weight.normal_(std=lab_gain.GAIN)\n"
     )
     (tmp_path / "lab_gain.py").write_text(
-        "import pathlib, psutil\n"
+        "import pathlib\n"
         "GAIN = float(pathlib.Path(__file__).with_name('gain.txt').read_text())\n"
-        "ON_A_WORKER = 'dask_worker' in str(psutil.Process().parent().cmdline())\n"
+        "ON_A_WORKER = pathlib.Path.cwd().name.startswith('worker')\n"
     )
     file = tmp_path / "study.toml"
     file.write_text('dataset = "mnist1d"\ninit = "lab.inits:scaled"\nlr = 0.01\nepochs = 1\n')
@@ -148,8 +149,8 @@ def test_a_worker_killed_mid_run_changes_no_fingerprint(cluster, tmp_path):
     )
     local, out = trainlab.run(mixed, tmp_path / "local", workers=0, **OPTIONS), tmp_path / "remote"
     victim = cluster.processes[-1]
-    pids = cluster.client.run(os.getpid)
-    (name,) = [worker for worker, pid in pids.items() if pid == victim.pid]
+    folders = cluster.client.run(os.getcwd)
+    (name,) = [w for w, folder in folders.items() if folder == psutil.Process(victim.pid).cwd()]
 
     with ThreadPoolExecutor(1) as background:
         running = background.submit(trainlab.run, mixed, out, scheduler=cluster.address, **OPTIONS)

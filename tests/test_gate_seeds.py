@@ -33,7 +33,7 @@ def edit(tmp_path, monkeypatch):
     """In a repository with one model on three seeds."""
     monkeypatch.chdir(tmp_path)
     Path("study.toml").write_text(
-        'dataset = "mnist1d"\nmodel = "mine:network"\nlr = 0.01\nepochs = 10\nbatch_size = 128\n'
+        'dataset = "mnist1d"\nmodel = "mine:network"\nlr = 0.01\nepochs = 10\nbatch_size = 256\n'
     )
 
     def write(line, commit=False):

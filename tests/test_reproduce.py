@@ -33,6 +33,8 @@ def reproduce(*claims, out, **options):
 def cut_short(training, full):
     settings = WHOLE_STUDY(training, full).written
     settings.pop("epochs", None)
+    if not isinstance(settings.get("batch_size"), list) or len(settings["batch_size"]) == 1:
+        settings["batch_size"] = 8
     if settings.pop("tune_on", None):
         settings["lr"] = 0.001
     return trainlab.Study(**settings | {"steps": 2, "seeds": [0, 1], "schedule": "constant"})

@@ -178,7 +178,7 @@ def test_a_collate_function_may_pad_each_batch_to_its_own_length(tmp_path):
 
 
 def test_three_parts_are_the_three_splits(tmp_path):
-    results = one(tmp_path, lambda: (shuffled(), Rows(size=50), Rows(size=7)))
+    results = one(tmp_path, lambda: (shuffled(), Rows(noisy, 50), Rows(noisy, 7)))
     assert results.cells[["validation", "updates"]].to_numpy().tolist() == [[0.2, 14]]
     assert (7 * results.cells.test_accuracy[0]).is_integer()
 
@@ -289,7 +289,7 @@ def test_only_a_loaders_own_started_workers_read_its_rows(tmp_path):
 
 def test_inputs_are_matched_by_name_and_a_prediction_needs_no_target(tmp_path):
     def reordered():
-        return by_keyword(), Rows(lambda x, y: {"ids": [y, 0], "labels": y, "features": x})
+        return by_keyword(), Rows(lambda x, y: {"ids": [y, 0], "labels": y, "features": x + 0.01})
 
     settings = SMALL | {"dataset": reordered, "model": TwoInputs, "keep_weights": True, "lr": 0.1}
     assert run(tmp_path, **settings).cells.test_accuracy[0] > 0.95
@@ -359,7 +359,7 @@ def test_an_endless_iterable_needs_a_length(monkeypatch):
     def endless():
         return InOrder(order=lambda: itertools.cycle(range(200)))
 
-    monkeypatch.setattr("trainlab.data.streams.MOST_UNCOUNTED", 500)
+    monkeypatch.setattr("trainlab.data.survey.MOST_UNCOUNTED", 500)
     with pytest.raises(TrainlabError, match="give it a __len__"):
         cells(dataset=endless)
     monkeypatch.setattr(InOrder, "__len__", lambda _: 100, raising=False)

@@ -179,6 +179,7 @@ def test_the_caller_keeps_its_random_state_and_switches(tmp_path, monkeypatch):
 def test_a_first_import_and_run_leave_the_callers_state(tmp_path):
     code = f"""
 import random, numpy, torch
+torch.set_num_threads(2)
 def state():
     streams = random.getstate(), str(numpy.random.get_state()), torch.get_rng_state().tolist()
     return streams, torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()

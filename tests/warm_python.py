@@ -16,7 +16,14 @@ import signal
 import socket
 import sys
 
-PRELOADED = ("torch._dynamo", "torch._inductor.config", "torchdiffeq", "pandas", "pyarrow.parquet")
+PRELOADED = (
+    "torch._dynamo",
+    "torch._inductor.config",
+    "torchdiffeq",
+    "pandas",
+    "pyarrow.parquet",
+    *("pydantic.main", "loky", "psutil", "filelock", "rich.progress", "typer", "scipy.special"),
+)
 
 
 def stand_in(address):
@@ -24,8 +31,10 @@ def stand_in(address):
     server = socket.socket(socket.AF_UNIX)
     server.connect(address)
     socket.send_fds(server, [b"."], files)
-    request = [sys.argv, dict(os.environ), os.getcwd(), os.getppid(), files]  # noqa: PTH109
+    request = [sys.argv, dict(os.environ), os.getcwd(), os.getpid(), files]  # noqa: PTH109
     server.sendall(json.dumps(request).encode() + b"\n")
+    for file in files:
+        os.close(file)
     code = int(server.recv(16) or 1)
     if code < 0:
         if -code != signal.SIGKILL:
@@ -80,7 +89,7 @@ def _supervise(client):
 
 
 def act(files, request):
-    (sys.executable, *arguments), variables, folder, parent, numbers = request
+    (sys.executable, *arguments), variables, folder, stand_in, numbers = request
     spare = [os.dup2(file, 500 + place) for place, file in enumerate(files)]
     os.closerange(3, 500)
     for file, number in zip(spare, numbers, strict=True):
@@ -89,7 +98,7 @@ def act(files, request):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(variables)
-    os.getppid = lambda: parent
+    os.getppid = importlib.import_module("psutil").Process(stand_in).ppid
     importlib.import_module("numpy.random").seed()
     flags = set()
     while arguments[0] in ("-u", "-P", "-B"):

@@ -18,6 +18,7 @@ CONTEXT.set_forkserver_preload(
         "torch._dynamo",
         "trainlab.api",
         "pytest",
+        "tests.warmed_up",
     ]
 )
 _COLD = loky.ProcessPoolExecutor

@@ -58,6 +58,7 @@ def row_checksums(x: NDArray[Any]) -> Rows:
     checksums, step = np.empty(len(x), np.uint64), max(1, _WORDS_AT_A_TIME // len(factors))
     for start in range(0, len(x), step):
         part = np.ascontiguousarray(x[start : start + step])
+        part = part + 0 if x.dtype.kind == "f" else part  # which makes −0 into 0
         words = part.reshape(len(part), -1).view(word).astype(np.uint64)
         for _ in range(2):
             words ^= words >> np.uint64(32)

@@ -13,7 +13,7 @@ COPY = "is the label in other words"
 ORDER = "gives the label away through the order of the rows, as an identifier or a time does"
 REPEATS = "has values whose rows share their label, as do several rows of one patient"
 
-_SAMPLED = 20_000
+_SAMPLED, _COLUMNS_AT_AN_END = 20_000, 150
 _NEARLY_ALL = 0.9
 _TYPOS, _TYPOS_IN_A_CLASS = 0.02, 0.03
 _TELLING = 0.8  # of the way from chance to a perfect guess
@@ -46,8 +46,15 @@ def leaks(
     columns: Sequence[Suspect], y: NDArray[Any], rows: NDArray[np.int64], alone: bool
 ) -> Iterator[tuple[int, str]]:
     """Each leaking column's index, and how. `rows` has one of each that are known to be kin."""
-    if not columns:
-        return
+    # An identifier or a label stands near one end.
+    judged = [n for n in range(len(columns)) if min(n, len(columns) - 1 - n) < _COLUMNS_AT_AN_END]
+    for index, leak in _leaks([columns[n] for n in judged], y, rows, alone) if judged else ():
+        yield judged[index], leak
+
+
+def _leaks(
+    columns: Sequence[Suspect], y: NDArray[Any], rows: NDArray[np.int64], alone: bool
+) -> Iterator[tuple[int, str]]:
     numeric = y.dtype.kind == "f"
     labels = pd.factorize(y[:, 0] if numeric else y, sort=True)[0]
     copies = _equal_to_a_target(columns, y) if numeric else _fixed_in_each_class(columns, labels)

@@ -91,21 +91,24 @@ def training_sources(package: Path = Path(__file__).parents[1]) -> tuple[bytes, 
 IMPORTED_SOURCES = training_sources()  # what this process runs, even if the files change later
 
 
-@cache
 def code_digest(texts: tuple[bytes, ...]) -> str:
     """Comments, docstrings and formatting leave it as it is."""
-    trees = list(map(ast.parse, texts))
-    statements: list[ast.AST] = list(trees)
+    return digest([line for text in texts for line in _bare_lines(text)])
+
+
+@cache
+def _bare_lines(text: bytes) -> list[str]:
+    statements: list[ast.AST] = [tree := ast.parse(text)]
     for node in statements:  # it grows; walking the expressions too would take most of the time
         statements += getattr(node, "body", [])
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
             node.value.value = ""
-    lines = (line for tree in trees for line in ast.unparse(tree).splitlines())
-    return digest([line for line in lines if line.strip(" '\"")])
+    return [line for line in ast.unparse(tree).splitlines() if line.strip(" '\"")]
 
 
 def has_changed() -> bool:
-    return code_digest(training_sources()) != code_digest(IMPORTED_SOURCES)
+    now = training_sources()
+    return now != IMPORTED_SOURCES and code_digest(now) != code_digest(IMPORTED_SOURCES)
 
 
 def _cpu_name() -> str:

@@ -112,7 +112,7 @@ class Numbers:
 
 def needs_mark(cells: Sequence[str], mark: Decimal) -> bool:
     """Whether they are plain numbers, of which some can only be a fraction with this mark."""
-    filled = [cell for cell in cells if cell.lower() not in _GAPS]
+    filled = [cell for cell in set(cells) if cell.lower() not in _GAPS]
     number = re.compile(rf"[-+]?\d*[{mark}]?\d+([eE][-+]?\d+)?")
     telling = (mark in cell and not re.match(_EITHER_WAY, cell) for cell in filled)
     return any(telling) and all(map(number.fullmatch, filled))

@@ -72,11 +72,12 @@ def parsed(
     body = _Body(content, len("".join(head[:above]).encode()), above, delimiter, names, where)
     spared = set(map(plain, as_written if dialect.header else [*as_written, names[-1]]))
     worded = [place for place, name in enumerate(names) if plain(name) in spared]
-    mark, fractions = body.fractions(dialect.decimal, worded)
-    cells = body.regular(fractions, mark) if fractions else None
+    mark, fractions, whole = body.numbers(dialect.decimal, worded)
+    cells = body.regular(fractions, whole, mark) if whole else None
+    cells = cells or (body.regular(fractions, (), mark) if fractions else None)
     if cells and any(pc.index(cells[0][place], "NA").as_py() >= 0 for place in worded):
         cells = None  # how the numbers' gaps are written may tell what that label is
-    dialect = dialect._replace(evident=mark if cells else None)
+    dialect = dialect._replace(evident=mark if cells and fractions else None)
     columns, lines = cells or body.regular() or body.irregular()
     columns = [pc.utf8_trim_whitespace(each) if is_text(each) else each for each in columns]
     table = Table(where, names, columns, lines, dialect)
@@ -153,16 +154,24 @@ class _Body:
     names: list[str]
     where: str
 
-    def fractions(self, decimal: Decimal | None, but: Sequence[int]) -> tuple[Decimal, list[int]]:
-        """The decimal mark, and the columns whose first rows need it. Those can skip being text."""
+    def numbers(
+        self, decimal: Decimal | None, but: Sequence[int]
+    ) -> tuple[Decimal, list[int], list[int]]:
+        """From the first rows: the decimal mark, the columns that need it, and those of whole
+        numbers. They can skip being text."""
         rows = [_split(line, self.delimiter) for line in islice(self._lines(), _ROWS_SAMPLED)]
-        found: dict[Decimal, list[int]] = {mark: [] for mark in ([decimal] if decimal else MARKS)}
-        for place, (_, *cells) in enumerate(zip(self.names, *rows, strict=False)):
-            for mark in found if place not in but else ():
-                found[mark] += [place] * needs_mark(cells, mark)
-        return max(found.items(), key=lambda item: len(item[1]))
+        columns = enumerate(zip(self.names, *rows, strict=False))
+        heads = {place: cells for place, (_, *cells) in columns if place not in but}
+        fractions = {
+            mark: [place for place, cells in heads.items() if needs_mark(cells, mark)]
+            for mark in ([decimal] if decimal else MARKS)
+        }
+        mark = max(fractions, key=lambda mark: len(fractions[mark]))
+        return mark, fractions[mark], [p for p, cells in heads.items() if "".join(cells).isdigit()]
 
-    def regular(self, fractions: Sequence[int] = (), mark: Decimal = ".") -> Cells | None:
+    def regular(
+        self, fractions: Sequence[int] = (), whole: Sequence[int] = (), mark: Decimal = "."
+    ) -> Cells | None:
         """If every line is a whole row, pyarrow can read them, and many times as fast."""
         content, start, end = self.content, self.start, len(self.content)
         while end > start + 1 and content[end - 1] in b"\r\n" and content[end - 2] in b"\r\n":
@@ -173,6 +182,7 @@ class _Body:
             return None
         types = {str(n): pa.large_string() for n in range(len(self.names))}
         types |= {str(place): pa.float64() for place in fractions}
+        types |= {str(place): pa.int64() for place in whole}
         with suppress(pa.ArrowInvalid):
             found = pyarrow.csv.read_csv(
                 pa.BufferReader(pa.py_buffer(content)[start:end]),
