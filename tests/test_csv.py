@@ -74,7 +74,8 @@ SAVED = {
     "thousands": FRAME.assign(mass=FRAME.mass.map("{:,}".format)).to_csv(index=False),
     "a label in capitals": with_cell(3, "label", "OAK"),
     "a titled total": CLEAN + f",Total,{FRAME.mass.sum()}\n",
-    "a total and a mean": CLEAN + f"{FRAME.length.sum():.1f},all,{FRAME.mass.sum()}\nMean:,,3000\n",
+    "a total and a mean": CLEAN + f"{FRAME.length.sum():.1f},all,{FRAME.mass.sum()}\n3,Max:,9\n",
+    "a mean": CLEAN + f"{FRAME.length.mean():.2f},Average,{FRAME.mass.mean():.0f}\n",
     "the header again": CLEAN.replace("\n5", "\nlength,label,mass\n5", 1),
     "a row without a label": CLEAN + "3.5,,1000\n",
     "a currency": FRAME.assign(mass=FRAME.mass.map("${:,}".format)).to_csv(index=False),
@@ -98,6 +99,7 @@ def test_the_same_result_as_the_clean_file(load, how):
         ("Title\n\n" + with_cell(3, "mass", "x"), "line 7, column 'mass': 'x' is not a number"),
         (with_cell(3, "label", "NA"), "line 5, column 'label': NA could be a class or a gap"),
         (with_cell(3, "label", "oAk"), "line 5, column 'label': 'oAk' differs from 'oak' only"),
+        ("a,b,label\n" + '"57,695","1,2",x\n"1,300","1,3",y\n' * 2, "column 'a': .* set decimal"),
         ("a,b,label\n" + "950,0.5,x\n1.250,0.2,y\n" * 2, "line 3, column 'a': .* set decimal"),
         (with_cell(3, "mass", "heavy"), "line 5, column 'mass': 'heavy' is not .* categorical"),
         (with_cell(3, "mass", "inf"), "line 5, column 'mass': 'inf' is not a number"),
@@ -167,6 +169,49 @@ def test_without_a_header_the_label_is_the_last_column_or_is_named_by_its_number
 def test_which_labels_are_classes(load, labels, options, classes):
     content = FRAME.assign(label=np.resize(labels, 30)).to_csv(index=False)
     assert load(content, **options).legend.classes == classes
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["$12.50", "0", "($3.20)"], [[12.5], [0], [-3.2]]),
+        (["45%", "0", "5 %"], [[45], [0], [5]]),
+        (["1", "", "1"], [[1], [0], [1]]),
+        (["3.1", "3.10", "beta"], np.eye(3)),
+        (["Good"] * 29 + ["Average"], [[0, 1]] * 3),
+    ],
+)
+def test_what_a_column_becomes(load, tmp_path, cells, values):
+    frame = FRAME.assign(odd=np.resize(cells, 30))
+    frame.assign(mass=7).to_csv(tmp_path / "test.csv")
+    x = load(frame.to_csv(), test=tmp_path / "test.csv").arrays.train_x
+    assert (len(x), x[:3, 2:].tolist()) == (30, np.array(values).tolist())
+
+
+def test_a_test_files_labels_take_the_training_files_spelling(load, tmp_path):
+    FRAME.assign(label=FRAME.label.str.upper(), mass=7).to_csv(tmp_path / "test.csv")
+    arrays = load(CLEAN, test=tmp_path / "test.csv").arrays
+    assert arrays.test_y.tolist() == arrays.train_y.tolist()
+
+
+def test_parquets_types_index_and_text_numbers(tmp_path):
+    frame = FRAME.assign(
+        key=[bytes([200 + n]) for n in range(30)],
+        size=pd.Categorical(["10", "20"] * 15),
+        text=[f"{1 + n % 7},{n:03}" for n in range(30)],
+    )
+    frame.set_index(["length", "mass"]).to_parquet(path := tmp_path / "trees.parquet")
+    with pytest.raises(TrainlabError, match="set decimal"):
+        Csv(path=path).load(tmp_path)
+    contents = Csv(path=path, decimal=",").load(tmp_path)
+    assert contents.legend.columns.names == ("length", "mass", "size", "text")
+    assert contents.legend.columns.categories == {"size": ("10", "20")}
+    assert contents.arrays.train_x[:, -1].max() < 8
+
+
+def test_for_predicting_a_row_of_gaps_is_a_row_but_an_empty_line_is_not():
+    content = b"a,b\n1.5,u\n,\n\n2.5,v\n,\n"
+    assert parsed(content, "text", ["a"], Dialect(keeps_gaps=True)).lines.tolist() == [2, 3, 5]
 
 
 def test_na_is_a_gap_among_labels_where_it_is_one_among_numbers(load):

@@ -39,10 +39,11 @@ LEAKS = {
     "a code": (10 * Y, "in other words"),
     "a name": (np.array(["a", "b", "c"])[Y], "in other words"),
     "a copy with typos and a gap": ([2, np.nan, *Y[2:-1], 0], "in other words"),
-    "a repeated id": (np.arange(ROWS) // 2, "order of the rows"),
-    "a rare id": (np.arange(ROWS) // 20, "order of the rows"),
-    "a time": (1.7e9 + np.sort(_draws.random(ROWS)) * 1e6, "order of the rows"),
-    "ranges of ids": (10**7 * Y + _draws.integers(10**7, size=ROWS), "order of the rows"),
+    "a copy whose rare class has typos": (np.where(np.arange(ROWS) < 9, 1, Y), "in other words"),
+    "a repeated id": (np.arange(ROWS) // 2, "that is sorted by it"),
+    "a rare id": (np.arange(ROWS) // 20, "that is sorted by it"),
+    "a time": (1.7e9 + np.sort(_draws.random(ROWS)) * 1e6, "that is sorted by it"),
+    "ranges of ids": (10**7 * Y + _draws.integers(10**7, size=ROWS), "that is sorted by it"),
     "a patient's number": (PATIENT, 'set group = "extra"'),
     "a patient's name": ([f"p{n}" for n in PATIENT], 'set group = "extra"'),
 }
@@ -63,6 +64,37 @@ def test_so_are_the_labels_indicators_and_a_copy_of_a_number():
         source(NOISE.join(pd.get_dummies(Y)))
     with pytest.raises(TrainlabError, match="'f0': it is the label in other words"):
         cells(dataset=table(NOISE.assign(label=[7, *NOISE.f0[1:]])), task="regression")
+
+
+def test_a_column_that_is_filled_in_for_one_class_alone_is_refused():
+    reasons = np.where(Y == 0, _draws.choice(["price", "moved"], ROWS), "")
+    with pytest.raises(TrainlabError, match="'reason': it is the label in other words"):
+        source(NOISE.assign(label=Y == 0, reason=reasons))
+
+
+@pytest.mark.parametrize("copy", [lambda y: 100 * y, np.round, lambda y: y / 1000])
+def test_a_number_is_known_in_other_units_and_rounded(copy):
+    price = 5000 + 900 * NOISE.f0.round(4)
+    with pytest.raises(TrainlabError, match="'f0': it is the label in other words"):
+        cells(dataset=table(NOISE.assign(label=price, f0=copy(price))), task="regression")
+
+
+def test_choosing_the_features_or_saving_it_as_the_index_hides_no_patient():
+    with pytest.raises(TrainlabError, match='set group = "f0"'):
+        source(NOISE.assign(f0=PATIENT), features=["f0", "f1"])
+    with pytest.raises(TrainlabError, match="share their label"):
+        source(NOISE.set_axis(PATIENT).reset_index(names="Unnamed: 0"))
+
+
+def test_a_measurement_with_a_noisy_boundary_is_no_identifier_even_if_sorted_by():
+    salary = np.sort(_draws.integers(20_000, 200_000, ROWS))
+    frame = NOISE.assign(salary=salary, label=salary + _draws.normal(0, 1e4, ROWS) > 1e5)
+    assert "salary" in source(frame).legend.columns.names
+
+
+def test_many_copies_of_a_few_rows_are_no_chance():
+    parts = split_rows(table(pd.concat([NOISE.iloc[::6, -3:]] * 30)))
+    assert [len(part.unique(dim=0)) for part in parts] == [72, 8, 20]
 
 
 HARMLESS = {

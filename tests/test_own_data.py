@@ -301,6 +301,13 @@ def test_a_frame_with_text_and_gaps_trains_as_its_file_does_and_says_what_it_rea
             assert note in " ".join(told.split())
 
 
+def test_a_function_that_takes_any_keyword_gets_those_named_like_a_tables_options():
+    def load(**options):
+        return pd.DataFrame(X[:, : options["features"]]).astype(pd.SparseDtype(float)), Y
+
+    assert cells(dataset={"name": load, "features": 2})[0].source.shape == (2,)
+
+
 def test_a_small_table_gets_enough_updates_to_match_logistic_regression(tmp_path):
     from sklearn.linear_model import LogisticRegression
 

@@ -279,6 +279,7 @@ def with_scheduler(parameters, lr=0.1):
     [
         ({"optimizer": OwnRate}, "takes no lr; leave lr out"),
         ({"optimizer": Searching, "clip": 1}, "cannot be clipped"),
+        ({"optimizer": lambda w, lr: [torch.optim.LBFGS(w), *two(w)]}, "one needs a closure"),
         ({"optimizer": with_scheduler}, "gives a StepLR, which is no optimizer"),
     ],
 )

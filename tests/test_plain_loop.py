@@ -100,6 +100,22 @@ class FreezesItself(nn.Sequential):
         return self
 
 
+with warnings.catch_warnings(action="ignore"):
+    MEAN, NORMED = torch.ones(8), nn.utils.weight_norm(nn.Linear(3, 3)).requires_grad_(False)
+
+
+class Closing(Base):
+    """It shares a constant and a layer with its like, and calls its own through a closure."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", MEAN)
+        self.last, self.block = NORMED, lambda x: self.a(x - self.mean).relu()
+
+    def forward(self, x):
+        return self.last(self.b(self.block(x)))
+
+
 class Doubled(nn.Module):
     def forward(self, weight):
         return 2 * weight
@@ -182,7 +198,7 @@ def assert_same(weights, expected, **tolerance):
 
 ODD = [ScalesItself, Complex, MixedTypes, OnOneVector, Recomputing, Sparse, FreezesItself]
 ZOO = {
-    **{each.__name__: (each, {}) for each in (*ODD, scripted, loaded_whole)},
+    **{each.__name__: (each, {}) for each in (*ODD, Closing, scripted, loaded_whole)},
     **{how: (functools.partial(wrapped, how=how), {}) for how in WRAPS},
     "torchvision": (resnet, {"dataset": IMAGES}),
     "timm's vit": (lambda: from_timm("test_vit"), {"dataset": IMAGES}),
@@ -313,6 +329,34 @@ class SoftWhenEvaluated(Base):
         return super().forward(x) if self.training else super().forward(x).log_softmax(1).exp()
 
 
+class Capturing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.backbone, self.run, self.head = BACKBONE, BACKBONE.forward, nn.Linear(16, 3)
+
+    def forward(self, x):
+        return self.head(self.run(x))
+
+
+@pytest.mark.parametrize("last", [lambda z: z.sigmoid().clamp(0.01, 0.99), functional.logsigmoid])
+def test_one_output_that_cannot_change_its_sign_is_no_logit(last):
+    class Net(Base):
+        def forward(self, x):
+            return self.a(x), last(super().forward(x)[:, 0])
+
+    with pytest.raises(TrainlabError, match="ends in a sigmoid"):
+        cells(model=Net, dataset={"name": "tensors", "x": X, "y": Y == 1})
+
+
+def test_pytorchs_init_leaves_a_frozen_bias():
+    def make():
+        layer = nn.Linear(8, 3)
+        layer.bias.requires_grad_(False).fill_(7)
+        return layer
+
+    assert (trained(make, init="torch")[1].weights["bias"] == 7).all()
+
+
 class Lightning(Base):
     def training_step(self, batch, index):
         raise NotImplementedError
@@ -325,6 +369,7 @@ class Lightning(Base):
         (lambda: nn.Sequential(Base(), nn.Sigmoid(), nn.Flatten()), "ends in a sigmoid"),
         (SoftWhenEvaluated, "ends in a softmax"),
         (lambda: nn.Linear(8, 1), r"\[8, 3\] for 8 examples"),
+        (Capturing, "made only once"),
         (Lightning, "its own training_step"),
         (lambda: Base().double(), 'set dtype = "float64"'),
     ],

@@ -52,6 +52,8 @@ class UserLevel(Level):
     """A level named as "module:attribute", whose options are keyword arguments. Those that a
     subclass declares as fields are trainlab's, unless the code has parameters of their names."""
 
+    yields_to_any_keyword: ClassVar[bool] = False  # whether `**options` counts as having them
+
     target: str
     folder: Path | None
     arguments: dict[str, Any]
@@ -204,6 +206,9 @@ class Catalog(Generic[L]):
             *UserLevel.model_fields,
             *_parameters(attribute),
         }
+        kinds = [each.kind for each in _parameters(attribute).values()]
+        if self._user_level.yields_to_any_keyword and inspect.Parameter.VAR_KEYWORD in kinds:
+            ours = set()
         arguments = spec.options
         fields = {name: arguments.pop(name) for name in ours & arguments.keys()}
         _check_options(spec.name, arguments, attribute)

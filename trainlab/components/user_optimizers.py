@@ -60,6 +60,8 @@ class UserOptimizer(UserLevel, Optimizer):
                     f"{self.target} gives a {type(member).__name__}, which is no optimizer. Return "
                     "one, or a list of them; a scheduler is the study's schedule"
                 )
+        if members[1:] and any(map(_needs_a_closure, members)):
+            raise Unsuited(f"{self.target} gives several optimizers, and one needs a closure")
         return members[0] if len(members) == 1 else Several(members)
 
 
@@ -92,6 +94,11 @@ class Several:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for each, own in zip(self.members, state["members"], strict=True):
             each.load_state_dict(own)
+
+
+def _needs_a_closure(optimizer: Any) -> bool:
+    closure = inspect.signature(optimizer.step).parameters.get("closure")
+    return closure is not None and closure.default is closure.empty
 
 
 def _call_each(members: Sequence[Any], method: str) -> None:

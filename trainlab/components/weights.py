@@ -1,5 +1,6 @@
 """A network's weight matrices, also where a parametrization or a hook computes one."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -67,7 +68,8 @@ def other_matrices(model: nn.Module) -> list[str]:
 def as_plain(layer: nn.Module) -> Iterator[nn.Module]:
     """The layer with ordinary float64 weights. What they then hold goes back to the real ones."""
     names, own = learned(layer), layer._parameters
-    if all(name in own and getattr(layer, name).dtype == torch.float64 for name in names):
+    present = {key: each for key, each in own.items() if each is not None}
+    if present.keys() == set(names) and all(p.dtype == torch.float64 for p in present.values()):
         yield layer
         return
     plain: Any = object.__new__(parametrize.type_before_parametrizations(layer))
@@ -75,7 +77,7 @@ def as_plain(layer: nn.Module) -> Iterator[nn.Module]:
     plain._modules = {k: module for k, module in layer._modules.items() if k != "parametrizations"}
     hidden = {each for name in names for each in stored(layer, name)}
     plain._parameters = {
-        key: each for key, each in own.items() if key in names or each not in hidden
+        k: copy.deepcopy(p) for k, p in own.items() if k in names or p not in hidden
     }
     for name in names:
         value = getattr(layer, name).detach()

@@ -62,7 +62,8 @@ def by_class(folder: Path) -> dict[Path, str]:
         is_a_split = _SPLIT.search(inner.name) and not any(path.parent == inner for path in found)
         if is_a_split or not found:
             raise TrainlabError(
-                f"{inner} holds no image; path must be the folder whose subfolders are the classes"
+                f"{inner} holds no image of its own; path must be the folder whose subfolders are "
+                "the classes"
             )
         labels |= dict.fromkeys(found, inner.name)
     if not labels:

@@ -16,7 +16,6 @@ Rows = NDArray[np.int64]
 
 _NEARLY_ALL = 0.9
 _AS_MANY = 0.7
-_COMMON = 10  # copies of each row
 _VALUES_MIXED, _WORDS_AT_A_TIME = 2**23, 2**14
 _MOST_SHARED = 0.1  # of a given test split
 _ROWS_FOR_OVERLAP, _FEWEST_TO_TELL = 64, 20
@@ -86,7 +85,8 @@ def _copies(checksums: Rows, first_rows: NDArray[Any], notes: list[str]) -> Rows
     mixed = np.random.default_rng(0).permuted(sample, axis=0)
     real, by_chance = (len(pd.unique(row_checksums(each))) for each in (sample, mixed))
     crowded = by_chance < _NEARLY_ALL * len(sample)
-    if crowded and (real >= _AS_MANY * by_chance or real * _COMMON < len(sample)):
+    # Mixing breaks up a category's indicators, which have about a row for each column.
+    if crowded and (real >= _AS_MANY * by_chance or real <= 2 * sample[0].size):
         notes.append(f"Equal to another row, as chance explains: {counted(copies, 'row')}")
         return None
     notes.append(f"Equal to another row, and never in another split: {counted(copies, 'row')}")

@@ -10,15 +10,16 @@ from numpy.typing import NDArray
 FEW_VALUES = 20  # among fewer, distinct values are no sign
 
 COPY = "is the label in other words"
-ORDER = "gives the label away through the order of the rows, as an identifier or a time does"
+ORDER = "gives the label away, as an identifier or a time does in a file that is sorted by it"
 REPEATS = "has values whose rows share their label, as do several rows of one patient"
 
 _SAMPLED, _COLUMNS_AT_AN_END = 20_000, 150
 _NEARLY_ALL = 0.9
-_TYPOS, _TYPOS_IN_A_CLASS = 0.02, 0.03
+_TYPOS, _TYPOS_IN_A_CLASS = 0.02, 0.1
 _TELLING = 0.8  # of the way from chance to a perfect guess
 _ENOUGH_COINCIDENCES = 8  # none where so many are expected has a chance of 1 in 3,000
 _ENOUGH_DISAGREEMENTS = 10
+_LONG_RUN = 5
 _OFTEN = 0.15  # of rows, that repeat an earlier one's value
 
 
@@ -77,8 +78,15 @@ def _equal_to_a_target(columns: Sequence[Suspect], y: NDArray[Any]) -> list[int]
     def is_copy(values: NDArray[Any], target: NDArray[Any]) -> bool:
         # A target that is mostly one value equals any column that mostly is.
         telling = (target != np.median(target)) & ~np.isnan(values)
-        typos = (~np.isclose(values[telling], target[telling], atol=0)).sum()
-        return bool(typos <= max(1, _TYPOS * telling.sum()) < telling.sum() / 4)
+        values, target = values[telling], target[telling]
+        if not (values.any() and target.any()):
+            return False
+        # It may be in cents or thousands, or be rounded.
+        unit = 10 ** np.round(np.log10(np.abs(target).mean() / np.abs(values).mean()))
+        step = max(unit * _are_whole(values), 1.0 * _are_whole(target))
+        rounding = step / 2 if target.std() > FEW_VALUES * step else 0
+        typos = (~np.isclose(unit * values, target, atol=rounding)).sum()
+        return bool(typos <= max(1, _TYPOS * len(values)) < len(values) / 4)
 
     return [
         index
@@ -94,18 +102,22 @@ def _fixed_in_each_class(columns: Sequence[Suspect], labels: NDArray[Any]) -> li
         return []
     rank = pd.Series(labels).groupby(labels).cumcount().to_numpy()
     rows = np.flatnonzero(rank < max(FEW_VALUES, _SAMPLED // 10 // count))
-    sample, labels = (
-        pd.DataFrame(np.stack([c.values[rows] for c in columns], 1), dtype=float),
+    values, sizes, labels = (
+        np.stack([c.values[rows] for c in columns], 1),
+        np.bincount(labels),
         labels[rows],
     )
-    usual, sizes = sample.groupby(labels).median(), sample.groupby(labels).count()
+    # Whether a column is filled in may tell as much as what it holds.
+    sample = pd.DataFrame(np.hstack([values, np.isnan(values)]), dtype=float)
+    usual, seen = sample.groupby(labels).median(), sample.groupby(labels).count()
     typos = (sample.notna() & (sample != usual.to_numpy()[labels])).groupby(labels).sum()
-    allowed = np.maximum(_TYPOS_IN_A_CLASS * sizes, sizes >= FEW_VALUES / 2)
-    few = (typos <= allowed).all() & (typos.sum() <= np.maximum(1, _TYPOS * sizes.sum()))
+    in_all = (typos / seen).mul(sizes, axis=0).sum()
+    few = (typos <= _TYPOS_IN_A_CLASS * seen).all() & (in_all <= max(1.5, _TYPOS * sizes.sum()))
     fixed = usual.loc[:, few & usual.notna().all() & (usual.nunique() > 1)]
     if fixed.empty or fixed.duplicated().any():
         return []
-    return list(fixed.columns[fixed.nunique() == count]) or list(fixed.columns)
+    found = list(fixed.columns[fixed.nunique() == count]) or list(fixed.columns)
+    return sorted({index % len(columns) for index in found})
 
 
 def _marks_repeats(column: Suspect, labels: NDArray[Any]) -> bool:
@@ -136,7 +148,10 @@ def _follows_the_order(column: NDArray[Any], labels: NDArray[Any], numeric: bool
     values, labels = _by_value(values, labels)
     if numeric:
         return bool(np.ptp(labels[1:-1]) and np.corrcoef(labels[1:], labels[:-1])[0, 1] >= _TELLING)
-    return _agreement(labels, values[1:] != values[:-1]) >= _TELLING
+    changes = values[1:] != values[:-1]
+    # Where a measurement passes from one class to the next, they alternate for a while.
+    ends = np.flatnonzero(np.diff(labels[1:][changes], prepend=-1, append=-1))
+    return _agreement(labels, changes) >= _TELLING and bool(np.median(np.diff(ends)) >= _LONG_RUN)
 
 
 def _agreement(labels: NDArray[Any], pairs: NDArray[np.bool_]) -> float:

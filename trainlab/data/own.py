@@ -22,7 +22,7 @@ from trainlab.data.streams import Streams
 from trainlab.data.tables.contents import contents, with_labels
 from trainlab.data.tables.options import LeakOptions, Name, TableOptions
 from trainlab.data.tables.reading import read_table
-from trainlab.data.tables.table import Decimal, Dialect, Table
+from trainlab.data.tables.table import Dialect, Table
 from trainlab.errors import TrainlabError, unknown
 from trainlab.runtime.memory import must_fit
 from trainlab.runtime.seeding import seeded
@@ -83,14 +83,14 @@ class OwnData(Dataset, LeakOptions):
                 y,
                 task,
                 title,
+                options.decimal,
             )
             for (x, y), title in zip(parts, (where, f"{where} (test)"), strict=False)
         ]
-        worded = [str(name) for name in frame.select_dtypes("category")]
         # pandas has already told its gaps from the word NA.
         options = options.model_copy(update={"na": options.na or "class"})
         integers = all(dtype.kind in "iu" for dtype in frame.dtypes)
-        return contents(tables, options, share, shape, task, worded=worded, integers=integers)
+        return contents(tables, options, share, shape, task, integers=integers)
 
 
 class SplitHere(OwnData):
@@ -145,7 +145,6 @@ class Csv(TableOptions, TableFile):
     """A table whose rows are examples: CSV, perhaps compressed, or Parquet."""
 
     header: bool = True
-    decimal: Decimal | None = None
     encoding: str = "utf-8"
 
     def load(self, root: Path, task: type[Task] | None = None, survey: Any = None) -> Contents:
@@ -246,6 +245,8 @@ class Tensors(TableOptions, SplitHere):
 
 @DATASETS.add_user_level
 class UserDataset(UserLevel, TableOptions, OwnData):
+    yields_to_any_keyword = True
+
     def load(self, root: Path, task: type[Task] | None = None, survey: Any = None) -> Data:
         with seeded("data"), user_code.blamed(self.target):
             given = self()

@@ -55,12 +55,11 @@ class Watch(TorchFunctionMode):
                 torch.autograd.grad(value, [*wanted.values()], allow_unused=True) if wanted else ()
             )
         gradients = dict(zip(wanted, found, strict=True))
-        for name, weight in weights.items():
+        for name in (name for name in weights if name not in self.missed):
             obstacles = {
                 "it is frozen": name not in wanted,
                 "it does not reach the loss": gradients.get(name) is None,
                 "its weight is used without calling it": name not in self._seen,
-                "it is complex": weight.is_complex(),
             }
             if why := next(filter(obstacles.get, obstacles), None):
                 self.missed[name] = why
@@ -86,7 +85,9 @@ class Watch(TorchFunctionMode):
 
     def _after_layer(self, name: str, _: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
         self._latest = None
-        if name not in self._seen:  # an ODE's layers run many times, first at t = 0
+        if isinstance(output, Tensor) and output.is_complex():
+            self.missed[name] = "it is complex"
+        elif name not in self._seen:  # an ODE's layers run many times, first at t = 0
             self._seen.add(name)
             x: Any = next(iter([*args, *kwargs.values()]), None)
             self._safely(name, lambda: self._at_layer(name, x.detach(), output.detach()))

@@ -96,8 +96,11 @@ class NewExamples:
 
     def _read(self, given: Any, dialect: Dialect) -> NDArray[Any]:
         shape, table = self.preprocessing.shape, self.preprocessing.columns
+        dialect = dialect._replace(
+            doubts_points=bool(table and table.decimal_comma), keeps_gaps=True
+        )
         if isinstance(given, pd.DataFrame):
-            table_of_frame = Table.of_frame(given, "the DataFrame")
+            table_of_frame = Table.of_frame(given, "the DataFrame", dialect)
             x = self._of_table(table_of_frame)
             if self.id_column:  # with the type that it has there
                 self.ids = given.iloc[:, table_of_frame.find(self.id_column)].array
@@ -117,9 +120,7 @@ class NewExamples:
                 raise TrainlabError(f"{path} has no array x, only {', '.join(arrays)}")
             return inputs(arrays["x"], shape, str(path))
         table = table or self._pixels()
-        dialect = dialect._replace(
-            doubts_points=table.decimal_comma, header=not table.without_header
-        )
+        dialect = dialect._replace(header=not table.without_header)
         found = read_table(path, table.names, dialect, [self.id_column or "", *table.categories])
         if table.without_header:
             _number_as_in_training(found, *table.without_header)

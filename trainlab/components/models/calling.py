@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -63,7 +64,10 @@ def _picked(given: Any, outputs: int) -> Tensor:
         else []
     )
     fitting = [each for each in tensors if each.ndim and each.shape[1:][-1:] in ((outputs,), ())]
+    # For two classes, one logit is an output too, unless it comes after a pair of them.
+    singles = takewhile(lambda each: each.shape[1:] != (2,), tensors) if outputs == 2 else ()
     fitting = [each for each in fitting if each.ndim > 1 or outputs == 1]
+    fitting += [each for each in singles if each.ndim and has_one_value(each)]
     if len(fitting) == 1:
         return fitting[0]
     if not fitting and tensors:

@@ -1,23 +1,22 @@
 """A user's model, which is given whatever its signature asks for."""
 
-import copy
 import math
 from inspect import Parameter
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import torch
 from torch import nn
 
 from trainlab.components.catalog import OWN, UserLevel
 from trainlab.components.models.base import MODELS, Blueprint, Defaults, Model
+from trainlab.components.models.sharing import Shared
 from trainlab.errors import TrainlabError
 from trainlab.runtime.seeding import seeded
 
 _UNLESS_ITS_OWN = {"activation": "relu", "norm": "none"}
 _OWN_LOOP = ("training_step", "configure_optimizers")  # as a LightningModule has
 
-_shares_tensors = WeakKeyDictionary[Any, dict[object, bool]]()
+_shared = WeakKeyDictionary[Any, dict[object, Shared]]()
 
 
 @MODELS.add_user_level
@@ -41,13 +40,19 @@ class UserModel(UserLevel, Model):
 
     def build(self, blueprint: Blueprint) -> nn.Module:
         """One that shares nothing with another: a backbone may have been loaded only once."""
-        known = _shares_tensors.setdefault(self.attribute(), {})
-        if (key := (self.label, blueprint.activation.label, blueprint.norm.label)) not in known:
+        known = _shared.setdefault(self.attribute(), {})
+        parts = blueprint.activation.label, blueprint.norm.label
+        if (key := (self.label, blueprint.inputs, blueprint.outputs, *parts)) not in known:
             # What the code makes on its first call and keeps must not depend on the first trial.
             with seeded("first build"):
-                known[key] = _share_memory(self._made(blueprint), self._made(blueprint))
-        network = self._made(blueprint)
-        return copy.deepcopy(network) if known[key] else network
+                known[key] = Shared.between(self._made(blueprint), self._made(blueprint))
+        return known[key].replaced(self._made(blueprint))
+
+    def originals(self) -> set[nn.Module]:
+        """The modules that its builds have copies of."""
+        return {
+            each for found in _shared.get(self.attribute(), {}).values() for each in found.modules
+        }
 
     def _made(self, blueprint: Blueprint) -> nn.Module:
         network = self(**self._arguments(blueprint))
@@ -81,12 +86,3 @@ class UserModel(UserLevel, Model):
                 channels, dimensions
             )
         return self.offered(offered)
-
-
-def _share_memory(one: nn.Module, other: nn.Module) -> bool:
-    def addresses(network: nn.Module) -> set[int]:
-        tensors = [*network.parameters(), *network.buffers()]
-        dense = (t for t in tensors if t.layout == torch.strided and not nn.parameter.is_lazy(t))
-        return {each.untyped_storage().data_ptr() for each in dense} - {0}
-
-    return one is other or not addresses(one).isdisjoint(addresses(other))

@@ -17,11 +17,13 @@ _NOT_CODES = {"YES", "NO", "TRUE", "FALSE"}
 _MOST_NAMED = 5
 
 
-def category_words(table: Table, place: int) -> Words:
+def category_words(table: Table, place: int, known: Sequence[str] = ()) -> Words:
     """Alike for 1, 1.0 and 1,00, and for true and TRUE. A gap is the empty string."""
     distinct, codes = table.words(place)
     words = distinct.str.normalize("NFC").str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
-    words = words.str.replace(r"^(-?\d+)[.,](\d*[1-9])0*$", r"\1.\2", regex=True)
+    short = words.str.replace(r"^(-?\d+)[.,](\d*[1-9])0*$", r"\1.\2", regex=True)
+    are_versions = words.groupby(short).transform("nunique") > 1  # as 3.1 is beside 3.10
+    words = words.where(are_versions | words.isin(known), short)
     lowered = words.str.lower()
     words = words.mask(lowered.isin(["true", "false"]), lowered).mask(lowered == "nan", "")
     return _united(words, codes)
@@ -53,9 +55,11 @@ def _marks_gaps(table: Table, label: int) -> bool:
     return any((w == "NA").any() and w.str.fullmatch(r"NA|[-\d.,]*").all() for w in words)
 
 
-def respelt(table: Table, place: int, words: Words, notes: list[str]) -> Words:
-    """Each word in its commonest spelling."""
-    usual: dict[str, str] = {}
+def respelt(
+    table: Table, place: int, words: Words, notes: list[str], known: Sequence[str] = ()
+) -> Words:
+    """Each word in its `known` spelling, or else its commonest."""
+    usual = {spelling_key(word): word for word in known}
     changed = {}
     for index in np.argsort(-words.counts, kind="stable"):
         word = words.distinct.iloc[index]

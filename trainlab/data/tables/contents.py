@@ -11,7 +11,7 @@ from trainlab.data.examples import as_array, inputs
 from trainlab.data.tables import features
 from trainlab.data.tables.labelled import Labelled
 from trainlab.data.tables.options import TableOptions
-from trainlab.data.tables.table import Table
+from trainlab.data.tables.table import Decimal, Dialect, Table
 from trainlab.errors import TrainlabError
 from trainlab.tasks import Task
 
@@ -25,11 +25,10 @@ def contents(
     shape: tuple[int, ...] | None,
     task: type[Task] | None,
     *,
-    worded: Sequence[str] = (),
     integers: bool = False,
 ) -> Contents:
-    """`worded` columns are categories by their type, and `integers` is whether all are those."""
-    (table, labels), reader = tables[0], Labelled(options, task, worded)
+    """`integers` is whether all its columns have that type."""
+    (table, labels), reader = tables[0], Labelled(options, task)
     train = reader.training(table, labels)
     test = reader.test(*tables[1]) if tables[1:] else test_share
     assert reader.task
@@ -49,9 +48,11 @@ def contents(
     return split.contents(columns)
 
 
-def with_labels(frame: pd.DataFrame, y: Any, task: type[Task] | None, where: str) -> WithLabels:
+def with_labels(
+    frame: pd.DataFrame, y: Any, task: type[Task] | None, where: str, decimal: Decimal | None
+) -> WithLabels:
     """`y` is the name of one of its columns, or the targets."""
-    table = Table.of_frame(frame, where)
+    table = Table.of_frame(frame, where, Dialect(decimal=decimal))
     if isinstance(y, str):
         return table, [table.find(y)]
     y = as_array(y, f"{where}: y")
@@ -60,7 +61,7 @@ def with_labels(frame: pd.DataFrame, y: Any, task: type[Task] | None, where: str
             f"{where}: x has {len(frame):,} rows, and y has the shape {list(y.shape)}"
         )
     y = task.read(y, where) if task and y.size > len(y) else y
-    targets = Table.of_frame(pd.DataFrame(y.reshape(len(y), -1)), where).columns
+    targets = Table.of_frame(pd.DataFrame(y.reshape(len(y), -1)), where, table.dialect).columns
     table.columns += targets
     table.names += ["(y)"] * len(targets)
     return table, list(range(len(frame.columns), len(table.names)))

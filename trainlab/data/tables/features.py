@@ -33,7 +33,8 @@ def values(table: Table, columns: Columns) -> Values:
             if name not in columns.categories:
                 found[:, index] = numbers.read(place, "the training rows have numbers there")
                 continue
-            found[:, index] = codes = coded(category_words(table, place), columns.categories[name])
+            known = columns.categories[name]
+            found[:, index] = codes = coded(category_words(table, place, known), known)
             if (codes == NO_CATEGORY).sum() >= _ENOUGH_TO_MEET_ONE and not (codes >= 0).any():
                 raise table.problem(place, "it has none of the training rows' categories")
     problems.refuse()

@@ -18,7 +18,7 @@ from trainlab.data.tables import features
 from trainlab.data.tables.categories import category_words, coded, label_words, respelt
 from trainlab.data.tables.numbers import Numbers
 from trainlab.data.tables.options import TableOptions
-from trainlab.data.tables.table import Table
+from trainlab.data.tables.table import Table, Words
 from trainlab.data.tables.totals import total_rows
 from trainlab.errors import TrainlabError
 from trainlab.store.records import Columns
@@ -43,9 +43,9 @@ class Labelled:
 
     options: TableOptions
     task: type[Task] | None
-    worded: Sequence[str] = ()  # the columns whose type says that they are categories
     notes: list[str] = field(default_factory=list)
     columns: Columns = field(init=False)
+    _classes: Sequence[str] = ()
 
     def training(self, table: Table, labels: Sequence[int]) -> Examples:
         problems = Problems()
@@ -107,7 +107,7 @@ class Labelled:
                 problems.add(table.problem(place, "it is the label, and cannot be a feature too"))
             elif place not in places:
                 problems.add(table.problem(place, "it is named in an option, but is no feature"))
-        return [p for p in places if p not in labels], {*worded, *named(self.worded)}, {*kept}
+        return [p for p in places if p not in labels], {*worded, *table.worded}, {*kept}
 
     def _targets(
         self,
@@ -138,7 +138,8 @@ class Labelled:
         (label,), options = labels, self.options
         words = label_words(table, label, options.na, drops_gaps=options.missing == "drop")
         self.task = self.task or evident_task(words.distinct.to_numpy(str), table.where)
-        distinct, codes = respelt(table, label, words, notes)
+        distinct, codes = respelt(table, label, words, notes, self._classes)
+        self._classes = self._classes or list(distinct)
         return pd.Categorical.from_codes(codes, distinct), (distinct == "").to_numpy()[codes]
 
     def _column(
@@ -147,18 +148,22 @@ class Labelled:
         left_out = partial(_Column, place, np.empty(0), None)
         is_index = all(map(_SAVED_INDEX.fullmatch, table.names[: place + 1]))
         if is_index and not (kept or self.options.features):
-            return left_out("a saved index")
+            return _Column(place, _codes(table.words(place)), (), "a saved index")
         if not table.names[place]:
             raise table.problem(place, "it has values but no name; name it or delete it")
         table.find(table.names[place])  # which refuses two of one name
         if not worded and (values := numbers.unless_text(place)) is not None:
-            return left_out("empty") if np.isnan(values).all() else _Column(place, values)
+            filled = values[~np.isnan(values)]
+            if not len(filled):
+                return left_out("empty")
+            # A median would erase a flag that is 1 or blank.
+            if len(filled) == len(values) or np.ptp(filled) or self.options.missing is not None:
+                return _Column(place, values)
         words = table.words(place)
         count = len(words.distinct)
         most = min(_MOST_CATEGORIES, max(len(table) / 2, leaks.FEW_VALUES))
         if count > most and not (worded or kept):
-            codes = np.where((words.distinct == "").to_numpy()[words.codes], np.nan, words.codes)
-            return _Column(place, codes, (), "text with too many values to be categories")
+            return _Column(place, _codes(words), (), "text with too many values to be categories")
         if count > _MOST_CATEGORIES:
             raise table.problem(
                 place, f"{count:,} categories are more than {_MOST_CATEGORIES:,}; ignore it"
@@ -201,8 +206,11 @@ class Labelled:
         suspects = [leaks.Suspect(c.values, c.categories is not None) for c in judged]
         for index, leak in leaks.leaks(suspects, y, first_of_each(keys), alone=len(used) == 1):
             name = table.names[judged[index].place]
-            if not chosen or leak is leaks.COPY:
-                remedy = f'set group = "{name}"' if leak is leaks.REPEATS else "list it in ignore"
+            if leak is leaks.REPEATS or not (
+                judged[index].left_out or (chosen and leak is leaks.ORDER)
+            ):
+                remedy = f'set group = "{name}"' if name else "name it, and make it the group"
+                remedy = remedy if leak is leaks.REPEATS else "list it in ignore"
                 what = f"it {leak}; {remedy}, or if that is wrong, list it in keep"
                 problems.add(table.problem(judged[index].place, what))
 
@@ -224,3 +232,7 @@ class Labelled:
         gaps = np.isnan(found.x).any(axis=1)
         notes += table.drop(gaps, "with a gap")
         return found.taken(np.flatnonzero(~gaps))
+
+
+def _codes(words: Words) -> features.Values:
+    return np.where((words.distinct == "").to_numpy()[words.codes], np.nan, words.codes)

@@ -31,6 +31,7 @@ MARKS: tuple[Decimal, ...] = (".", ",")
 _USUAL_GAPS = pa.array(["", "NA", "?"], pa.large_string())
 _THOUSANDS = {".": r"[,'\x{2019}\s\x{a0}\x{202f}]", ",": r"[.'\x{2019}\s\x{a0}\x{202f}]"}
 _EITHER_WAY = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+_SPELLINGS = {"−": "-", r"^\((.*)\)$": r"-\1", "(?i)^true$": "1", "(?i)^false$": "0"}
 _UNITS = "$€£¥%"
 _SAMPLED = 200  # cells of each column
 _FEW_VALUES = 10
@@ -60,11 +61,11 @@ class Numbers:
     def unless_text(self, place: int) -> NDArray[np.float64] | None:
         """None for a column of words, or of a few numbers among words, as in 1, 2 and 3+."""
         column = self._table.columns[place]
-        if is_text(column) and 2 * self._words(_sample(column)).sum() > len(_sample(column)):
+        if 2 * self._words(_sample(column)).sum() > len(_sample(column)):
             return None
         reading = self.reading(place)
         if reading.text.any():
-            words = column.filter(self._words(column)) if is_text(column) else column[:0]
+            words = column.filter(self._words(column))
             numbers = len(pc.unique(column)) - len(pc.unique(words))
             few = len(pc.unique(words)) <= _FEW_VALUES or len(words) < _FEW_STRAYS * len(column)
             if len(words) and (numbers <= _FEW_VALUES or not few):
@@ -76,14 +77,18 @@ class Numbers:
 
     def _words(self, column: pa.Array) -> NDArray[np.bool_]:
         """The cells that are no number with either mark."""
-        return _reading(column, ".").text & _reading(column, ",").text
+        if not is_text(column):
+            return np.zeros(len(column), bool)
+        coded = pc.utf8_trim(column, _UNITS + " ").dictionary_encode()
+        point, comma = (_reading(coded.dictionary, mark).text for mark in MARKS)
+        return (point & comma)[coded.indices.to_numpy()]
 
     def _checked(self, place: int, reading: Reading, remedy: str) -> NDArray[np.float64]:
         table, column = self._table, self._table.columns[place]
         if reading.text.any():
             row = int(reading.text.argmax())
             what = f"is not a number; {remedy}"
-            if not self._words(column[row : row + 1])[0]:
+            if not any(_reading(column[row : row + 1], m).text[0] for m in {*MARKS} - {self._mark}):
                 what = "has another decimal mark than other numbers in the file"
             raise table.problem(place, f"{table.word(place, row)[:40]!r} {what}", row)
         if is_text(column) and not table.dialect.decimal and self._is_doubtful(column):
@@ -101,7 +106,12 @@ class Numbers:
         if not len(marked):
             return False
         has_commas = mask(pc.match_substring(marked, ",")).any()
-        if not self._known and (has_commas or self._table.dialect.doubts_points):
+        doubts_points = self._table.dialect.doubts_points
+        if not self._known and (has_commas or doubts_points):
+            return True
+        if (
+            has_commas and self._mark == "," and not doubts_points
+        ):  # another column's 1,2 may list two
             return True
         # Whoever writes 1.250 for a fraction also writes 950.000, whatever other columns show.
         as_fractions = mask(pc.match_substring(marked, self._mark)).any()
@@ -169,16 +179,16 @@ def _plain(column: pa.Array, mark: Decimal) -> NDArray[np.float64] | None:
 
 
 def _without_unit(words: pa.Array, gaps: NDArray[np.bool_]) -> pa.Array:
-    """A currency's sign, or a percent sign, that all of them have."""
+    """A currency's sign, or a percent sign, that all of them but 0 have."""
     for unit in _UNITS:
-        if (mask(pc.match_substring(words, unit)) | gaps).all():
+        if (mask(pc.match_substring(words, unit)) | gaps | mask(pc.equal(words, "0"))).all():
             return pc.utf8_trim_whitespace(pc.replace_substring(words, unit, ""))
     return words
 
 
 def _spelled_out(words: pa.Array, mark: Decimal) -> NDArray[np.float64]:
     """Each word's value with this decimal mark, or NaN if it is then no number."""
-    for spelling, value in {"−": "-", "(?i)^true$": "1", "(?i)^false$": "0"}.items():
+    for spelling, value in _SPELLINGS.items():
         words = pc.replace_substring_regex(words, spelling, value)
     thousands = _THOUSANDS[mark]
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{thousands}\d{{3}})+)"

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat, model_validator
 
+from trainlab.data.tables.table import Decimal
 from trainlab.study.values import as_tuple
 
 
@@ -27,6 +28,7 @@ class TableOptions(LeakOptions):
     categorical: Names = ()
     group: Name | None = None  # a column whose values each stay in one split
     missing: Literal["drop"] | FiniteFloat | None = None
+    decimal: Decimal | None = None
     na: Literal["class", "missing"] | None = None  # what the label NA is
 
     @model_validator(mode="after")

@@ -49,7 +49,8 @@ def read_table(
             size = pq.read_metadata(path)
             must_fit(f"reading {path}", _BYTES_PER_CELL * size.num_rows * size.num_columns)
             frame = pd.read_parquet(path)
-        return Table.of_frame(frame.reset_index() if frame.index.name else frame, str(path))
+        named = any(frame.index.names) and frame.columns.intersection(frame.index.names).empty
+        return Table.of_frame(frame.reset_index() if named else frame, str(path), dialect)
     content = _content(path)
     if not (dialect.encoding == "utf-8" and content.isascii()):
         content = _decoded(content, path, dialect.encoding).encode()
@@ -78,13 +79,21 @@ def parsed(
     if cells and any(pc.index(cells[0][place], "NA").as_py() >= 0 for place in worded):
         cells = None  # how the numbers' gaps are written may tell what that label is
     dialect = dialect._replace(evident=mark if cells and fractions else None)
-    columns, lines = cells or body.regular() or body.irregular()
-    columns = [pc.utf8_trim_whitespace(each) if is_text(each) else each for each in columns]
-    table = Table(where, names, columns, lines, dialect)
-    if (blank := table.rows_equal_to([""] * len(names))).all():
+    table = _table(cells or body.regular() or body.irregular(), where, names, dialect)
+    if dialect.keeps_gaps and table.rows_equal_to(empty := [""] * len(names)).any():
+        table = _table(body.irregular(), where, names, dialect)  # which tells them from empty lines
+        blank = np.logical_and.accumulate(table.rows_equal_to(empty)[::-1])[::-1]
+    else:
+        blank = table.rows_equal_to([""] * len(names))
+    if blank.all():
         raise TrainlabError(f"{where} has no rows below its header")
     table.drop(blank, "that are blank")
     return table
+
+
+def _table(cells: Cells, where: str, names: list[str], dialect: Dialect) -> Table:
+    columns = [pc.utf8_trim_whitespace(each) if is_text(each) else each for each in cells[0]]
+    return Table(where, names, columns, cells[1], dialect)
 
 
 def read_text(path: Path, encoding: str) -> str:
@@ -212,10 +221,11 @@ class _Body:
         width, named, line = len(self.names), _width(self.names), self.above + 1
         try:
             for row in reader:
-                if any(map(str.strip, row)):
+                if any(map(str.strip, row)) or len(row) >= max(2, named):
                     if len(row) < named or any(map(str.strip, row[width:])):
                         raise csv.Error(
-                            f"it has {len(row)} cells, and line {max(1, self.above)} has {named}"
+                            f"it has {len(row)} cells, and line {max(1, self.above)} has {named}; "
+                            "mend it or delete it"
                         )
                     lines.append(line)
                     yield row if len(row) == width else (row + [""] * width)[:width]

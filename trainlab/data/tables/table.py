@@ -26,6 +26,7 @@ class Dialect(NamedTuple):
     decimal: Decimal | None = None
     doubts_points: bool = False  # as with semicolons, or beside a file that had decimal commas
     header: bool = True
+    keeps_gaps: bool = False  # whether a row of empty cells is a row, as it is for predicting
     evident: Decimal | None = None  # the mark of the columns that are numbers already
 
 
@@ -48,14 +49,24 @@ class Table:
     lines: NDArray[np.int64]
     dialect: Dialect
     unit: str = "line"
+    worded: Collection[int] = ()  # the places of the columns whose type is a category
 
     @classmethod
-    def of_frame(cls, frame: pd.DataFrame, where: str) -> Self:
+    def of_frame(cls, frame: pd.DataFrame, where: str, dialect: Dialect) -> Self:
         if frame.empty:
             raise TrainlabError(f"{where} is empty")
         names = [str(name).strip() for name in frame.columns]
         columns = [_cells(column) for _, column in frame.items()]
-        return cls(where, names, columns, np.arange(len(frame)), Dialect(decimal="."), "row")
+        worded = np.flatnonzero([dtype.name == "category" for dtype in frame.dtypes]).tolist()
+        return cls(
+            where,
+            names,
+            columns,
+            np.arange(len(frame)),
+            dialect._replace(header=True),
+            "row",
+            worded,
+        )
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -128,8 +139,9 @@ def mask(truths: pa.Array) -> NDArray[np.bool_]:
 
 
 def _cells(column: pd.Series) -> pa.Array:
+    if column.dtype.kind in "iu" and not column.hasnans:
+        return pa.array(column.to_numpy())
     if column.dtype.kind in "iuf":
-        numbers = column.astype(float) if column.dtype.kind == "f" else column
-        return pa.chunked_array([pa.array(numbers, from_pandas=True)]).combine_chunks()
-    text = column.astype("string").fillna("")
+        return pa.array(column.to_numpy(float, na_value=np.nan), from_pandas=True)
+    text = column.astype(object).map(str, na_action="ignore").fillna("")
     return pc.utf8_trim_whitespace(pa.array(text.to_numpy(object), pa.large_string()))
