@@ -185,9 +185,8 @@ class _Body:
         content, start, end = self.content, self.start, len(self.content)
         while end > start + 1 and content[end - 1] in b"\r\n" and content[end - 2] in b"\r\n":
             end -= 1
-        if content.find(b'"', start) >= 0 and (
-            content.count(b'"', start) % 2 or f'{self.delimiter} "'.encode() in content
-        ):
+        quoted = content.find(b'"', start) >= 0
+        if quoted and (content.count(b'"', start) % 2 or f'{self.delimiter} "'.encode() in content):
             return None
         types = {str(n): pa.large_string() for n in range(len(self.names))}
         types |= {str(place): pa.float64() for place in fractions}
@@ -199,7 +198,7 @@ class _Body:
                 pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
                 pyarrow.csv.ConvertOptions(column_types=types, decimal_point=mark),
             )
-            if len(found) == content.count(b"\n", start, end - 1) + 1:
+            if not quoted or len(found) == content.count(b"\n", start, end - 1) + 1:
                 columns = [column.combine_chunks() for column in found.columns]
                 return columns, np.arange(len(found)) + self.above + 1
         return None
