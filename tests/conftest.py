@@ -6,6 +6,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import compileall
 import gc
+import io
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from helpers import ROOT, stand_in_for_public_sets, wait_until
 from hypothesis import settings
 
 import trainlab
+from trainlab.reporting import canvas
 from trainlab.runtime.switches import pinned
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -69,6 +71,25 @@ def stand_in_for_python(tmp_path_factory):
 def warm_python(stand_in_for_python, monkeypatch):
     """The Pythons that this test starts, and that those start, have PyTorch imported already."""
     monkeypatch.setattr(sys, "executable", str(stand_in_for_python))
+
+
+@pytest.fixture(autouse=True)
+def quick_figures(request, monkeypatch):
+    """Each is drawn and saved, but laid out in two widths only for a test that asks for that."""
+
+    def render(draw):
+        figure, file = canvas.drawn(draw), io.BytesIO()
+        figure.set_layout_engine(None)
+        figure.savefig(file, format="svg")
+        return canvas.Images(b"no picture", file.getvalue(), file.getvalue())
+
+    if "real_figures" not in request.fixturenames:
+        monkeypatch.setattr("trainlab.reporting.writing.render", render)
+
+
+@pytest.fixture
+def real_figures():
+    pass
 
 
 @pytest.fixture

@@ -50,6 +50,7 @@ def said(folder, accuracy, seeds=(0, 1, 2), **axes):
     return "\n".join("".join(part for _, part in spans(sentence)) for sentence in sentences)
 
 
+@pytest.mark.usefixtures("real_figures")
 def test_the_same_tables_give_the_same_bytes_anywhere(benched, tmp_path):
     markdown = text(benched, tmp_path / "one")
     moved = shutil.copytree(benched.folder, tmp_path / "moved")
@@ -194,6 +195,7 @@ def test_a_folder_from_version_0_1_gets_a_report(tmp_path):
     assert "diverged at step" in text(ROOT / "tests" / "format-1", tmp_path)
 
 
+@pytest.mark.usefixtures("real_figures")
 def test_names_stay_text(tmp_path, monkeypatch):
     (tmp_path / "labelled.py").write_text("def init(weight, tag): weight.normal_(0, 0.2)")
     monkeypatch.syspath_prepend(tmp_path)

@@ -26,7 +26,7 @@ def records(members):
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_alone_among_others_and_beside_a_diverging_trial(activation, norm, width, batch_size):
     shape = {"model": {"name": "mlp", "depth": 3, "width": width}, "batch_size": batch_size}
-    shape |= {"activation": activation, "norm": norm}
+    shape |= {"activation": activation, "norm": norm, "validation": 0.7}  # for fewer updates
     (trial,) = cells(**shape, optimizer="adam")
     others = cells(**shape, optimizer=["adam", "momentum"], init=["xavier", "torch"])
     # Weight decay at this rate multiplies the weights by −10¹⁸ a step, whatever the gradient.

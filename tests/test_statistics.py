@@ -72,11 +72,11 @@ def test_intervals_cover_at_three_seeds_where_a_plain_regression_does_not(noisy)
     """Shared draws make all combinations of a level move together."""
     draws, trials = np.random.default_rng(1), noisy.trials
     level_and_seed = trials.groupby(["activation", "seed"]).ngroup()
-    covered, plain = [], []
+    covered, plain, cells = [], [], noisy.cells.assign(trains_well=False)  # one scope is enough
     for _ in range(120):
         noise = draws.normal(0, 0.02, 9)[level_and_seed] + draws.normal(0, 0.01, len(trials))
         null = trials.assign(test_accuracy=0.5 + 0.1 * draws.normal(size=3)[trials.seed] + noise)
-        table = effects.effects(noisy.studies[0], noisy.cells, null)
+        table = effects.effects(noisy.studies[0], cells, null)
         covered += [(table.effect_low < 0) & (table.effect_high > 0)]
         fit = smf.ols("test_accuracy ~ C(activation, Sum) + C(seed)", null).fit()
         plain += list(fit.pvalues.filter(like="activation") > 0.05)

@@ -186,7 +186,7 @@ def state():
 before = state()
 import trainlab
 study = trainlab.Study(dataset="mnist1d", lr=0.01, steps=2, seeds=[0, 1], engine="reference")
-trainlab.figures(trainlab.bench(study, out={str(tmp_path)!r}, workers=2))
+trainlab.figures(trainlab.bench(study, out={str(tmp_path)!r}, workers=1))
 assert state() == before
 """
     finished = python("-c", code)

@@ -1,13 +1,13 @@
 """A stand-in for `python` that starts in a tenth of a second, with PyTorch already imported.
 
 The stand-in hands its arguments, variables and open files to a server, which forks a process that
-acts on them. That one imports trainlab and the user's modules afresh. Tests of what is imported,
-and of signals, use the real Python.
+acts on them. That one imports the user's modules afresh, and trainlab too if its path leads to
+another copy. Tests of what is imported, and of signals, use the real Python.
 """
 
 import contextlib
 import gc
-import importlib
+import importlib.machinery
 import json
 import os
 import runpy
@@ -16,14 +16,8 @@ import signal
 import socket
 import sys
 
-PRELOADED = (
-    "torch._dynamo",
-    "torch._inductor.config",
-    "torchdiffeq",
-    "pandas",
-    "pyarrow.parquet",
-    *("pydantic.main", "loky", "psutil", "filelock", "rich.progress", "typer", "scipy.special"),
-)
+ROOT = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))  # noqa: PTH120
+PRELOADED = ("tests.warmed_up", "seaborn", "pytest_benchmark.session", "distributed")
 
 
 def stand_in(address):
@@ -56,8 +50,11 @@ def serve(address):
     listener.bind(address)
     listener.listen()
     gc.disable()
+    sys.path.insert(0, ROOT)
     for name in PRELOADED:
         importlib.import_module(name)
+    sys.path.remove(ROOT)
+    del sys.modules["tests"]
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -105,6 +102,10 @@ def act(files, request):
         flags.add(arguments.pop(0))
     given = [entry for entry in variables.get("PYTHONPATH", "").split(os.pathsep) if entry]
     sys.path[:0] = [folder] * ("-P" not in flags) + given
+    found = importlib.machinery.PathFinder.find_spec("trainlab")
+    if found and found.origin and not os.path.realpath(found.origin).startswith(ROOT + os.sep):
+        for name in [name for name in sys.modules if name.partition(".")[0] == "trainlab"]:
+            del sys.modules[name]
     sys.modules.pop("sitecustomize", None)
     with contextlib.suppress(ModuleNotFoundError):
         importlib.import_module("sitecustomize")

@@ -11,16 +11,7 @@ import loky
 from trainlab.execution import process
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(
-    [
-        "trainlab.execution.process",
-        "trainlab.execution.plan",
-        "torch._dynamo",
-        "trainlab.api",
-        "pytest",
-        "tests.warmed_up",
-    ]
-)
+CONTEXT.set_forkserver_preload(["tests.warmed_up"])
 _COLD = loky.ProcessPoolExecutor
 
 

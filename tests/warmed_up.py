@@ -1,10 +1,15 @@
-"""What each worker would work out for itself, done once before they are forked."""
+"""What each process would import and work out for itself, done once before they are forked."""
 
 import gc
+import importlib
 
 from trainlab.components import user_code
+from trainlab.execution import provenance
 from trainlab.runtime.inputs import providers
 
+for name in ("torch._dynamo", "torchdiffeq", "pytest", "trainlab.cli", "trainlab.gate.server"):
+    importlib.import_module(name)
 providers()
+provenance.code_digest(provenance.IMPORTED_SOURCES)
 user_code.users_modules()
 gc.freeze()

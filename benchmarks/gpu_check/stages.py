@@ -173,7 +173,8 @@ def _faultless(results: Results) -> Results:
 
 
 def _gated(setup: Setup, variables: dict[str, str], rules: Rules, expected: str) -> Figures:
-    base, new = (commands.this_side(name, GATED) for name in ("base", "new"))
+    study = Path(__file__).with_name("rehearsal.toml") if setup.rehearses else GATED
+    base, new = (commands.this_side(name, study) for name in ("base", "new"))
     if setup.rehearses:  # beside other work, on a machine that may be busy
         rules = replace(rules, speed_margin=100)
     options = Options(setup.device, workers=0 if setup.rehearses else 1)

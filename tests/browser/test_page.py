@@ -8,6 +8,8 @@ from playwright.sync_api import expect, sync_playwright
 
 import trainlab
 
+pytestmark = pytest.mark.usefixtures("real_figures")
+
 REFERENCE = ROOT / "reports" / "reference"
 BROWSERS = "chromium", "chromium-browser", "google-chrome"
 
