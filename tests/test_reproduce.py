@@ -15,7 +15,8 @@ from trainlab.claims.measurements import digits, solvers, spirals
 from trainlab.claims.reproduction import Reproduction
 from trainlab.claims.sources import CLAIMS, odenet
 from trainlab.cli import app
-from trainlab.data.datasets import Cifar10
+from trainlab.data.arrays import Arrays
+from trainlab.data.datasets import Cifar10, Mnist1D
 from trainlab.execution.resolving import recipes
 
 KNOWN_ANSWERS = [
@@ -50,6 +51,8 @@ def everything(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         stand_in_for_public_sets(patch)
+        whole = Mnist1D.read
+        patch.setattr(Mnist1D, "read", lambda *given: Arrays(*(a[:100] for a in whole(*given))))
         patch.setattr(digits, "_LABELLED", 50)
         patch.setattr(solvers, "_TRUTH_TOLERANCE", 1e-4)
         patch.setattr(Training, "study", cut_short)
