@@ -69,4 +69,4 @@ def _stands_out(table: Table, row: int, places: Sequence[int]) -> bool:
     start = max(0, row - _LOOKED_AT)
     numbers = Numbers(replace(table, columns=[c[start : row + 1] for c in table.columns]), places)
     sizes = (np.nan_to_num(np.abs(numbers.reading(place).values)) for place in places)
-    return any(each[-1] > 2 * each[:-1].max() > 0 for each in sizes)
+    return any(each[-1] / 2 > each[:-1].max() > 0 for each in sizes)
