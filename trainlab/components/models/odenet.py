@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any, Literal, Self
 
 import torch
+import torchdiffeq
 from pydantic import model_validator
 from torch import Tensor, nn
 
@@ -104,8 +105,6 @@ class ODEBlock(nn.Module):
         super().__init__()
         self.dynamics = dynamics
         self._forward_evaluations = 0
-        import torchdiffeq  # with SciPy's solvers it takes most of a second
-
         self._solve = torchdiffeq.odeint_adjoint if level.adjoint else torchdiffeq.odeint
         self._steps = level.steps
         self._arguments: dict[str, Any] = {"method": level.solver}
