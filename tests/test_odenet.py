@@ -2,7 +2,7 @@ import math
 
 import pytest
 import torch
-from helpers import cells, run
+from helpers import cells, python, run
 from torch import nn
 
 from trainlab.components.models.odenet import ODEBlock, ODENet, SolverError, solver_failures
@@ -111,3 +111,16 @@ def test_a_solution_that_blows_up_is_a_solver_failure_and_other_asserts_are_not(
 def test_a_failing_solver_ends_as_a_diverged_trial(tmp_path, options, lr, step):
     trials = run(tmp_path, model={"name": "odenet", "channels": 8, **options}, lr=lr).trials
     assert trials[["status", "diverged_step"]].to_numpy().tolist() == [["diverged", step]]
+
+
+def test_it_runs_in_a_fresh_process_that_first_sized_it_on_the_meta_device():
+    code = """
+import sys, torch
+sys.path.append("tests")
+from helpers import cells
+from helpers import python
+(cell,) = cells(model={"name": "odenet", "channels": 4})
+print(cell.recipe.network(cell.source, 0)(torch.ones(2, 1, 40)).isfinite().all().item())
+"""
+    finished = python("-c", code)
+    assert finished.stdout.strip() == "True", finished.stderr
