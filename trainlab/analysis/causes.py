@@ -9,8 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from trainlab.analysis.scale import Scale
-from trainlab.analysis.wording import percent, plural, short, three_digits
 from trainlab.store.records import CellRecord, StudyRecord
+from trainlab.wording import percent, plural, short, three_digits
 
 # Each lies beyond what the combinations of the grid that train well end with.
 _EXPLODED, _VANISHED = 1e3, 1e-3  # the spread of a layer's output, over that of the inputs

@@ -12,8 +12,8 @@ from trainlab.analysis.design import broken_levels
 from trainlab.analysis.ranking import ranked
 from trainlab.analysis.results import Results, of_study
 from trainlab.analysis.scale import Scale
-from trainlab.analysis.wording import MISSING, listed, plural, three_digits
 from trainlab.store.records import Metric, StudyRecord
+from trainlab.wording import MISSING, listed, plural, three_digits
 
 _MOST_SHOWN_WHOLE = 8
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from trainlab.analysis.wording import MISSING, percent, short
 from trainlab.store.records import ACCURACY, Metric
+from trainlab.wording import MISSING, percent, short
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 
-from trainlab.analysis.wording import short
 from trainlab.claims.claim import Finding
 from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Training
 from trainlab.reporting.canvas import BLUE, COLOURS, GREY, MARKERS, Canvas, logarithmic
 from trainlab.reporting.document import Picture
 from trainlab.reporting.figures import learning, probes
+from trainlab.wording import short
 
 Figures = Callable[[Evidence], Iterable[Picture]]
 

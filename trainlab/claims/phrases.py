@@ -2,8 +2,8 @@
 
 import math
 
-from trainlab.analysis.wording import MISSING, short
 from trainlab.claims.claim import Check, Finding
+from trainlab.wording import MISSING, short
 
 
 def _number(value: float, check: Check, digits: int) -> str:

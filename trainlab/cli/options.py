@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from trainlab.analysis.wording import plural
 from trainlab.errors import TrainlabError
+from trainlab.wording import plural
 
 STUDY_HELP = "A built-in name (see `trainlab list`), or a TOML file."
 

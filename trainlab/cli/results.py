@@ -10,7 +10,6 @@ from rich.console import Console
 
 from trainlab import api
 from trainlab.analysis.results import TABLES, load
-from trainlab.analysis.wording import plural
 from trainlab.cli.options import (
     Device,
     Folder,
@@ -25,6 +24,7 @@ from trainlab.execution.merging import merge as merge_shards
 from trainlab.own_files import OwnFiles
 from trainlab.reporting import export
 from trainlab.reporting.terminal import notes, summary, versus_summary
+from trainlab.wording import plural
 
 app = typer.Typer()
 

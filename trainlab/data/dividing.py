@@ -10,12 +10,12 @@ from trainlab.data import kinship
 from trainlab.data.arrays import Arrays, Contents
 from trainlab.data.examples import Examples
 from trainlab.data.kinship import Kinship
-from trainlab.data.notes import counted, first_of
 from trainlab.data.splits import with_test_rows
 from trainlab.errors import TrainlabError
 from trainlab.store.records import Columns, Legend
 from trainlab.tasks import Task
 from trainlab.tasks.language import tokens_in
+from trainlab.wording import first_of, plural
 
 _CLASSES_NAMED = 10
 
@@ -69,7 +69,7 @@ def divided(
 
 
 def what_was_read(classes: tuple[str, ...], y: NDArray[Any] | None, train: int, test: int) -> str:
-    rows = f"{counted(train + test, 'row')}, {test:,} of them to test on"
+    rows = f"{plural(train + test, 'row')}, {test:,} of them to test on"
     if not classes or y is None:
         return rows
     counts = zip(classes, np.bincount(y, minlength=len(classes)), strict=True)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from trainlab.data import leaks
 from trainlab.data.kinship import first_of_each, row_checksums
-from trainlab.data.notes import Problems
+from trainlab.data.problems import Problems
 from trainlab.errors import TrainlabError
 from trainlab.tasks import Task
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trainlab.data.notes import counted
 from trainlab.errors import TrainlabError
+from trainlab.wording import plural
 
 Rows = NDArray[np.int64]
 
@@ -43,7 +43,7 @@ def among(
         notes.append(f"Each row overlaps the next {overlap:,}, so the last ones are held out")
         return Kinship(overlap=overlap)
     if names is not None:
-        notes.append(f"{counted(len(first_of_each(names)), 'group')}, each kept in one split")
+        notes.append(f"{plural(len(first_of_each(names)), 'group')}, each kept in one split")
     return Kinship(
         _grouped(names, None if checksums is None else _copies(checksums, first_rows, notes))
     )
@@ -87,9 +87,9 @@ def _copies(checksums: Rows, first_rows: NDArray[Any], notes: list[str]) -> Rows
     crowded = by_chance < _NEARLY_ALL * len(sample)
     # Mixing breaks up a category's indicators, which have about a row for each column.
     if crowded and (real >= _AS_MANY * by_chance or real <= 2 * sample[0].size):
-        notes.append(f"Equal to another row, as chance explains: {counted(copies, 'row')}")
+        notes.append(f"Equal to another row, as chance explains: {plural(copies, 'row')}")
         return None
-    notes.append(f"Equal to another row, and never in another split: {counted(copies, 'row')}")
+    notes.append(f"Equal to another row, and never in another split: {plural(copies, 'row')}")
     return checksums
 
 
@@ -121,7 +121,7 @@ def apart_from(kin: Kinship, size: int, where: str, notes: list[str]) -> Rows:
             "equal rows, set split_equal_rows = true"
         )
     if (shared := np.isin(train, held)).any():
-        left_out = counted(int(shared.sum()), "training row")
+        left_out = plural(int(shared.sum()), "training row")
         notes.append(f"Left out {left_out} equal to a test row, or in its group")
     return np.flatnonzero(~shared)
 

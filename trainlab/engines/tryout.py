@@ -13,14 +13,14 @@ from trainlab.components.models.base import Model
 from trainlab.components.models.calling import autocast, has_one_value, raw_output
 from trainlab.components.models.modes import held_in_eval
 from trainlab.components.models.user import UserModel
-from trainlab.data.notes import first_of
 from trainlab.data.source import Source
 from trainlab.engines.recipe import Recipe
 from trainlab.errors import FAULTS, TrainlabError
 from trainlab.runtime.seeding import generator, seeded
 from trainlab.runtime.switches import eagerly
+from trainlab.wording import first_of
 
-_ROWS, _MOST_NAMED = 8, 5
+_ROWS = 8
 _SHAKES = 24
 
 
@@ -28,9 +28,7 @@ def tried(recipe: Recipe, source: Source, spare: nn.Module, device: torch.device
     """What its user should know of how it will train."""
     notes, label, task = [], recipe.model.label, source.task
     if held := held_in_eval(spare):
-        notes.append(
-            f"Stays in evaluation mode, as it was built: {', '.join(first_of(held, _MOST_NAMED))}"
-        )
+        notes.append(f"Stays in evaluation mode, as it was built: {', '.join(first_of(held))}")
     x, y = tree_map(lambda each: each[:_ROWS], recipe.first_batch(source, 0, device))
     wanted = [*y.shape[: 1 + task.per_token], task.outputs]
     spare.to(device)

@@ -12,14 +12,13 @@ from trainlab.components import user_code
 from trainlab.components.catalog import OWN, UserLevel
 from trainlab.components.muon import Muon, hidden_matrices
 from trainlab.components.weights import layers_with_matrices, learned, other_matrices, weight_places
-from trainlab.data.notes import first_of
 from trainlab.data.source import Source
 from trainlab.engines.recipe import Recipe
 from trainlab.engines.tryout import check_types, tried
 from trainlab.errors import FAULTS, TrainlabError
 from trainlab.runtime.memory import must_fit
+from trainlab.wording import first_of
 
-_MOST_NAMED = 5
 _COPIES = 4  # the weights, their gradients, and an optimizer's state
 _META = torch.device("meta")  # which takes no memory
 
@@ -65,7 +64,7 @@ class Sizer:
         """On the user's model."""
         build = self._build(recipe, source)
         if build.unreached and (recipe.init.label != OWN or recipe.l1 or recipe.l2):
-            names = ", ".join(first_of(build.unreached, _MOST_NAMED))
+            names = ", ".join(first_of(build.unreached))
             return (
                 *build.notes,
                 f"Frozen or of another kind, so no init or penalty: {names}",

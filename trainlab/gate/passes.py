@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from trainlab.analysis.results import Results, load
-from trainlab.analysis.wording import plural
 from trainlab.errors import TrainlabError
 from trainlab.gate.judge.samples import calm_below
 from trainlab.gate.process import Process, started
@@ -19,6 +18,7 @@ from trainlab.gate.seeds import Budget, Seeds
 from trainlab.gate.sides import Side
 from trainlab.progress import Progress
 from trainlab.store.records import Rates
+from trainlab.wording import plural
 
 ROUNDS = 8
 

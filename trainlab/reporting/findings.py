@@ -9,9 +9,9 @@ from trainlab.analysis.effects import SEED_NOISE, differences
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.ranking import tie_margin
 from trainlab.analysis.stats import CONFIDENCE
-from trainlab.analysis.wording import listed, ordinal, percent, plural, short, three_digits
 from trainlab.reporting import rivals
 from trainlab.reporting.document import bold, code, printable
+from trainlab.wording import listed, ordinal, percent, plural, short, three_digits
 
 _MOST_NAMED, _MOST_AVOIDED = 4, 6
 _NOTABLE = 0.05  # about twice what one trial's accuracy varies by; or of a relative metric

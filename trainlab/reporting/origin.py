@@ -7,7 +7,6 @@ import pandas as pd
 import tomli_w
 
 from trainlab.analysis.results import Results, of_study
-from trainlab.analysis.wording import MISSING
 from trainlab.reporting.document import (
     Block,
     Command,
@@ -20,6 +19,7 @@ from trainlab.reporting.document import (
 )
 from trainlab.store.records import StudyRecord
 from trainlab.study.settings import Study, built_in_file
+from trainlab.wording import MISSING
 
 
 def environments(facts: Mapping[str, Mapping[str, object]]) -> Table:

@@ -6,7 +6,7 @@ import pandas as pd
 
 from trainlab.analysis.scale import Scale
 from trainlab.analysis.versus import OVER_ALL
-from trainlab.analysis.wording import listed, plural
+from trainlab.wording import listed, plural
 
 _MOST_NAMED = 6
 _VERBS = {"wins": "beats", "loses": "loses to", "undecided": "cannot be told from"}

@@ -8,7 +8,6 @@ import pandas as pd
 
 from trainlab.analysis.agreement import Match, matches
 from trainlab.analysis.results import Results
-from trainlab.analysis.wording import MISSING, listed, ordinal, plural
 from trainlab.gate.judge.verdict import Part
 from trainlab.reporting import trend
 from trainlab.reporting.document import (
@@ -23,6 +22,7 @@ from trainlab.reporting.document import (
 )
 from trainlab.reporting.figures import runs as figures
 from trainlab.reporting.origin import environments, facts
+from trainlab.wording import MISSING, listed, ordinal, plural
 
 _WORDS = {
     "speed": ("slower", "faster"),

@@ -9,7 +9,6 @@ from trainlab.analysis import rates
 from trainlab.analysis.design import varied
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.stats import rank_correlation
-from trainlab.analysis.wording import MISSING, ordinal, plural, short, three_digits
 from trainlab.reporting import explorer, rivals
 from trainlab.reporting.document import (
     Block,
@@ -24,6 +23,7 @@ from trainlab.reporting.document import (
 from trainlab.reporting.figures import costs, effects, learning, probes
 from trainlab.store.records import MOST_PROBED
 from trainlab.study.combination import VALIDATION_SHARE
+from trainlab.wording import MISSING, ordinal, plural, short, three_digits
 
 _BEST_SHOWN, _QUICKEST_SHOWN, _MOST_LEVELS_SHOWN = 10, 5, 60
 _FEWEST_TO_CORRELATE = 5

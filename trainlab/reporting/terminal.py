@@ -11,9 +11,9 @@ from rich.text import Text
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.results import Results
 from trainlab.analysis.scale import Scale
-from trainlab.analysis.wording import MISSING, plural, short
 from trainlab.reporting import rivals
 from trainlab.store.records import StudyRecord
+from trainlab.wording import MISSING, plural, short
 
 _UNITS = {"days": 86_400, "h": 3600, "min": 60, "s": 1}
 _BEST_SHOWN = 3

@@ -9,9 +9,9 @@ import pandas as pd
 
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.results import Results
-from trainlab.analysis.wording import plural
 from trainlab.errors import TrainlabError, differences, last_line
 from trainlab.store.records import TRIAL_KEYS, Metric, TrialRecord, deciding
+from trainlab.wording import plural
 
 SAMPLE = 20
 

@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trainlab.data.notes import first_of
 from trainlab.data.tables.table import Table, Words
 from trainlab.tasks.labels import label_names, spelling_key
+from trainlab.wording import first_of
 
 NO_CATEGORY = -1
 
 _NOT_CODES = {"YES", "NO", "TRUE", "FALSE"}
-_MOST_NAMED = 5
 
 
 def category_words(table: Table, place: int, known: Sequence[str] = ()) -> Words:
@@ -73,7 +72,7 @@ def respelt(
                 )
             changed[word] = common
     if changed:
-        pairs = first_of((f"'{old}' as '{new}'" for old, new in changed.items()), _MOST_NAMED)
+        pairs = first_of((f"'{old}' as '{new}'" for old, new in changed.items()))
         notes.append(f"In {table.title(place)}, read {', '.join(pairs)}")
     return _united(words.distinct.map(lambda word: changed.get(word, word)), words.codes)
 

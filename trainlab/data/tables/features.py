@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainlab.data.notes import Problems, counted
+from trainlab.data.problems import Problems
 from trainlab.data.tables.categories import NO_CATEGORY, category_words, coded
 from trainlab.data.tables.numbers import Numbers
 from trainlab.data.tables.table import Table
 from trainlab.runtime.memory import must_fit
 from trainlab.store.records import Columns
 from trainlab.tasks.labels import plain
+from trainlab.wording import plural
 
 Values = NDArray[np.float64]  # a column's numbers, or those of its categories; a gap is NaN
 
@@ -98,7 +99,7 @@ def gaps_and_unseen(columns: Columns, *parts: Values) -> list[str]:
     ]
     empty, new = (
         [
-            f"{counted(counts[name], 'row')} in '{name}'"
+            f"{plural(counts[name], 'row')} in '{name}'"
             for name in columns.categories
             if counts[name]
         ]

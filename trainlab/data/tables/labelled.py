@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from trainlab.data import leaks
 from trainlab.data.examples import Examples
 from trainlab.data.kinship import first_of_each, row_checksums
-from trainlab.data.notes import Problems, counted
+from trainlab.data.problems import Problems
 from trainlab.data.tables import features
 from trainlab.data.tables.categories import category_words, coded, label_words, respelt
 from trainlab.data.tables.numbers import Numbers
@@ -24,6 +24,7 @@ from trainlab.errors import TrainlabError
 from trainlab.store.records import Columns
 from trainlab.tasks import Task
 from trainlab.tasks.classification import evident_task
+from trainlab.wording import plural
 
 _SAVED_INDEX = re.compile(r"|(Unnamed: ?\d+|\.{3}\d+)(\.\d+)?|level_0")  # as pandas and R name it
 _MOST_CATEGORIES = 1000
@@ -217,7 +218,7 @@ class Labelled:
     def _described(self, table: Table, used: list[_Column]) -> Columns:
         worded = {table.names[each.place]: each.categories for each in used if each.categories}
         kinds = f", with categories in {', '.join(worded)}" if worded else " of numbers"
-        self.notes.insert(0, counted(len(used), "column") + kinds)
+        self.notes.insert(0, plural(len(used), "column") + kinds)
         missing = self.options.missing
         return Columns(
             names=tuple(table.names[each.place] for each in used),

@@ -10,13 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trainlab.data.notes import counted, first_of
 from trainlab.errors import TrainlabError, unknown
 from trainlab.tasks.labels import plain
+from trainlab.wording import first_of, plural
 
 Decimal = Literal[".", ","]
-
-_ROWS_NAMED = 5
 
 
 class Dialect(NamedTuple):
@@ -124,10 +122,10 @@ class Table:
             return []
         if rows.all():
             raise TrainlabError(f"{self.where} has no rows but those {why}")
-        count, lines = int(rows.sum()), ", ".join(first_of(self.lines[rows], _ROWS_NAMED))
+        count, lines = int(rows.sum()), ", ".join(first_of(self.lines[rows]))
         self.columns = [column.filter(~rows) for column in self.columns]
         self.lines = self.lines[~rows]
-        return [f"Left out {counted(count, 'row')} {why}: {self.unit}{'s' * (count > 1)} {lines}"]
+        return [f"Left out {plural(count, 'row')} {why}: {self.unit}{'s' * (count > 1)} {lines}"]
 
 
 def is_text(column: pa.Array) -> bool:

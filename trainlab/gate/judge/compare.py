@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 from trainlab.analysis.results import Results
-from trainlab.analysis.wording import plural
 from trainlab.errors import differences
 from trainlab.gate.judge.pairing import Pairing
 from trainlab.gate.judge.quality import Quality
@@ -14,6 +13,7 @@ from trainlab.gate.judge.stability import Stability
 from trainlab.gate.judge.trials import Trials, nothing_to_judge
 from trainlab.gate.judge.verdict import PARTS, Comparison, Part, Rules
 from trainlab.store.records import deciding
+from trainlab.wording import plural
 
 
 def compare(base: Results, new: Results, rules: Rules, limit: str = "") -> Comparison:

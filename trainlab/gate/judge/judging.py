@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from trainlab.analysis.wording import plural
 from trainlab.gate.judge.estimates import Estimates, Flags, Floats, exact
 from trainlab.gate.judge.groups import Groups, Kind, spelled
 from trainlab.gate.judge.verdict import Change
+from trainlab.wording import plural
 
 FALSE_ALARM_RISK = 0.004  # of one part, over all its groups
 _MISS_RISK = 0.025  # so the 95% interval must lie within the margin

@@ -8,10 +8,10 @@ import pandas as pd
 
 from trainlab.analysis.design import gain
 from trainlab.analysis.results import Results
-from trainlab.analysis.wording import plural
 from trainlab.errors import last_line
 from trainlab.gate.judge.groups import Groups, spelled
 from trainlab.gate.judge.verdict import Part, Rules
+from trainlab.wording import plural
 
 SIDES = ("base", "new")
 

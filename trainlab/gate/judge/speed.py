@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from trainlab.analysis.wording import plural
 from trainlab.errors import differences, last_line
 from trainlab.gate.judge import estimates
 from trainlab.gate.judge.estimates import Floats
@@ -17,6 +16,7 @@ from trainlab.gate.judge.pairing import SIDES, Pairing, counted
 from trainlab.gate.judge.samples import Slowdowns, apart, interleaved
 from trainlab.gate.judge.verdict import Part, Rules
 from trainlab.store.records import PLAIN_ENGINE
+from trainlab.wording import plural
 
 _HARDWARE = ("device", "device_name", "cpu", "threads")
 _SINGLE_CASE_FACTOR = 3

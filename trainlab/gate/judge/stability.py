@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from trainlab.analysis.wording import plural
 from trainlab.gate.judge.estimates import Flags
 from trainlab.gate.judge.judging import shares
 from trainlab.gate.judge.pairing import SIDES, Pairing, counted
 from trainlab.gate.judge.trials import Trials, nothing_to_judge
 from trainlab.gate.judge.verdict import Change, Part, Rules
+from trainlab.wording import plural
 
 _UNKNOWN = "gave other bits when trained again, as the base may too (interleave, or store it again)"
 

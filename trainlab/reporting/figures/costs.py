@@ -8,11 +8,11 @@ import seaborn as sns
 from matplotlib.axes import Axes
 
 from trainlab.analysis.overview import Overview
-from trainlab.analysis.wording import three_digits
 from trainlab.reporting.canvas import BLUE, GREY, ORANGE, Canvas, logarithmic
 from trainlab.reporting.document import Picture
 from trainlab.reporting.figures.effects import MOST_LEVELS
 from trainlab.reporting.figures.learning import within_reach
+from trainlab.wording import three_digits
 
 _MOST_ON_FRONT = 8
 _NUMBER_GAP = 0.04  # of the panel's width

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.scale import Scale
-from trainlab.analysis.wording import plural
 from trainlab.reporting.canvas import BLUE, GREY, ORANGE, Canvas
 from trainlab.reporting.document import Picture, code
+from trainlab.wording import plural
 
 MOST_LEVELS = 16  # of one axis in a figure
 

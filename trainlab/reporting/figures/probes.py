@@ -17,10 +17,10 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.scale import Scale
-from trainlab.analysis.wording import short
 from trainlab.reporting.canvas import BLUE, GREY, ORANGE, Canvas, logarithmic
 from trainlab.reporting.document import Picture
 from trainlab.store.records import LOSS
+from trainlab.wording import short
 
 _MOMENTS = {"initial": BLUE, "trained": ORANGE}
 _MOST_LAYERS, _MOST_POINTS = 12, 150

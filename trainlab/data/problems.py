@@ -1,9 +1,10 @@
-"""What reading a data set has to tell its user."""
+"""All that is wrong with a data set, in one message."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from trainlab.errors import TrainlabError
+from trainlab.wording import first_of
 
 _MOST_PROBLEMS = 20
 
@@ -30,12 +31,3 @@ class Problems:
             found = [f"the data have {len(found)} problems:", *first_of(found, _MOST_PROBLEMS)]
         if found:
             raise TrainlabError("\n- ".join(found))
-
-
-def first_of(items: Iterable[object], most: int) -> list[str]:
-    words = list(map(str, items))
-    return words if len(words) <= most else [*words[:most], f"{len(words) - most:,} more"]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")

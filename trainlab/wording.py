@@ -16,6 +16,11 @@ def listed(words: Iterable[str], last: str = "and") -> str:
     return f"{', '.join(others)} {last} {final}" if others else final
 
 
+def first_of(items: Iterable[object], most: int = 5) -> list[str]:
+    words = list(map(str, items))
+    return words if len(words) <= most else [*words[:most], f"{len(words) - most:,} more"]
+
+
 def ordinal(place: int) -> str:
     endings = {} if place % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}
     return f"{place:,}{endings.get(place % 10, 'th')}"
