@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import CPU, cells, run
+from helpers import CPU, cells, plan, run, study
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -90,6 +90,66 @@ def test_a_measurement_with_a_noisy_boundary_is_no_identifier_even_if_sorted_by(
     salary = np.sort(_draws.integers(20_000, 200_000, ROWS))
     frame = NOISE.assign(salary=salary, label=salary + _draws.normal(0, 1e4, ROWS) > 1e5)
     assert "salary" in source(frame).legend.columns.names
+
+
+def test_patients_that_are_numbered_by_class_are_found_in_a_shuffled_file():
+    frame = NOISE.assign(patient=np.arange(ROWS) // 6, label=np.arange(ROWS) >= 300).iloc[MIXED]
+    with pytest.raises(TrainlabError, match="'patient': it gives the label away"):
+        source(frame)
+
+
+def test_a_copy_of_the_label_is_found_in_the_middle_of_a_wide_array():
+    x = _draws.normal(size=(ROWS, 400))
+    x[:, 200] = Y
+    with pytest.raises(TrainlabError, match=r"x\[:, 200\] is the label in other words"):
+        cells(dataset={"name": "tensors", "x": x, "y": Y})
+
+
+@pytest.mark.parametrize("stride", [1, 3])
+def test_windows_that_were_shuffled_are_refused(stride):
+    series = _draws.normal(size=stride * ROWS + 12).cumsum()
+    x = np.lib.stride_tricks.sliding_window_view(series, 12)[::stride][:ROWS][MIXED]
+    arrays = {"name": "tensors", "x": x, "y": Y}
+    for dataset in (arrays, torch.utils.data.TensorDataset(torch.tensor(x), torch.tensor(Y))):
+        with pytest.raises(TrainlabError, match="windows that have been shuffled"):
+            cells(dataset=dataset)
+    assert cells(dataset=arrays | {"split_equal_rows": True})[0].source.train_size == 432
+
+
+class Twice(torch.utils.data.Dataset):
+    def __init__(self, row):
+        self.row = row
+
+    def __len__(self):
+        return 400
+
+    def __getitem__(self, index):
+        return self.row(index % 200), Y[MIXED[index % 200]]
+
+
+def padded(rows):
+    x = torch.nn.utils.rnn.pad_sequence([x for x, _ in rows], batch_first=True, padding_value=1)
+    return x[:, None], torch.tensor([y for _, y in rows])
+
+
+@pytest.mark.parametrize(
+    ("dataset", "copies"),
+    [
+        (Twice(lambda n: torch.tensor(NOISE.iloc[n, :-1].to_numpy()) + torch.randn(12)), 200),
+        (
+            torch.utils.data.DataLoader(
+                Twice(lambda n: torch.full([3 + n // 9], n / 7)), 8, collate_fn=padded
+            ),
+            200,
+        ),
+        (Twice(lambda n: torch.randn(12) + n % 3), 0),
+    ],
+    ids=["a random transform", "padding", "rows made by the draw"],
+)
+def test_equal_rows_are_found_behind(dataset, copies):
+    (record,) = plan(study(dataset=dataset)).manifest.studies
+    told = [note for notes in record.notes.values() for note in notes if "Equal" in note]
+    assert told == [f"Equal to another row, and never in another split: {copies} rows"][:copies]
 
 
 def test_many_copies_of_a_few_rows_are_no_chance():

@@ -99,6 +99,14 @@ class Curved(torch.optim.SGD):
         super().step()
 
 
+class SometimesCurved(Curved):
+    steps = 0
+
+    def step(self, closure=None):
+        self.steps += 1
+        (Curved if self.steps % 10 == 0 else torch.optim.SGD).step(self)
+
+
 class Searching(torch.optim.SGD):
     """As a line search, it wants the loss alone."""
 
@@ -232,6 +240,7 @@ def test_they_can_be_timed(tmp_path):
     [
         (two, lambda weights: two(weights, 0.01), False),
         (Curved, lambda weights: [Curved(weights, 0.01)], True),
+        (SometimesCurved, lambda weights: [SometimesCurved(weights, 0.01)], True),
         (Searching, lambda weights: [torch.optim.SGD(weights, 0.01)], False),
         ([OwnRate, "adam"], lambda weights: [OwnRate(weights)], False),
         *(
@@ -243,7 +252,15 @@ def test_they_can_be_timed(tmp_path):
             for base in (torch.optim.Adam, "torch.optim:Adam")
         ),
     ],
-    ids=["several", "second order", "own backward", "own rate", "a class", "a class by name"],
+    ids=[
+        "several",
+        "second order",
+        "every tenth",
+        "own backward",
+        "own rate",
+        "a class",
+        "a class by name",
+    ],
 )
 @pytest.mark.filterwarnings("ignore:Using backward")
 def test_other_kinds_get_the_bits_of_their_loops_too(level, build, graph):

@@ -57,8 +57,11 @@ def divided(
     given = [part._replace(y=task.encoded(part.y, classes, where)) for part in given]
     train, size = given[0], len(train.y)
     names = None if train.groups is None else np.concatenate([part.groups for part in given])
-    checksums = np.concatenate([kinship.row_checksums(part.x) for part in given])
-    kin = kinship.among(None if split_equal_rows else checksums, train.x, names, notes)
+    each_part = (kinship.row_checksums(part.x) for part in given)
+    checksums = None if split_equal_rows else np.concatenate(list(each_part))
+    kin = kinship.among(checksums, train.x, names, notes)
+    if names is None and not (split_equal_rows or kin.overlap):
+        kinship.refuse_shuffled_windows(train.x, where)
     if isinstance(test, Examples):
         rows, test = kinship.apart_from(kin, size, where, notes), given[1]
     else:

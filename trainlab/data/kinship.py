@@ -19,6 +19,7 @@ _AS_MANY = 0.7
 _VALUES_MIXED, _WORDS_AT_A_TIME = 2**23, 2**14
 _MOST_SHARED = 0.1  # of a given test split
 _ROWS_FOR_OVERLAP, _FEWEST_TO_TELL = 64, 20
+_STEPS_COMPARED, _LONGEST_SHIFT = 8, 32
 _VARIED = 0.3  # of neighbouring rows; padding and blank margins match by chance
 
 
@@ -124,6 +125,31 @@ def apart_from(kin: Kinship, size: int, where: str, notes: list[str]) -> Rows:
         left_out = plural(int(shared.sum()), "training row")
         notes.append(f"Left out {left_out} equal to a test row, or in its group")
     return np.flatnonzero(~shared)
+
+
+def refuse_shuffled_windows(x: NDArray[Any], where: str) -> None:
+    """Those of one series, whose order is lost: no cut could keep the held-out ones apart."""
+    for windows in (np.moveaxis(x, axis, 1) for axis in range(1, x.ndim) if x.ndim <= 3):
+        length = windows.shape[1]
+        if len(x) < _FEWEST_TO_TELL or (span := min(length // 2, _STEPS_COMPARED)) < 2:
+            continue
+        starts = pd.Series(row_checksums(windows[:, :span]))
+        if len(distinct := starts.drop_duplicates()) < _NEARLY_ALL * len(x):
+            continue  # then rows would meet by chance
+        probes, known = windows[:_ROWS_FOR_OVERLAP], pd.Index(distinct)
+        for shift in range(1, min(length - span, _LONGEST_SHIFT) + 1):
+            places = known.get_indexer(row_checksums(probes[:, shift : shift + span]))
+            later = distinct.index.to_numpy()[places]
+            met = (places >= 0) & (later != np.arange(len(probes)))  # a periodic row meets itself
+            alike = windows[later[met]][:, :-shift] == probes[met][:, shift:]
+            # Each has its own successor, whereas padded ends would all meet one row.
+            successors = np.unique(later[met][alike.all(axis=tuple(range(1, x.ndim)))])
+            if len(successors) >= _VARIED * len(probes):
+                raise TrainlabError(
+                    f"{where}: the rows are overlapping windows that have been shuffled, so any "
+                    "that are held out would be known from training. Give them in their order, "
+                    "and trainlab shuffles them; or set split_equal_rows = true"
+                )
 
 
 def overlap_of(x: NDArray[Any]) -> int:

@@ -47,15 +47,8 @@ def leaks(
     columns: Sequence[Suspect], y: NDArray[Any], rows: NDArray[np.int64], alone: bool
 ) -> Iterator[tuple[int, str]]:
     """Each leaking column's index, and how. `rows` has one of each that are known to be kin."""
-    # An identifier or a label stands near one end.
-    judged = [n for n in range(len(columns)) if min(n, len(columns) - 1 - n) < _COLUMNS_AT_AN_END]
-    for index, leak in _leaks([columns[n] for n in judged], y, rows, alone) if judged else ():
-        yield judged[index], leak
-
-
-def _leaks(
-    columns: Sequence[Suspect], y: NDArray[Any], rows: NDArray[np.int64], alone: bool
-) -> Iterator[tuple[int, str]]:
+    if not columns:
+        return
     numeric = y.dtype.kind == "f"
     labels = pd.factorize(y[:, 0] if numeric else y, sort=True)[0]
     copies = _equal_to_a_target(columns, y) if numeric else _fixed_in_each_class(columns, labels)
@@ -63,6 +56,8 @@ def _leaks(
     taken = rows if len(rows) < len(labels) else slice(None)
     labels = labels[taken]
     for index, whole in enumerate(columns):
+        if min(index, len(columns) - 1 - index) >= _COLUMNS_AT_AN_END:  # where identifiers stand
+            continue
         column = whole._replace(values=whole.values[taken])
         if index in copies or len(pd.unique(_evenly(column.values))) <= FEW_VALUES:
             continue
@@ -113,7 +108,7 @@ def _fixed_in_each_class(columns: Sequence[Suspect], labels: NDArray[Any]) -> li
     typos = (sample.notna() & (sample != usual.to_numpy()[labels])).groupby(labels).sum()
     in_all = (typos / seen).mul(sizes, axis=0).sum()
     few = (typos <= _TYPOS_IN_A_CLASS * seen).all() & (in_all <= max(1.5, _TYPOS * sizes.sum()))
-    fixed = usual.loc[:, few & usual.notna().all() & (usual.nunique() > 1)]
+    fixed = usual.loc[:, few & usual.notna().all() & (usual.max() > usual.min())]
     if fixed.empty or fixed.duplicated().any():
         return []
     found = list(fixed.columns[fixed.nunique() == count]) or list(fixed.columns)
@@ -139,7 +134,10 @@ def _follows_the_order(column: NDArray[Any], labels: NDArray[Any], numeric: bool
     values, labels = values[~np.isnan(values)], labels[~np.isnan(values)]
     steps, whole = np.diff(values), _are_whole(values)
     in_order = max((steps >= 0).mean(), (steps <= 0).mean()) >= 1 - _TYPOS
-    distinct = len(pd.unique(values)) >= _NEARLY_ALL * len(values)
+    counts = np.unique(values, return_counts=True)[1]
+    # Each once, or each as often as the next, which chance would not bring about.
+    even = not numeric and whole and counts.var() < counts.mean() / 4 and counts.min() > 1
+    distinct = even or len(counts) >= _NEARLY_ALL * len(values)
     # A target may well be a smooth function of a measurement that the file is sorted by.
     if not (
         all([whole, in_order, distinct]) if numeric else np.sum([whole, in_order, distinct]) >= 2

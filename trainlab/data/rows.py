@@ -62,6 +62,10 @@ class Rows:
             raise TrainlabError(f"{where}: a Dataset with __getitem__ needs __len__ too")
 
     @property
+    def collates_itself(self) -> bool:
+        return self._collate is not None
+
+    @property
     def names_its_classes(self) -> bool:
         """As torchvision's do, also behind a Subset."""
         inner = self._dataset

@@ -92,7 +92,7 @@ class Streams(Data):
                 "seeded. Let it draw from one of those, and not from a generator of its own"
             )
         self.survey = survey or surveyed(
-            self._parts, self._first, task, options, self._glance, where
+            self._parts, self._first, self._is_random, task, options, self._glance, where
         )
         self.task, self.outputs = self.survey.task, self.survey.outputs
         self.legend = Legend(classes=self.survey.classes)
@@ -106,6 +106,10 @@ class Streams(Data):
         self._codes: dict[object, int] = {}
 
     @cached_property
+    def _is_random(self) -> bool:
+        return hashed(self._start(self._parts[0], ("other",))) != hashed(self._first)
+
+    @cached_property
     def notes(self) -> Sequence[str]:  # type: ignore[override]
         sizes, part = self.survey.sizes, self._parts[0]
         train, _, (_, test) = self._places(Cut(self.comes_with.get("validation", 0)))
@@ -117,7 +121,7 @@ class Streams(Data):
         if part.replaced:
             replaced = " and ".join(part.replaced)
             notes.append(f"In place of the DataLoader's {replaced}, each epoch shuffles all rows")
-        if len(sizes) < 3 and hashed(self._start(part, ("other",))) != hashed(self._first):
+        if len(sizes) < 3 and self._is_random:
             held = "validation" if len(sizes) == 2 else "validation and test"
             notes.append(
                 f"The {held} rows keep the random training transforms, drawn once. To spare them, "

@@ -24,6 +24,7 @@ MOST_UNCOUNTED = 1_000_000  # rows of an iterable that has no length
 FIXED: Draw = ("fixed",)  # the transforms of all but training are drawn once
 SURVEY_BATCH = 64
 
+_MOST_COPIES = 10
 _VALUES_KEPT = 2**20  # of the first rows, to look for leaks in
 
 
@@ -74,14 +75,12 @@ class _Tally:
         self.whole.update(hashed(raw).encode())
         self.of_targets.update(repr(raw.y.tolist()).encode())
         arrays = {name: as_array(x, "an input") for name, x in raw.inputs.items()}
-        x, *others = arrays.values()
+        x = next(iter(arrays.values()))
         self.finite &= bool(np.isfinite(x).all())
         if self.task and self.task.per_token:
             y = self.task.read(raw.y, self.where)
             self.tokens = max(self.tokens, tokens_in(arrays.get("input_ids", x), y, self.where))
-        if others:
-            x = np.hstack([arrays[name].reshape(len(x), -1) for name in sorted(arrays, key=str)])
-        self.checksums.append(kinship.row_checksums(x))
+        self.checksums.append(kinship.row_checksums(x := _joined(raw)))
         fits = is_first and size * x[0].size <= _VALUES_KEPT
         if not self.first_rows or (fits and x.shape[1:] == self.first_rows[0].shape[1:]):
             self.first_rows.append(x.copy())
@@ -90,6 +89,7 @@ class _Tally:
 def surveyed(
     parts: Sequence[Rows],
     first: Raw,
+    is_random: bool,
     task: type[Task] | None,
     options: LeakOptions,
     glance: str,
@@ -107,8 +107,13 @@ def surveyed(
     if read and table.ndim == 2 and len(first.inputs) == 1:
         refuse_leaks(table, read[0][: len(table)], options.keep, where)
     checksums = None if options.split_equal_rows else np.concatenate(tally.checksums)
+    if checksums is not None and (is_random or any(part.collates_itself for part in parts)):
+        each_part = zip(parts, np.split(checksums, np.cumsum(sizes)[:-1]), strict=True)
+        checksums = np.concatenate([_undisguised(*each) for each in each_part])
     inputs = [as_array(x, "an input") for x in first.inputs.values()]
     kin = kinship.among(checksums, table, None, notes, windows=inputs)
+    if len(parts) < 3 and checksums is not None and not kin.overlap:
+        kinship.refuse_shuffled_windows(table, where)
     usable = kinship.apart_from(kin, sizes[0], where, notes) if sizes[1:] else np.arange(sizes[0])
     return Survey(
         task,
@@ -124,6 +129,21 @@ def surveyed(
         usable,
         notes,
     )
+
+
+def _undisguised(part: Rows, checksums: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Of each row alone and under one draw, since padding and random transforms hide equal ones."""
+    if part.iterable:
+        return checksums
+    rows = part.with_one_draw(np.arange(len(checksums)))
+    found = np.concatenate([kinship.row_checksums(_joined(raw)) for raw in rows])
+    is_generated = _MOST_COPIES * len(np.unique(found)) < len(found)  # from the draw itself
+    return checksums if is_generated or len(np.unique(found)) == 1 else found
+
+
+def _joined(raw: Raw) -> NDArray[Any]:
+    arrays = [as_array(raw.inputs[name], "an input") for name in sorted(raw.inputs, key=str)]
+    return np.hstack([x.reshape(len(x), -1) for x in arrays]) if arrays[1:] else arrays[0]
 
 
 def hashed(raw: Raw) -> str:

@@ -5,6 +5,7 @@ import inspect
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from trainlab.errors import FAULTS
 
 Spare = tuple[nn.Module, Any, Callable[[], Tensor]]  # a network, its optimizer, and its objective
+_LATER_STEPS = 10
 _Given = Literal["nothing", "closure", "loss"]
 
 
@@ -34,7 +36,7 @@ def convention(spare: Callable[[], Spare]) -> Convention:
         return Convention("loss")
     second = attempt("nothing", graph=True) if bare or not closed else None
     second = second or attempt("closure", graph=True)
-    if graph := bool(second and second.used_the_graph):
+    if graph := bool(second and second.uses_the_graph()):
         bare, closed = attempt("nothing", graph), attempt("closure", graph)
     if not (bare or closed):  # it has a fault, which a missing closure must not hide
         takes = inspect.signature(spare()[1].step).parameters
@@ -55,12 +57,22 @@ class _Step:
         self._backward, self._graph = given != "loss", graph
         self.weights = list(network.parameters())
         self.moved_at_calls: list[bool] = []  # whether the weights had, at each call of the closure
-        self.used_the_graph = bool(getattr(self._optimizer, "is_second_order", False))  # timm's
+        self._used_the_graph = bool(getattr(self._optimizer, "is_second_order", False))  # timm's
         getattr(self._optimizer, "train", lambda: None)()
         if self._backward:
             self._loss()
         self._start = [weight.detach().clone() for weight in self.weights]
-        self._optimizer.step(*[self._closure] * (given != "nothing"))
+        self._step = partial(self._optimizer.step, *[self._closure] * (given != "nothing"))
+        self._step()
+
+    def uses_the_graph(self) -> bool:
+        """Some take second derivatives only now and then, as Sophia does every tenth step."""
+        with suppress(*FAULTS), warnings.catch_warnings(action="ignore"):
+            for _ in range(_LATER_STEPS):
+                if not self._used_the_graph:
+                    self._loss()
+                    self._step()
+        return self._used_the_graph
 
     def has_acted(self) -> bool:
         return self._has_moved() or any(weight.grad is not None for weight in self.weights)
@@ -80,5 +92,5 @@ class _Step:
             loss.backward(create_graph=self._graph)
             for weight in self.weights:
                 if weight.grad is not None and weight.grad.requires_grad:
-                    weight.grad.register_hook(lambda _: setattr(self, "used_the_graph", True))
+                    weight.grad.register_hook(lambda _: setattr(self, "_used_the_graph", True))
         return loss
