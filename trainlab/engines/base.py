@@ -116,6 +116,7 @@ class Engine:
     """What the planner and the runner know of one. By default a pack has one trial."""
 
     name: ClassVar[str]
+    portable: ClassVar[bool] = False  # whether every processor gives the same bits
 
     def learner(self, pack: Pack) -> Learner:
         raise NotImplementedError

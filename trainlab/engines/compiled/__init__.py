@@ -1,0 +1,1 @@
+"""The compiled engine: one model at a time, in machine code that gives the same bits anywhere."""
