@@ -152,7 +152,7 @@ def test_the_fingerprint_sees_one_bit():
 def test_only_mlps_are_stacked(tmp_path):
     models = ["mlp", "resmlp", {"name": "mlp", "width": 1024, "depth": 3}]
     assert [cell.engine for cell in cells(model=models)] == ["fused", "reference", "reference"]
-    with pytest.raises(TrainlabError, match="cannot stack the model resmlp"):
+    with pytest.raises(TrainlabError, match="cannot take the model resmlp"):
         cells("fused", model=models)
 
 

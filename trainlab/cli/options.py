@@ -22,7 +22,10 @@ DryRun = Annotated[
 ]
 Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="auto takes CUDA if present.")]
 Engine = Annotated[
-    str, typer.Option(metavar="auto|fused|reference|both", help="auto stacks whatever it can.")
+    str,
+    typer.Option(
+        metavar="auto|compiled|fused|reference|both", help="auto takes the fastest that applies."
+    ),
 ]
 Workers = Annotated[
     int | None,

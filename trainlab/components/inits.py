@@ -84,38 +84,46 @@ class OwnInit(Init):
         """The weights stay as the model's constructor left them."""
 
 
+class OfVariance(Init):
+    def variance(self, fan_in: int, fan_out: int) -> float:
+        raise NotImplementedError
+
+    def fill(self, weight: Tensor) -> None:
+        _fill_normal(weight, self.variance(_fan_in(weight), _fan_out(weight)))
+
+
 @INITS.add("normal")
-class Normal(Init):
+class Normal(OfVariance):
     """N(0, std²), whatever the layer's size."""
 
     std: Annotated[Positive, Field(le=1e30)] = 1.0
 
-    def fill(self, weight: Tensor) -> None:
-        _fill_normal(weight, self.std**2)
+    def variance(self, fan_in: int, fan_out: int) -> float:
+        return self.std * self.std
 
 
 @INITS.add("wide_normal")
-class WideNormal(Init):
+class WideNormal(OfVariance):
     """N(0, 10²): too wide on purpose."""
 
-    def fill(self, weight: Tensor) -> None:
-        _fill_normal(weight, 100)
+    def variance(self, fan_in: int, fan_out: int) -> float:
+        return 100
 
 
 @INITS.add("xavier")
-class Xavier(Init):
+class Xavier(OfVariance):
     """Normal with variance 2 / (fan-in + fan-out). Glorot and Bengio (2010)."""
 
-    def fill(self, weight: Tensor) -> None:
-        _fill_normal(weight, 2 / (_fan_in(weight) + _fan_out(weight)))
+    def variance(self, fan_in: int, fan_out: int) -> float:
+        return 2 / (fan_in + fan_out)
 
 
 @INITS.add("kaiming")
-class Kaiming(Init):
+class Kaiming(OfVariance):
     """Normal with variance 2 / fan-in. He et al. (2015)."""
 
-    def fill(self, weight: Tensor) -> None:
-        _fill_normal(weight, 2 / _fan_in(weight))
+    def variance(self, fan_in: int, fan_out: int) -> float:
+        return 2 / fan_in
 
 
 @INITS.add("kaiming_uniform")

@@ -79,9 +79,9 @@ class Cursor:
 
     def __init__(self, feed: Feed, seeds: Sequence[int]) -> None:
         self._feed, self._seeds, self._size = feed, seeds, feed.source.train_size
-        self._order = torch.zeros(len(seeds), self._size, dtype=torch.int64, device=feed.device)
+        self.order = torch.zeros(len(seeds), self._size, dtype=torch.int64, device=feed.device)
         self._draws = torch.stack([self._draw(seed, 0) for seed in seeds]).to(feed.device)
-        self.window = self._order.new_zeros(max(feed.batch_sizes))  # the next places in the order
+        self.window = self.order.new_zeros(max(feed.batch_sizes))  # the next places in the order
 
     def start(self, epoch: int, skipped: int = 0) -> None:
         """`skipped` batches have been trained on already."""
@@ -90,14 +90,14 @@ class Cursor:
             order = torch.randperm(self._size, generator=shuffle)
             if (stride := self._feed.splits.stride) > 1:
                 order = order * stride + torch.randint(stride, (), generator=shuffle)
-            self._order[row].copy_(order)
+            self.order[row].copy_(order)
             self._draws[row].copy_(self._draw(seed, epoch))
         passed = sum(self._feed.batch_sizes[:skipped])
         torch.arange(passed, passed + len(self.window), out=self.window)
 
     def drawn(self) -> Tensor:
         """The epoch's order and augmentation, with a row for each seed."""
-        return torch.cat([self._order, self._draws.flatten(1)], dim=1)
+        return torch.cat([self.order, self._draws.flatten(1)], dim=1)
 
     def _draw(self, seed: int, epoch: int) -> Tensor:
         stream = generator(seed, "augment", epoch)
@@ -118,7 +118,7 @@ class Cursor:
         return Batch(by_seed(x) if isinstance(x, Tensor) else tree_map(by_seed, x), by_seed(y))
 
     def _rows(self, places: Tensor) -> Batch:
-        rows = self._order.index_select(1, places).view(-1)
+        rows = self.order.index_select(1, places).view(-1)
         x, y = cast(Split, self._feed.splits.train)
         return Batch(x.index_select(0, rows), y.index_select(0, rows))
 
@@ -131,7 +131,7 @@ class StreamCursor(Cursor):
         train, sizes = cast(StreamedSplit, self._feed.splits.train), self._feed.batch_sizes
         self._epochs = [
             train.epoch(order.cpu().numpy(), sizes, skipped, (seed, epoch))
-            for seed, order in zip(self._seeds, self._order, strict=True)
+            for seed, order in zip(self._seeds, self.order, strict=True)
         ]
 
     def _rows(self, places: Tensor) -> Batch:

@@ -1,6 +1,6 @@
 """What an engine is asked to train, and what the loop needs from it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,13 +9,16 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from trainlab.data.feed import Cursor
 from trainlab.data.source import Source
 from trainlab.data.splits import Batch
 from trainlab.engines.recipe import Recipe
 from trainlab.runtime.inputs import Inputs
 from trainlab.store.checkpoints import Checkpoint
-from trainlab.store.records import LayerRecord, Moment, Phase, UnwatchedRecord, digest
-from trainlab.tasks.scoring import Score
+from trainlab.store.records import LayerRecord, Moment, Phase, Scores, UnwatchedRecord, digest
+from trainlab.tasks.scoring import Totals
+
+_HONOURED = {"steps", "validation", "clip"}  # by every engine
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,23 +78,27 @@ class Watched(NamedTuple):
     unwatched: Sequence[UnwatchedRecord] = ()
 
 
-class Learner(Protocol):
-    """A pack's models with their optimizers. Training and evaluating never wait for the device.
+class Standing(NamedTuple):
+    """Where each of a pack's trials stands. It lies on the device, and changes in place."""
 
-    A training batch has the pack's seeds as its first axis. An evaluation batch is shared.
-    """
+    totals: Totals  # of this epoch's batches, as the models saw each before its update
+    healthy: Tensor  # until its loss, weights or running statistics stop being finite
+    steps_begun: Tensor  # while healthy
+
+
+class Learner(Protocol):
+    """A pack's models with their optimizers. Training never waits for the device."""
+
+    updates_at_a_time: int  # the most that `train` should be asked for
 
     def start_epoch(self, lr_factors: Sequence[float]) -> None:
         """Take the schedule's factor for each of the coming steps."""
 
-    def step(self, batch: Batch) -> Score:
-        """Make one update, and score the batch as the models saw it before."""
+    def train(self, cursor: Cursor, sizes: Sequence[int], standing: Standing) -> None:
+        """An update on each of the cursor's next batches."""
 
-    def evaluate(self, batch: Batch) -> Score:
-        """Score a batch, with its outputs. One that is not finite makes the loss NaN."""
-
-    def finite(self) -> Tensor:
-        """Whether each trial's weights and running statistics are all finite."""
+    def scores(self, batches: Iterable[Batch]) -> list[Scores]:
+        """Each trial's, on rows as they are stored. One whose outputs are not finite has none."""
 
     def replayable_state(self) -> list[Tensor] | None:
         """Every tensor that carries over from step to step, or None if the host holds some."""
@@ -99,8 +106,8 @@ class Learner(Protocol):
     def solver_evaluations(self) -> tuple[int, int] | None:
         """What the last step cost an ODE solver, forward and backward."""
 
-    def probe(self, batch: Batch, moment: Moment) -> list[Watched]:
-        """Each trial's layers in a training pass that changes nothing."""
+    def watch(self, cursor: Cursor, size: int, moment: Moment) -> list[Watched]:
+        """Each trial's layers in a training pass over the next batch, which changes no model."""
 
     def state(self) -> dict[str, Tensor]:
         """Weights and running statistics, named as in `nn.Module`, with the trial as first axis."""
@@ -121,7 +128,7 @@ class Engine:
     def learner(self, pack: Pack) -> Learner:
         raise NotImplementedError
 
-    def obstacle(self, recipe: Recipe) -> str | None:
+    def obstacle(self, recipe: Recipe, source: Source, device: torch.device) -> str | None:
         """The level that it cannot train, if there is one."""
         return None
 
@@ -129,7 +136,9 @@ class Engine:
         """Whether `auto` should take it, where it can."""
         return True
 
-    def stack_size(self, recipe: Recipe, source: Source, device: torch.device) -> int:
+    def stack_size(
+        self, recipe: Recipe, source: Source, device: torch.device, parameters: int
+    ) -> int:
         """The most trials in a pack."""
         return 1
 
@@ -147,6 +156,13 @@ class Engine:
     def models_trained(self, pack: Pack) -> int:
         """With the copies that fill it up."""
         return len(pack.trials)
+
+
+def first_uncovered(recipe: Recipe, covered: Mapping[str, object]) -> str | None:
+    """As an obstacle. A setting off its default is one too, unless the engine speaks of it."""
+    unknown = recipe.off_default.keys() - _HONOURED - covered.keys()
+    names = [*(name for name, is_covered in covered.items() if not is_covered), *sorted(unknown)]
+    return f"{names[0]} {recipe.settings[names[0]]}" if names else None
 
 
 def kept_state(network: torch.nn.Module) -> dict[str, Tensor]:

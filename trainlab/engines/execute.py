@@ -117,7 +117,7 @@ def _layers(pack: Pack, feed: Feed, learner: Learner, moment: Moment) -> list[Wa
         return [Watched() for _ in pack.trials]
     cursor = feed.cursor(pack.seeds)
     cursor.start(epoch=1)
-    return learner.probe(cursor.take(feed.batch_sizes[0]), moment)
+    return learner.watch(cursor, feed.batch_sizes[0], moment)
 
 
 def _draws(pack: Pack, feed: Feed, learner: Learner) -> Sequence[str | None]:

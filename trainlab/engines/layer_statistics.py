@@ -1,10 +1,11 @@
 """Per-layer statistics of activations and gradients, for the `layers` table.
 
-In the functions that both engines call, a tensor's first axis is the model.
+In the functions that several engines call, a tensor's first axis is the model.
 """
 
 import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +19,7 @@ from trainlab.store.records import LayerRecord, Moment, UnwatchedRecord
 Statistics = dict[str, Tensor]  # under the names of `LayerRecord`
 
 _FLAT_BELOW = 0.05  # of the steepest slope within ±1; for tanh, beyond ±0.975
-_LANDMARKS = (-20, -1, -0.01, 0.01, 1, 20)  # inputs that show an activation's shape
+LANDMARKS = (-20, -1, -0.01, 0.01, 1, 20)  # inputs that show an activation's shape
 
 
 def probe(
@@ -49,10 +50,15 @@ def probe(
 
 def flatness(activation: Function, x: Tensor) -> tuple[Tensor, Tensor]:
     """Where the activation passes hardly any gradient, and whether it is flat at both its ends."""
-    landmarks = x.new_tensor(_LANDMARKS).view(-1, *[1] * (x.ndim - 1)).expand(-1, *x.shape[1:])
-    shape = _slopes(activation, landmarks).flatten(1).amax(1)
-    threshold = _FLAT_BELOW * shape[1:-1].max()
-    return _slopes(activation, x) < threshold, shape[0].maximum(shape[-1]) < threshold
+    landmarks = x.new_tensor(LANDMARKS).view(-1, *[1] * (x.ndim - 1)).expand(-1, *x.shape[1:])
+    threshold, bounded = flat_below(_slopes(activation, landmarks).flatten(1).amax(1))
+    return _slopes(activation, x) < threshold, bounded
+
+
+def flat_below(slopes: Tensor) -> tuple[Tensor, Tensor]:
+    """From those at the `LANDMARKS`: the slope that counts as flat, and whether both ends are."""
+    threshold = _FLAT_BELOW * slopes[1:-1].max()
+    return threshold, slopes[0].maximum(slopes[-1]) < threshold
 
 
 @torch.inference_mode(False)
@@ -93,11 +99,13 @@ def of_gradient(gradient: Tensor) -> Statistics:
     return {"gradient_mean_abs": _means(rows.abs()), "gradient_std": _moments(rows)[1].sqrt()}
 
 
-def layer_records(statistics: Mapping[str, Statistics], moment: Moment) -> list[list[LayerRecord]]:
+def layer_records(
+    statistics: Mapping[str, Mapping[str, Any]], moment: Moment
+) -> list[list[LayerRecord]]:
     """Each model's records, from each layer's statistics."""
     by_layer = []
     for index, (name, numbers) in enumerate(statistics.items(), start=1):
-        rows = torch.stack(list(numbers.values()), 1).tolist()
+        rows = torch.stack(list(map(torch.as_tensor, numbers.values())), 1).tolist()
         fields = [dict(zip(numbers, row, strict=True)) for row in rows]
         for row in fields:
             if math.isnan(row.get("saturated", 0)):

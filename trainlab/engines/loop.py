@@ -12,10 +12,10 @@ from trainlab.components.models.odenet import SolverError, solver_failures
 from trainlab.data.feed import Feed
 from trainlab.data.splits import AnySplit
 from trainlab.engines import graphs
-from trainlab.engines.base import Learner, Pack
+from trainlab.engines.base import Learner, Pack, Standing
 from trainlab.runtime.seeding import random_state, seeded, set_random_state
 from trainlab.store.records import EpochRecord, Scores
-from trainlab.tasks.scoring import Totals, of_split, split_scores
+from trainlab.tasks.scoring import Totals, of_split
 
 
 @dataclass
@@ -35,10 +35,10 @@ class Loop:
         self._pack, self._learner, self._feed = pack, learner, feed
         self._recipe, self._sizes = pack.cell.recipe, feed.batch_sizes
         self.made, self.updates = 0, self._recipe.updates(pack.cell.source)
-        self._objective = self._recipe.objective(pack.cell.source)
+        self._at_a_time = learner.updates_at_a_time
         self._courses = [Course() for _ in pack.trials]
         self._cursor = feed.cursor(pack.seeds)
-        self._training = Totals(self._objective.task, len(pack.trials), pack.device)
+        self._training = Totals(pack.cell.source.task, len(pack.trials), pack.device)
         self._healthy = torch.ones(len(pack.trials), dtype=torch.bool, device=pack.device)
         self._steps_begun = torch.zeros_like(self._healthy, dtype=torch.int64)  # while healthy
         self._evaluations: list[tuple[int, int]] = []  # what this epoch's steps cost an ODE solver
@@ -80,12 +80,12 @@ class Loop:
         if epoch == 1:
             self._replay = self._record(sizes)
 
-    def update(self, size: int) -> None:
-        if self._replay and size == self._sizes[0]:
+    def update(self, *sizes: int) -> None:
+        if self._replay and sizes == (self._sizes[0],):
             self._replay()
         else:
-            self._step(size)
-        self.made += 1
+            self._train(*sizes)
+        self.made += len(sizes)
 
     @property
     def graphed(self) -> bool:
@@ -129,23 +129,20 @@ class Loop:
     def _made_in_epoch(self) -> int:
         return self.made - (self._epoch - 1) * len(self._sizes)
 
-    def _step(self, size: int) -> None:
-        self._steps_begun += self._healthy
-        score = self._learner.step(self._cursor.take(size))
-        self._training.add(score)
-        self._healthy &= score.loss.abs() < torch.inf  # false for NaN too
-        self._healthy &= self._learner.finite()
+    def _train(self, *sizes: int) -> None:
+        standing = Standing(self._training, self._healthy, self._steps_begun)
+        self._learner.train(self._cursor, sizes, standing)
 
     def _record(self, sizes: list[int]) -> Callable[[], None] | None:
         """The step on a whole batch as a graph, where the device and the engine allow one."""
         if (state := self.carried_state()) is None:
             return None
-        return graphs.replayable(partial(self._step, sizes[0]), state, sizes.count(sizes[0]))
+        return graphs.replayable(partial(self._train, sizes[0]), state, sizes.count(sizes[0]))
 
     def make_updates(self, after_update: Callable[[], None] = lambda: None) -> None:
-        """The rest of the epoch's."""
-        for size in self._due[self._made_in_epoch :]:
-            self.update(size)
+        """The rest of the epoch's. `after_update` follows as many as the learner makes at a time."""
+        for start in range(self._made_in_epoch, len(self._due), self._at_a_time):
+            self.update(*self._due[start : start + self._at_a_time])
             if counts := self._learner.solver_evaluations():
                 self._evaluations.append(counts)
             after_update()
@@ -185,5 +182,4 @@ class Loop:
                 course.message = f"it has no score on the test split, where {why}"
 
     def _evaluate(self, split: AnySplit) -> list[Scores]:
-        batches = self._feed.evaluation(split)
-        return split_scores(self._objective, ((self._learner.evaluate(b), b.y) for b in batches))
+        return self._learner.scores(split.batches(self._feed.evaluation_size))

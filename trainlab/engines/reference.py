@@ -21,6 +21,7 @@ from trainlab.engines.base import Engine, Pack, Trial, Watched, kept_state
 from trainlab.engines.conventions import Convention, Spare, convention
 from trainlab.engines.layer_statistics import probe
 from trainlab.engines.stepper import Evaluation, Stepper
+from trainlab.engines.stepwise import Stepwise
 from trainlab.errors import FAULTS, Unsuited, reason
 from trainlab.runtime.seeding import reseed, seeded
 from trainlab.runtime.switches import eagerly
@@ -46,9 +47,9 @@ class Trainee:
         self._objective = self.recipe.objective(trial.cell.source)
         self.network = self.recipe.network(trial.cell.source, trial.seed, pack.device)
         self._held = list(map(self.network.get_submodule, held_in_eval(self.network)))
-        self.train()
+        self.set_training_mode()
 
-    def train(self) -> None:
+    def set_training_mode(self) -> None:
         self.network.train()
         for part in self._held:
             part.eval()
@@ -67,7 +68,7 @@ class Trainee:
             return self.recipe.activation.kinds()
 
 
-class ReferenceLearner(Trainee):
+class ReferenceLearner(Trainee, Stepwise):
     def __init__(self, pack: Pack) -> None:
         super().__init__(pack)
         recipe = self.recipe
@@ -99,7 +100,7 @@ class ReferenceLearner(Trainee):
         return objective, loss, outputs
 
     def start_epoch(self, lr_factors: Sequence[float]) -> None:
-        self.train()
+        self.set_training_mode()
         self.stepper.switch(training=True)
         self._lr_factors, self._place = lr_factors, 0
 

@@ -55,12 +55,12 @@ class Resuming:
 
     def after_update(self) -> None:
         loop, now = self._loop, time.monotonic()
-        if self._owed and loop.made == self._owed[0]:
+        if self._owed and loop.made >= self._owed[0]:
             if self._proof() != self._owed[1]:
                 raise CannotResume
             self._owed = None
-        if self._unproven and loop.made == self._unproven[0]:
-            self._write(*self._unproven)
+        if self._unproven and loop.made >= self._unproven[0]:
+            self._write(loop.made, *self._unproven[1:])
             self._unproven, self._saved_at = None, time.monotonic()
         elif now - self._saved_at >= self._recipe.checkpoint_seconds and not self._unproven:
             self._take()

@@ -188,8 +188,8 @@ class Planner:
             self._sizer.parameters(recipe, source), notes=self._sizer.notes(recipe, source)
         )
         self._model_notes[recipe] = rehearsal.notes
-        engine = chosen_engine(recipe, rehearsal.parameters, requested_engine)
-        stack_size = engine.stack_size(recipe, source, self.device)
+        engine = chosen_engine(recipe, source, self.device, rehearsal.parameters, requested_engine)
+        stack_size = engine.stack_size(recipe, source, self.device, rehearsal.parameters)
         code = [level.code for level in recipe.user_levels], rehearsal.checksum
         lr = None if recipe.lr else self._rates.get(recipe.key)
         job = recipe.task.name, recipe.metric.label, [spec.dtype for spec in source.inputs]

@@ -230,14 +230,14 @@ class _Diary:
 class _WatchedLoop(Loop):
     def __init__(self, pack: Pack, learner: Learner, feed: Feed, diaries: list[_Diary]) -> None:
         super().__init__(pack, learner, feed)
-        self._diaries = diaries
+        self._diaries, self._at_a_time = diaries, 1
         evenly = np.linspace(0, self.updates, _LOOKS).round().tolist()
         self._looks = {*_EARLY_LOOKS, *evenly} - {self.updates}
 
-    def update(self, size: int) -> None:
+    def update(self, *sizes: int) -> None:
         before = self._training.sums.clone()
         self._training.sums.zero_()  # a difference of totals would drown a step after a huge one
-        super().update(size)
+        super().update(*sizes)
         scores = self._training.scores()
         self._training.sums += before
         for diary, own in zip(self._diaries, scores, strict=True):

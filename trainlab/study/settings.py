@@ -36,7 +36,7 @@ from trainlab.study.values import (
 BUILT_IN_FOLDER = Path(__file__).parents[1] / "studies"
 MAX_TRIALS = 1_000_000
 
-EngineChoice = Literal["auto", "fused", "reference", "both"]
+EngineChoice = Literal["auto", "compiled", "fused", "reference", "both"]
 
 
 class Study(as_axes()):  # type: ignore[misc]

@@ -100,13 +100,15 @@ def _seconds(pack: Pack) -> float:
             building = clock(lambda: make_learner(pack), device)
             loop = Loop(pack, learner, feed)
             steps: list[float] = []
+            whole = max(1, len(feed.batch_sizes) - 1)  # the last batch is short
+            sizes = feed.batch_sizes[: min(whole, learner.updates_at_a_time)]
             while len(steps) < 2 or (sum(steps) < _SECONDS_FOR_ONE and len(steps) < _MOST_STEPS):
-                epoch, place = divmod(len(steps), max(1, len(feed.batch_sizes) - 1))
-                if not place:  # a loader starts its workers for each, and the last batch is short
+                epoch, place = divmod(len(steps), whole // len(sizes))
+                if not place:  # a loader starts its workers for each
                     loop.start_epoch(epoch + 1)
-                steps.append(clock(lambda: loop.update(feed.batch_sizes[0]), device))
-            batch = next(feed.evaluation(feed.splits.test))
-            evaluating = clock(lambda: learner.evaluate(batch), device)
+                steps.append(clock(lambda: loop.update(*sizes), device) / len(sizes))
+            batch = next(feed.splits.test.batches(feed.evaluation_size))
+            evaluating = min(clock(lambda: learner.scores([batch]), device) for _ in range(2))
     except SolverError:
         return 0  # it diverges at once
     except FAULTS as error:

@@ -143,7 +143,7 @@ class PlainStep(Repeatable):
         rounds = range(WARMUP_ROUNDS + INFERENCE_ROUNDS)
         forward = partial(self.learner.outputs, self.batch.x, self.learner.trained)
         seconds = [clock(forward, self.device) for _ in rounds]
-        self.learner.train()
+        self.learner.set_training_mode()
         return statistics.median(seconds[WARMUP_ROUNDS:])
 
 

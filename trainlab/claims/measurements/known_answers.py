@@ -12,7 +12,6 @@ from trainlab.claims.measurements.setup import Setup, readings
 from trainlab.components.activations import Sigmoid
 from trainlab.components.optimizers import SGD
 from trainlab.data.splits import Batch
-from trainlab.engines.base import Learner
 from trainlab.engines.choice import make_learner
 from trainlab.engines.fused import FusedLearner
 from trainlab.engines.reference import ReferenceLearner
@@ -43,7 +42,7 @@ class _Case:
             learner.state()[name][0].copy_(torch.tensor(values))
         return learner
 
-    def update(self, learner: Learner, lr_factor: float = 1) -> float:
+    def update(self, learner: Any, lr_factor: float = 1) -> float:
         """It returns the loss before, without penalties."""
         learner.start_epoch([lr_factor])
         score = learner.step(Batch(self.batch.x[None], self.batch.y[None]))

@@ -7,7 +7,7 @@ import torch
 from trainlab.components.catalog import UserLevel
 from trainlab.components.models.mlp import MLP
 from trainlab.data.source import Source
-from trainlab.engines.base import Cell, Engine, Pack
+from trainlab.engines.base import Cell, Engine, Pack, first_uncovered
 from trainlab.engines.fused import packing
 from trainlab.engines.fused.learner import FusedLearner
 from trainlab.engines.fused.objectives import stacked_objective
@@ -16,8 +16,6 @@ from trainlab.store.records import stack_signature
 
 # A larger model fills the device by itself, so stacking would only add its padding.
 _LARGEST_WORTH_STACKING = 250_000
-# Of the settings that have a default. It leaves any other that is set to the reference engine.
-_HONOURED = {"steps", "validation", "clip"}
 
 
 class FusedEngine(Engine):
@@ -26,23 +24,22 @@ class FusedEngine(Engine):
     def learner(self, pack: Pack) -> FusedLearner:
         return FusedLearner(pack)
 
-    def obstacle(self, recipe: Recipe) -> str | None:
+    def obstacle(self, recipe: Recipe, source: Source, device: torch.device) -> str | None:
         stackable = {
             "model": isinstance(recipe.model, MLP),
             "activation": recipe.activation.stackable,
             "norm": not isinstance(recipe.norm, UserLevel),
             "optimizer": recipe.optimizer.stackable,
-            "precision": recipe.precision == "full",
             "loss": stacked_objective(recipe),
         }
-        stackable |= dict.fromkeys(recipe.off_default.keys() - _HONOURED - stackable.keys(), False)
-        obstacles = (f"{name} {recipe.settings[name]}" for name, ok in stackable.items() if not ok)
-        return next(obstacles, None)
+        return first_uncovered(recipe, stackable)
 
     def is_worthwhile(self, parameters: int) -> bool:
         return parameters <= _LARGEST_WORTH_STACKING
 
-    def stack_size(self, recipe: Recipe, source: Source, device: torch.device) -> int:
+    def stack_size(
+        self, recipe: Recipe, source: Source, device: torch.device, parameters: int
+    ) -> int:
         return packing.stack_size(recipe, source, device)
 
     def family(self, cell: Cell) -> Hashable:

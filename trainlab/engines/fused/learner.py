@@ -15,15 +15,16 @@ from trainlab.engines.fused.objectives import stacked_objective
 from trainlab.engines.fused.packing import mixes_seeds, models_in_stack
 from trainlab.engines.fused.stack import Stack
 from trainlab.engines.fused.updates import Updates
+from trainlab.engines.stepwise import Stepwise
 from trainlab.runtime.device import row_sums
 from trainlab.store.records import Moment
 from trainlab.tasks.scoring import Score
 
 
-class FusedLearner:
+class FusedLearner(Stepwise):
     def __init__(self, pack: Pack) -> None:
         self._recipe, source = pack.cell.recipe, pack.cell.source
-        self._trials = len(pack.trials)
+        self._pack, self._trials = pack, len(pack.trials)
         members = [*pack.trials, *[pack.trials[-1]] * (models_in_stack(pack) - self._trials)]
         template, seeds = self._recipe.network(source, pack.seeds[0]), pack.seeds
         self._lanes = torch.tensor([seeds.index(t.seed) for t in members], device=pack.device)

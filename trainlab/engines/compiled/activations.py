@@ -1,0 +1,95 @@
+"""Each activation as its value and its slope, which is kept for the backward pass."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from trainlab.components.activations import (
+    ELU,
+    GELU,
+    Activation,
+    Identity,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Softplus,
+    Tanh,
+)
+from trainlab.engines.compiled import functions
+from trainlab.engines.compiled.forms import form_of
+from trainlab.engines.compiled.functions import exp
+from trainlab.engines.compiled.kernels import Array, Kernel
+from trainlab.engines.compiled.memory import load_two, store
+from trainlab.engines.compiled.vectors import fma, lanewise, where
+
+Pair = tuple[Any, Any]
+
+
+def _activation(level: type[Activation]) -> Callable[[Callable[[Any], Pair]], Kernel]:
+    def register(formula: Callable[[Any], Pair]) -> Kernel:
+        lanewise(formula)
+
+        def activate(x: Array, y: Array, slopes: Array, examples: int) -> None:
+            for panel in range(len(x)):
+                for row in range(0, examples, 2):
+                    value, slope = formula(load_two(x, panel, row))
+                    store(value, y, panel, row)
+                    store(slope, slopes, panel, row)
+
+        return form_of(level)(Kernel(activate, formula.__name__))
+
+    return register
+
+
+form_of(Identity)(None)  # a network leaves it out
+
+
+@_activation(Sigmoid)
+def sigmoid(x: Any) -> Pair:
+    y = 1 / (1 + exp(-x))
+    return y, y * (1 - y)
+
+
+@_activation(Tanh)
+def tanh(x: Any) -> Pair:
+    y = functions.tanh(x)
+    return y, fma(-y, y, 1)
+
+
+@_activation(ReLU)
+def relu(x: Any) -> Pair:
+    return where(x <= 0, 0, x), where(x <= 0, 0, x.like(1))
+
+
+@_activation(Softplus)
+def softplus(x: Any) -> Pair:
+    small = where(x > 20, 0, exp(-abs(x)))  # PyTorch's is x itself from there on
+    y = where(x < 0, 0, x) + functions.log1p_of_share(small)
+    return y, where(x < 0, small, 1) / (1 + small)
+
+
+@_activation(GELU)
+def gelu(x: Any) -> Pair:
+    below = fma(functions.erf(x * math.sqrt(0.5)), 0.5, 0.5)
+    density = exp(x * x * -0.5) * math.sqrt(0.5 / math.pi)
+    return x * below, fma(x, density, below)
+
+
+@_activation(SiLU)
+def silu(x: Any) -> Pair:
+    gate = 1 / (1 + exp(-x))
+    return x * gate, gate * fma(x, 1 - gate, 1)
+
+
+@_activation(ELU)
+def elu(x: Any) -> Pair:
+    return where(x > 0, x, functions.expm1_of_negative(x)), where(x > 0, 1, exp(x))
+
+
+@Kernel
+def through_slopes(gradient: Array, slopes: Array, examples: int) -> None:
+    for panel in range(len(slopes)):
+        for row in range(0, examples, 2):
+            store(
+                load_two(gradient, panel, row) * load_two(slopes, panel, row), gradient, panel, row
+            )

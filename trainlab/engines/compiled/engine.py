@@ -1,0 +1,67 @@
+"""What the compiled engine can train, and with what company."""
+
+from collections.abc import Hashable
+
+import torch
+
+from trainlab.components.catalog import UserLevel
+from trainlab.components.models.mlp import MLP
+from trainlab.data.source import Source
+from trainlab.engines.base import Cell, Engine, Pack, first_uncovered
+from trainlab.engines.compiled import machine_code
+from trainlab.engines.compiled.forms import FORMS
+from trainlab.engines.compiled.learner import CompiledLearner
+from trainlab.engines.recipe import Recipe
+from trainlab.store.records import stack_signature
+
+_LARGEST_WORTHWHILE = 1_000_000
+_MOST_TRIALS = 128
+# Weights times examples: a second or two. It pays for a pack's setting up, and shares work out well.
+_WORK_OF_A_PACK = 2**34
+_BYTES_OF_A_PACK = 2**27
+
+
+class CompiledEngine(Engine):
+    name = "compiled"
+    portable = True
+
+    def learner(self, pack: Pack) -> CompiledLearner:
+        return CompiledLearner(pack)
+
+    def obstacle(self, recipe: Recipe, source: Source, device: torch.device) -> str | None:
+        if device.type != "cpu":
+            return f"device {device.type}"
+        levels = recipe.levels
+        covered = {
+            name: type(levels[name]) in FORMS for name in ("init", "activation", "norm", "scaling")
+        }
+        # The user's code could give other bits on another processor.
+        covered |= {
+            name: not isinstance(levels[name], UserLevel) for name in ("schedule", "metric")
+        }
+        covered |= {
+            "dataset": not source.streamed and source.inputs[0].dtype == "float",
+            "augment": recipe.augment.name == "none",
+            "optimizer": type(recipe.optimizer) in FORMS and recipe.optimizer.stackable,
+            "loss": type(recipe.loss) in FORMS
+            and (recipe.task.numeric or recipe.loss.label == "cross_entropy"),
+        }
+        return first_uncovered(recipe, {"model": isinstance(recipe.model, MLP)} | covered)
+
+    def is_worthwhile(self, parameters: int) -> bool:
+        return parameters <= _LARGEST_WORTHWHILE and machine_code.has_fused_multiply_add()
+
+    def stack_size(
+        self, recipe: Recipe, source: Source, device: torch.device, parameters: int
+    ) -> int:
+        work = parameters * recipe.updates(source) * min(recipe.batch_size, source.train_size)
+        # Its weights with two tensors of state, and two copies of its order of examples.
+        size = 3 * parameters * recipe.torch_dtype.itemsize + 16 * source.train_size
+        return max(1, min(_MOST_TRIALS, _WORK_OF_A_PACK // work, _BYTES_OF_A_PACK // size))
+
+    def family(self, cell: Cell) -> Hashable:
+        recipe = cell.recipe
+        return self.name, stack_signature(recipe.settings), cell.source, recipe.metric.label
+
+    def mixes_seeds(self, source: Source) -> bool:
+        return True

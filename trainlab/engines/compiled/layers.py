@@ -1,0 +1,197 @@
+"""An MLP's layers as calls to kernels. They take PyTorch's names, and none of its arithmetic.
+
+A layer's `forward` reads the signal `x` and leaves its own in `y`, which may be the same matrix.
+Its `backward` turns the gradient at y into that at x.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from torch import nn
+
+from trainlab.components import norms as levels
+from trainlab.engines.compiled import norms
+from trainlab.engines.compiled.activations import through_slopes
+from trainlab.engines.compiled.forms import form_of
+from trainlab.engines.compiled.kernels import Array, Call, Kernel
+from trainlab.engines.compiled.matrices import matrix, panels, vectors
+from trainlab.engines.compiled.products import column_sums, product, transpose, weight_gradient
+from trainlab.engines.compiled.weights import Weights
+
+Mode = Enum("Mode", ["TRAINING", "PROBING", "EVALUATING"])
+
+
+@dataclass
+class Bench:
+    """What the layers share. The trials take turns, so one set of signals serves them all."""
+
+    weights: Weights
+    dtype: str
+    most_examples: int
+    examples: Array  # in the batch at hand
+
+    def __post_init__(self) -> None:
+        self._scratch: dict[object, Array] = {}
+
+    def signal(self, width: int) -> Array:
+        return matrix(self.dtype, self.most_examples, width)
+
+    def turned(self, width: int) -> Array:
+        return matrix(self.dtype, width, self.most_examples)
+
+    def scratch(self, purpose: object, rows: int, columns: int) -> Array:
+        """Shared by all who ask for the same, so that it stays in the cache."""
+        if (key := (purpose, rows, columns)) not in self._scratch:
+            self._scratch[key] = matrix(self.dtype, rows, columns)
+        return self._scratch[key]
+
+
+class Layer:
+    y: Array
+    width: int
+    gradient: Array  # at y
+    keeps_y = False  # whether the backward pass needs y as it left it
+
+    def forward(self, mode: Mode) -> Iterator[Call]:
+        raise NotImplementedError
+
+    def backward(self) -> Iterator[Call]:
+        raise NotImplementedError
+
+
+class Input(Layer):
+    def __init__(self, bench: Bench, width: int) -> None:
+        self.y = self.gradient = bench.signal(width)
+        self.width = width
+
+
+class Linear(Layer):
+    def __init__(self, bench: Bench, name: str, module: nn.Linear, before: Layer) -> None:
+        self._bench, self.name, self.before, self.width = bench, name, before, module.out_features
+        self.y, self._no_bias = (
+            bench.signal(self.width),
+            vectors(bench.dtype, panels(max(before.width, self.width))),
+        )
+        # Two matrices take turns, since a product cannot work in place.
+        one, other = (bench.scratch(turn, bench.most_examples, self.width) for turn in (0, 1))
+        self.gradient = other if before.gradient is one else one
+
+    def forward(self, mode: Mode) -> Iterator[Call]:
+        weights, bias = self._bench.weights, f"{self.name}.bias"
+        operands = (
+            weights[f"{self.name}.weight"],
+            weights[bias] if bias in weights else self._no_bias,
+        )
+        yield product(self.before.y, *operands, self.y, self._bench.examples, self.before.width)
+
+    def backward(self) -> Iterator[Call]:
+        bench, before = self._bench, self.before
+        weights, weight, bias = bench.weights, f"{self.name}.weight", f"{self.name}.bias"
+        yield weight_gradient(
+            before.y, self.gradient, weights.gradient(weight), bench.examples, before.width
+        )
+        if bias in weights:
+            yield column_sums(self.gradient, weights.gradient(bias), bench.examples)
+        if not isinstance(before, Input):
+            turned = bench.scratch("weight", self.width, before.width)
+            yield transpose(weights[weight], turned, before.width, self.width)
+            yield product(
+                self.gradient, turned, self._no_bias, before.gradient, bench.examples, self.width
+            )
+
+
+class SameShape(Layer):
+    """It works in place where it may, and so does its gradient."""
+
+    def __init__(self, bench: Bench, before: Layer) -> None:
+        self._bench, self._x, self.width, self.gradient = (
+            bench,
+            before.y,
+            before.width,
+            before.gradient,
+        )
+        self.y = bench.signal(self.width) if before.keeps_y else before.y
+
+
+class Activation(SameShape):
+    def __init__(self, bench: Bench, before: Layer, kernel: Kernel) -> None:
+        super().__init__(bench, before)
+        self.kernel, self.slopes = kernel, bench.signal(self.width)
+
+    def forward(self, mode: Mode) -> Iterator[Call]:
+        yield self.kernel(self._x, self.y, self.slopes, self._bench.examples)
+
+    def backward(self) -> Iterator[Call]:
+        yield through_slopes(self.gradient, self.slopes, self._bench.examples)
+
+
+form_of(levels.NoNorm)(None)  # a network leaves it out
+
+
+class Norm(SameShape):
+    keeps_y = True
+
+    def __init__(self, bench: Bench, name: str, module: Any, before: Layer) -> None:
+        super().__init__(bench, before)
+        self._name, self._module = name, module
+
+
+@form_of(levels.PlainBatchNorm, levels.BatchNorm)
+class BatchNorm(Norm):
+    def __init__(self, bench: Bench, name: str, module: Any, before: Layer) -> None:
+        super().__init__(bench, name, module, before)
+        self._found = vectors(bench.dtype, panels(self.width), 1, 3)
+
+    def forward(self, mode: Mode) -> Iterator[Call]:
+        examples, eps = self._bench.examples, self._module.eps
+        tracked = [self._bench.weights[f"{self._name}.running_{each}"] for each in ("mean", "var")]
+        if mode is Mode.EVALUATING:
+            yield norms.standardise_as_tracked(self.y, *tracked, examples, eps)
+            return
+        yield norms.standardise(self.y, self._found, self.width, examples, eps)
+        if mode is Mode.TRAINING:
+            yield norms.track(*tracked, self._found, examples, self._module.momentum)
+
+    def backward(self) -> Iterator[Call]:
+        yield norms.through_standardising(
+            self.gradient, self.y, self._found, self.width, self._bench.examples
+        )
+
+
+@form_of(levels.GroupNorm, levels.LayerNorm)
+class GroupNorm(Norm):
+    def __init__(self, bench: Bench, name: str, module: Any, before: Layer) -> None:
+        super().__init__(bench, name, module, before)
+        groups = getattr(module, "num_groups", 1)
+        self._size, self._turned = self.width // groups, bench.turned(self.width)
+        self._found = vectors(bench.dtype, panels(bench.most_examples), groups, 3)
+
+    def forward(self, mode: Mode) -> Iterator[Call]:
+        examples = self._bench.examples
+        yield transpose(self.y, self._turned, examples, self.width)
+        yield norms.standardise(self._turned, self._found, examples, self._size, self._module.eps)
+        yield transpose(self._turned, self.y, self.width, examples)
+
+    def backward(self) -> Iterator[Call]:
+        examples = self._bench.examples
+        turned = self._bench.scratch("group", self.width, self._bench.most_examples)
+        yield transpose(self.gradient, turned, examples, self.width)
+        yield norms.through_standardising(turned, self._turned, self._found, examples, self._size)
+        yield transpose(turned, self.gradient, self.width, examples)
+
+
+class ScaleAndShift(SameShape):
+    def __init__(self, bench: Bench, name: str, before: Layer) -> None:
+        super().__init__(bench, before)
+        self._names = f"{name}.weight", f"{name}.bias"
+
+    def forward(self, mode: Mode) -> Iterator[Call]:
+        scales, shifts = (self._bench.weights[name] for name in self._names)
+        yield norms.scale_and_shift(self._x, scales, shifts, self.y, self._bench.examples)
+
+    def backward(self) -> Iterator[Call]:
+        weights = self._bench.weights
+        operands = weights[self._names[0]], *map(weights.gradient, self._names)
+        yield norms.through_scale_and_shift(self.gradient, self._x, *operands, self._bench.examples)

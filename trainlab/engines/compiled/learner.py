@@ -1,0 +1,175 @@
+"""Training a pack in compiled code, which returns to Python only between stretches of updates."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainlab.components.optimizers import StackableOptimizer
+from trainlab.data.feed import Cursor
+from trainlab.data.splits import Batch, Split
+from trainlab.engines import layer_statistics
+from trainlab.engines.base import Pack, Standing, Watched
+from trainlab.engines.compiled import losses, running
+from trainlab.engines.compiled.batches import Rows
+from trainlab.engines.compiled.forms import FORMS
+from trainlab.engines.compiled.kernels import Array, Call, Each, Program
+from trainlab.engines.compiled.layers import Bench
+from trainlab.engines.compiled.matrices import in_vectors, panels, vectors
+from trainlab.engines.compiled.optimizers import Update
+from trainlab.engines.compiled.running import EXAMPLES, START, UPDATE
+from trainlab.engines.compiled.step import Found, Step
+from trainlab.engines.compiled.weights import Weights
+from trainlab.engines.recipe import Recipe
+from trainlab.store.records import Moment, Scores, TensorSpec
+from trainlab.tasks.scoring import Score, split_scores
+
+# Weights times examples between two returns: about a second, after which Ctrl-C is heard.
+_WORK_AT_A_TIME = 2**33
+
+
+class CompiledLearner:
+    def __init__(self, pack: Pack) -> None:
+        self._pack, self._trials = pack, len(pack.trials)
+        self._recipe, source = pack.cell.recipe, pack.cell.source
+        self._feed, dtype = self._recipe.feed(source, pack.device), self._recipe.dtype
+        template = _template(self._recipe, source.inputs, source.task.outputs)
+        self.weights = Weights(template, pack.trials, dtype)
+        rules = [cast(StackableOptimizer, trial.cell.recipe.optimizer) for trial in pack.trials]
+        self._runs = [(rule, len(list(alike))) for rule, alike in itertools.groupby(rules)]
+        slots = max(1, *(rule.slots for rule, _ in self._runs))
+        self._slots = vectors(dtype, self._trials, slots, len(self.weights.gradients))
+        self._clock, self._rate = np.zeros(3, np.int64), np.zeros(1)
+        self._made = np.zeros(2, np.int64)  # updates: in all, and in this epoch
+        self._sums = np.zeros((self._trials, 3))
+        self._orders = np.zeros((len(pack.seeds), source.train_size), np.int64)
+        largest = max(self._feed.batch_sizes)
+        self._most_examples = max(largest, self._feed.evaluation_size)
+        bench = Bench(self.weights, dtype, self._most_examples, self._clock[EXAMPLES, ...])
+        self._step = Step(template, self._recipe, self._feed, bench)
+        self.updates_at_a_time = max(1, _WORK_AT_A_TIME // (self.weights.all.size * largest))
+
+    def start_epoch(self, lr_factors: Sequence[float]) -> None:
+        self._factors, self._made[1] = np.array(lr_factors, np.float64), 0
+
+    def train(self, cursor: Cursor, sizes: Sequence[int], standing: Standing) -> None:
+        self._follow(cursor)
+        self._clock[UPDATE], factors = self._made[0], self._factors[self._made[1] :]
+        self._sums[:] = (sums := standing.totals.sums.numpy().T)
+        rates = np.array([trial.lr for trial in self._pack.trials], np.float64)
+        for update, first, last in self._updates:
+            running.train(
+                *(self._gradients.table, update.table, first, last, np.array(sizes), factors),
+                *(rates, self._rate, self._clock, self.weights.all, self._sums),
+                *(standing.healthy.numpy(), standing.steps_begun.numpy()),
+            ).perform()
+        sums[:] = self._sums
+        self._made += len(sizes)
+        cursor.window.add_(sum(sizes))
+
+    def _follow(self, cursor: Cursor) -> None:
+        self._clock[START] = cursor.window[0]
+        self._orders[:] = cursor.order.numpy()
+
+    def _rows(self, orders: Array, order: Each | int) -> Rows:
+        return Rows(orders, order, self._clock[START, ...], self._clock[EXAMPLES, ...])
+
+    @cached_property
+    def _batch(self) -> list[Call]:
+        x, y = cast(Split, self._feed.splits.train)
+        seeds = self._pack.seeds
+        own = Each(np.array([seeds.index(trial.seed) for trial in self._pack.trials]))
+        return self._step.gather(x.numpy(), y.numpy(), self._rows(self._orders, own))
+
+    @cached_property
+    def _gradients(self) -> Program:
+        return Program([*self._batch, *self._step.gradients(Each(self._sums))])
+
+    @cached_property
+    def _updates(self) -> list[tuple[Program, int, int]]:
+        """For each run of trials with one optimizer."""
+        now = self._rate[0, ...], self._clock[UPDATE, ...]
+        update = Update(self.weights.learned, self.weights.gradients, Each(self._slots), *now)
+        ends = itertools.accumulate(count for _, count in self._runs)
+        return [
+            (Program([FORMS[type(rule)](rule, update)]), end - count, end)
+            for (rule, count), end in zip(self._runs, ends, strict=True)
+        ]
+
+    def scores(self, batches: Iterable[Batch]) -> list[Scores]:
+        objective = self._recipe.objective(self._pack.cell.source)
+        return split_scores(objective, self._scored(batches))
+
+    def _scored(self, batches: Iterable[Batch]) -> Iterator[tuple[Score, Tensor]]:
+        program, sums, outputs = self._evaluation
+        rows = self._rows(np.arange(self._most_examples)[None], 0)
+        for x, y in batches:
+            self._clock[START], self._clock[EXAMPLES], sums[:] = 0, len(y), 0
+            for call in self._step.gather(x.numpy(), y.numpy(), rows):
+                call.perform()
+            running.for_each(program.table, self._trials).perform()
+            loss, tally, _ = torch.from_numpy(sums.T)
+            yield Score(loss, tally, len(y), outputs[:, : len(y)]), y
+
+    @cached_property
+    def _evaluation(self) -> tuple[Program, Array, Tensor]:
+        """With the sums and the outputs that it fills."""
+        last, sums = self._step.last, np.zeros_like(self._sums)
+        kept = vectors(
+            self._recipe.dtype, self._trials, self._feed.evaluation_size, panels(last.width)
+        )
+        temperature = float(self._recipe.temperature)
+        keep = running.keep(last.y, Each(kept), self._clock[EXAMPLES, ...], temperature)
+        outputs = torch.from_numpy(kept).flatten(2)[..., : last.width]
+        return Program([*self._step.evaluation(Each(sums)), keep]), sums, outputs
+
+    def watch(self, cursor: Cursor, size: int, moment: Moment) -> list[Watched]:
+        program, found = self._probe
+        self._follow(cursor)
+        self._clock[EXAMPLES] = size
+        running.for_each(program.table, self._trials).perform()
+        return list(map(Watched, layer_statistics.layer_records(found, moment)))
+
+    @cached_property
+    def _probe(self) -> tuple[Program, Found]:
+        found: Found = {}
+        return Program([*self._batch, *self._step.probe(self._trials, found)]), found
+
+    def replayable_state(self) -> list[Tensor]:
+        return list(map(torch.from_numpy, (self.weights.all, self._slots, self._made)))
+
+    def solver_evaluations(self) -> None:
+        return None
+
+    def state(self) -> dict[str, Tensor]:
+        return {name: torch.from_numpy(values) for name, values in self.weights.named().items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"tensors": self.replayable_state()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for live, saved in zip(self.replayable_state(), state["tensors"], strict=True):
+            live.copy_(saved)
+
+
+def log_softmax(outputs: Tensor) -> Tensor:
+    losses.log_softmax(turned := in_vectors(outputs.numpy().T)).perform()
+    return torch.from_numpy(turned).flatten(1)[:, : len(outputs)].T
+
+
+def _template(recipe: Recipe, inputs: tuple[TensorSpec, ...], outputs: int) -> nn.Module:
+    """For its layers' names and sizes."""
+    key = recipe.model.label, recipe.activation.label, recipe.norm.label, inputs, outputs
+    if not (held := _templates(key)):
+        with torch.device("meta"):
+            held.append(recipe.built(inputs, outputs, seed=0))
+    return held[0]
+
+
+@lru_cache(maxsize=64)
+def _templates(key: object) -> list[nn.Module]:
+    return []

@@ -1,0 +1,84 @@
+"""Matrix products. Each sum runs in the order of its terms, however the work is cut into blocks."""
+
+from typing import Any
+
+from trainlab.engines.compiled.kernels import Array, Kernel, inlined
+from trainlab.engines.compiled.memory import four_columns, load, spread, store, zeros
+from trainlab.engines.compiled.vectors import LANES, fma
+
+_BLOCK = 4 * LANES  # terms, whose rows of the right matrix stay in the nearest cache
+
+
+@inlined
+def _tile(
+    sums: Any, left: Array, place: int, across: int, along: int,
+    right: Array, panel: int, first: int, last: int,
+) -> Any:  # fmt: skip
+    """Four rows of a product, held in registers. In `left`, from `place` on, the four lie `across`
+    apart and their terms `along`."""
+    a, b, c, d = sums
+    for term in range(first, last):
+        row = load(right, panel, term)
+        a = fma(spread(left, place), row, a)
+        b = fma(spread(left, place + across), row, b)
+        c = fma(spread(left, place + 2 * across), row, c)
+        d = fma(spread(left, place + 3 * across), row, d)
+        place += along
+    return a, b, c, d
+
+
+@inlined
+def _store_four(rows: Any, matrix: Array, panel: int, row: int) -> None:
+    store(rows[0], matrix, panel, row)
+    store(rows[1], matrix, panel, row + 1)
+    store(rows[2], matrix, panel, row + 2)
+    store(rows[3], matrix, panel, row + 3)
+
+
+@Kernel
+def product(x: Array, weight: Array, bias: Array, y: Array, examples: int, inputs: int) -> None:
+    """y = x weight + bias."""
+    for block in range(0, inputs, _BLOCK):
+        for panel in range(len(weight)):
+            start = load(bias, panel)
+            for row in range(0, examples, 4):
+                sums = start, start, start, start
+                if block:
+                    a, b = load(y, panel, row), load(y, panel, row + 1)
+                    sums = a, b, load(y, panel, row + 2), load(y, panel, row + 3)
+                for first in range(block, min(block + _BLOCK, inputs), LANES):
+                    place, last = first * x.shape[1] + row * LANES, min(first + LANES, inputs)
+                    sums = _tile(sums, x, place, LANES, 1, weight, panel, first, last)
+                _store_four(sums, y, panel, row)
+
+
+@Kernel
+def weight_gradient(x: Array, gradient: Array, result: Array, examples: int, inputs: int) -> None:
+    """The transpose of x, times the gradient at y."""
+    zero = zeros(x)
+    for panel in range(len(result)):
+        for row in range(0, inputs, 4):
+            lane, sums = row % LANES, (zero, zero, zero, zero)
+            place = (row - lane) * x.shape[1] + lane
+            sums = _tile(sums, x, place, 1, LANES, gradient, panel, 0, examples)
+            _store_four(sums, result, panel, row)
+        for row in range(inputs, inputs + -inputs % 4):  # padding must never learn
+            store(zero, result, panel, row)
+
+
+@Kernel
+def column_sums(x: Array, sums: Array, rows: int) -> None:
+    for panel in range(len(sums)):
+        a = b = zeros(x)
+        for row in range(rows):
+            a, b = b, a + load(x, panel, row)  # two sums take turns, so neither waits
+        store(a + b, sums, panel)
+
+
+@Kernel
+def transpose(x: Array, turned: Array, rows: int, columns: int) -> None:
+    for row in range(0, rows, LANES):
+        for column in range(0, columns, 4):
+            lane = column % LANES
+            place = (column - lane) * x.shape[1] + row * LANES + lane
+            _store_four(four_columns(x, place), turned, row // LANES, column)

@@ -1,0 +1,105 @@
+"""The programs of one network: its training step, its evaluation and its probe."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from trainlab.data.feed import Feed
+from trainlab.engines.compiled import optimizers, summaries
+from trainlab.engines.compiled.batches import Gathering, Rows
+from trainlab.engines.compiled.forms import FORMS
+from trainlab.engines.compiled.kernels import Array, Call, Each
+from trainlab.engines.compiled.layers import (
+    Activation,
+    Bench,
+    Input,
+    Layer,
+    Linear,
+    Mode,
+    ScaleAndShift,
+)
+from trainlab.engines.compiled.objectives import OfClasses, OfNumbers
+from trainlab.engines.recipe import Recipe
+
+Found = dict[str, dict[str, Array]]  # by linear layer and statistic, a value for each trial
+
+
+class Step:
+    def __init__(self, template: nn.Module, recipe: Recipe, feed: Feed, bench: Bench) -> None:
+        self._recipe, self._bench, shape = recipe, bench, feed.source.shape
+        self._layers: list[Layer] = []
+        self.last: Layer = Input(bench, int(np.prod(shape)))
+        self._inputs = Gathering(self.last.y, shape, *FORMS[type(feed.scaling)](feed.splits))
+        for name, module in list(template.named_children())[1:]:  # after the Flatten
+            for self.last in self._made(name, module):
+                self._layers.append(self.last)
+        kind = OfNumbers if recipe.task.numeric else OfClasses
+        self._objective = kind(bench, recipe.objective(feed.source), self.last)
+
+    def _made(self, name: str, module: nn.Module) -> Iterator[Layer]:
+        bench, recipe = self._bench, self._recipe
+        if isinstance(module, nn.Linear):
+            yield Linear(bench, name, module, self.last)
+        elif name.startswith("activation"):
+            yield Activation(bench, self.last, FORMS[type(recipe.activation)])
+        else:
+            yield FORMS[type(recipe.norm)](bench, name, module, self.last)
+            if f"{name}.weight" in bench.weights:
+                yield ScaleAndShift(bench, name, self.last)
+
+    def gather(self, x: Array, y: Array, rows: Rows) -> list[Call]:
+        return [self._inputs(x, rows), self._objective.gather(y, rows)]
+
+    def evaluation(self, sums: Each) -> Iterator[Call]:
+        for layer in self._layers:
+            yield from layer.forward(Mode.EVALUATING)
+        yield from self._objective.score(sums, evaluating=True)
+
+    def gradients(self, sums: Each) -> Iterator[Call]:
+        """As the optimizer gets them."""
+        recipe, weights = self._recipe, self._bench.weights
+        for layer in self._layers:
+            yield from layer.forward(Mode.TRAINING)
+        yield from self._backward(sums)
+        if recipe.l1 or recipe.l2:
+            penalties = float(recipe.l1), float(recipe.l2)
+            yield optimizers.penalise(weights.matrices, weights.gradients, *penalties)
+        if recipe.clip:
+            yield optimizers.clip(weights.gradients, float(recipe.clip))
+
+    def _backward(self, sums: Each) -> Iterator[Call]:
+        yield from self._objective.score(sums, evaluating=False)
+        for layer in reversed(self._layers):
+            yield from layer.backward()
+
+    def probe(self, trials: int, found: Found) -> Iterator[Call]:
+        """A training pass that changes nothing, and fills what it has put in `found`."""
+        bench, examples = self._bench, self._bench.examples
+
+        def into(layer: Linear, *names: str) -> Each:
+            numbers = np.zeros((trials, len(names)))
+            found.setdefault(layer.name, {}).update(
+                each for each in zip(names, numbers.T, strict=True) if each[0]
+            )
+            return Each(numbers)
+
+        linears: list[Any] = []
+        for layer in self._layers:
+            yield from layer.forward(Mode.PROBING)
+            if isinstance(layer, Linear):
+                linears.append(layer)
+                of_input = into(layer, "input_mean", "input_std", "", "")
+                yield summaries.moments(layer.before.y, of_input, examples, layer.before.width)
+                of_output = into(layer, "output_mean", "output_std", "unit_variance", "")
+                yield summaries.moments(layer.y, of_output, examples, layer.width)
+            elif isinstance(layer, Activation):
+                threshold, bounded = summaries.flatness(layer.kernel, bench.dtype)
+                shares = into(linears[-1], "saturated" if bounded else "", "dead")
+                yield summaries.flat_shares(layer.slopes, shares, examples, layer.width, threshold)
+        yield from self._backward(Each(np.zeros((trials, 3))))
+        for layer in linears:
+            gradient = bench.weights.gradient(f"{layer.name}.weight")
+            of_gradient = into(layer, "", "gradient_std", "", "gradient_mean_abs")
+            yield summaries.moments(gradient, of_gradient, layer.before.width, layer.width)
