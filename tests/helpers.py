@@ -20,6 +20,7 @@ from trainlab.execution.provenance import this_machine
 ROOT = Path(__file__).parent.parent
 CPU = torch.device("cpu")
 REAL_PYTHON = sys.executable
+TOLERANCE = 1e-9
 
 SMALL = {
     "dataset": "mnist1d",
@@ -98,6 +99,15 @@ def python(*arguments, **options):
 def git(*arguments):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     subprocess.run(["git", *identity, *arguments], check=True, capture_output=True)
+
+
+def assert_agree(actual, expected, what=""):
+    """To 1e-9, relative to the tensor's largest entry where that is above 1."""
+    actual, expected = (torch.as_tensor(x, dtype=torch.float64) for x in (actual, expected))
+    assert actual.shape == expected.shape, what
+    assert actual.isfinite().all(), what
+    assert expected.isfinite().all(), what
+    assert (actual - expected).abs().max() <= TOLERANCE * max(1, expected.abs().max()), what
 
 
 def assert_same_tables(one, other):

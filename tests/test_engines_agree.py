@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import CPU, STACKABLE, cells, pack
+from helpers import CPU, STACKABLE, TOLERANCE, assert_agree, cells, pack
 
 from trainlab.components.activations import ACTIVATIONS
 from trainlab.components.inits import INITS
@@ -18,17 +18,6 @@ from trainlab.engines.fused.updates import Updates
 from trainlab.engines.reference import ReferenceLearner
 
 pytestmark = pytest.mark.usefixtures("pinned_switches")
-
-TOLERANCE = 1e-9
-
-
-def assert_agree(actual, expected, what=""):
-    """To 1e-9, relative to the tensor's largest entry where that is above 1."""
-    actual, expected = (torch.as_tensor(x, dtype=torch.float64) for x in (actual, expected))
-    assert actual.shape == expected.shape, what
-    assert actual.isfinite().all(), what
-    assert expected.isfinite().all(), what
-    assert (actual - expected).abs().max() <= TOLERANCE * max(1, expected.abs().max()), what
 
 
 @pytest.mark.parametrize(

@@ -140,7 +140,7 @@ class Loop:
         return graphs.replayable(partial(self._train, sizes[0]), state, sizes.count(sizes[0]))
 
     def make_updates(self, after_update: Callable[[], None] = lambda: None) -> None:
-        """The rest of the epoch's. `after_update` follows as many as the learner makes at a time."""
+        """The rest of the epoch's. `after_update` follows each stretch of them."""
         for start in range(self._made_in_epoch, len(self._due), self._at_a_time):
             self.update(*self._due[start : start + self._at_a_time])
             if counts := self._learner.solver_evaluations():

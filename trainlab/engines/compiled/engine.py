@@ -16,7 +16,7 @@ from trainlab.store.records import stack_signature
 
 _LARGEST_WORTHWHILE = 1_000_000
 _MOST_TRIALS = 128
-# Weights times examples: a second or two. It pays for a pack's setting up, and shares work out well.
+# Weights times examples: a second or two. That pays for setting up, and shares work out well.
 _WORK_OF_A_PACK = 2**34
 _BYTES_OF_A_PACK = 2**27
 

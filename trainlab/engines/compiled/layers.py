@@ -82,7 +82,7 @@ class Linear(Layer):
         weights, bias = self._bench.weights, f"{self.name}.bias"
         operands = (
             weights[f"{self.name}.weight"],
-            weights[bias] if bias in weights else self._no_bias,
+            weights.get(bias, self._no_bias),
         )
         yield product(self.before.y, *operands, self.y, self._bench.examples, self.before.width)
 

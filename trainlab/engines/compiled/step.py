@@ -33,8 +33,9 @@ class Step:
         self.last: Layer = Input(bench, int(np.prod(shape)))
         self._inputs = Gathering(self.last.y, shape, *FORMS[type(feed.scaling)](feed.splits))
         for name, module in list(template.named_children())[1:]:  # after the Flatten
-            for self.last in self._made(name, module):
-                self._layers.append(self.last)
+            for layer in self._made(name, module):
+                self._layers.append(layer)
+                self.last = layer
         kind = OfNumbers if recipe.task.numeric else OfClasses
         self._objective = kind(bench, recipe.objective(feed.source), self.last)
 

@@ -47,6 +47,9 @@ class Weights:
         place, shape = self._places[name]
         return Each(self.all[:, place].reshape(-1, *shape))
 
+    def get(self, name: str, otherwise: Array) -> Each | Array:
+        return self[name] if name in self._places else otherwise
+
     def gradient(self, name: str) -> Array:
         place, shape = self._places[name]
         return self.gradients[place].reshape(shape)
