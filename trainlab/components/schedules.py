@@ -9,6 +9,7 @@ from pydantic import Field
 
 from trainlab.components.catalog import Catalog, Level, UserLevel
 from trainlab.errors import TrainlabError
+from trainlab.runtime import portable
 from trainlab.study.values import Count, Positive, Share
 
 Gamma = Annotated[Positive, Field(le=1)]
@@ -84,7 +85,7 @@ class StepDecay(DecayByEpoch):
     gamma: Gamma = 0.1
 
     def factor(self, elapsed: float, epochs: float) -> float:
-        return self.gamma ** sum(elapsed >= milestone for milestone in self.milestones)
+        return portable.power(self.gamma, sum(elapsed >= each for each in self.milestones))
 
 
 @SCHEDULES.add("exponential")
@@ -94,7 +95,7 @@ class Exponential(DecayByEpoch):
     gamma: Gamma = 0.95
 
     def factor(self, elapsed: float, epochs: float) -> float:
-        return self.gamma ** math.floor(elapsed)
+        return portable.power(self.gamma, math.floor(elapsed))
 
 
 @SCHEDULES.add("cosine")
@@ -102,7 +103,7 @@ class Cosine(Decay):
     """Half a cosine wave down to final, update by update."""
 
     def factor(self, elapsed: float, epochs: float) -> float:
-        return self.final + (1 - self.final) * (1 + math.cos(math.pi * elapsed / epochs)) / 2
+        return self.final + (1 - self.final) * (1 + portable.cos(math.pi * elapsed / epochs)) / 2
 
 
 @SCHEDULES.add("linear")

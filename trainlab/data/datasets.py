@@ -74,7 +74,8 @@ def _generate_mnist1d(shuffled: bool) -> Arrays:
     arguments.shuffle_seq = shuffled
     with seeded("mnist1d"):  # it reseeds the global generators itself, and they are put back
         made = make_dataset(arguments)
-    # Rounding to float32 hides the last-bit differences between machines' NumPy kernels.
+    # Rounding to float32 hides the last bits in which machines' exp and log differ. Those move a
+    # value by up to 2e-15, and none lies within 2e-14 of where it would round the other way.
     train_x, test_x = (made[name][:, None].astype(np.float32) for name in ("x", "x_test"))
     return Arrays(train_x, made["y"], test_x, made["y_test"])
 

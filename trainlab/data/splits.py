@@ -1,6 +1,6 @@
 """What every kind of data gives: splits for training, validation and test."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from trainlab.data.kinship import Kinship, first_of_each
 from trainlab.errors import TrainlabError
+from trainlab.runtime import portable
 from trainlab.runtime.seeding import CPU, generator
 from trainlab.store.records import Legend, TensorSpec
 from trainlab.tasks import Task
@@ -61,20 +62,30 @@ class Splits:
     def channel_statistics(self) -> tuple[Tensor, Tensor]:
         """Each channel's mean and standard deviation over the training rows alone."""
 
-        def by_channel(reduced: Callable[[Tensor, list[int]], Tensor]) -> Tensor:
-            chunks = (batch.x.double() for batch in self.train.batches(_CHUNK))
-            return torch.stack([reduced(x, [0, *range(2, x.ndim)]) for x in chunks])
+        def chunks() -> Iterator[Tensor]:
+            return (batch.x for batch in self.train.batches(_CHUNK))
 
-        def first(x: Tensor, others: list[int]) -> Tensor:
-            sums, low, high = (f(others, keepdim=True)[0] for f in (x.sum, x.amin, x.amax))
+        def by_channel(x: Tensor) -> Tensor:
+            places = portable.total(x).reshape(x.shape[1], -1)
+            return portable.total(places.T).view(-1, *[1] * (x.ndim - 2))
+
+        def first(x: Tensor) -> Tensor:
+            sums, others = by_channel(x), [0, *range(2, x.ndim)]
+            low, high = (f(others, keepdim=True)[0] for f in (x.amin, x.amax))
             return torch.stack([sums, low, high, torch.full_like(sums, x[:, 0].numel())])
 
         # In two passes, or a column of timestamps would lose its spread to rounding.
-        sums, low, high, counts = (each.contiguous() for each in by_channel(first).unbind(1))
-        mean = sums.sum(0) / counts.sum(0)
-        squares = by_channel(lambda x, others: (x - mean).square().sum(others, keepdim=True)[0])
-        std = (squares.sum(0) / counts.sum(0)).sqrt()
+        sums, low, high, counts = torch.stack([first(x.double()) for x in chunks()]).unbind(1)
+        count = portable.total(counts)
+        mean = portable.total(sums) / count
+        squares = [by_channel(x.to(mean, copy=True).sub_(mean).square_()) for x in chunks()]
+        std = _root(portable.total(torch.stack(squares)) / count)
         return mean, std.where(high.amax(0) > low.amin(0), 1)
+
+
+def _root(x: Tensor) -> Tensor:
+    """On the CPU PyTorch takes MKL's, whose last bit depends on the processor."""
+    return torch.from_numpy(np.sqrt(x.numpy())) if x.is_cpu else x.sqrt()
 
 
 class Cut(NamedTuple):

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from trainlab.runtime import portable
 from trainlab.search.base import Costs, Proposal
 
 FIRST_RUNGS = range(-2, 3)  # a tenth of the usual rate to ten times it
@@ -21,7 +22,7 @@ class Ladder:
 
 
 def rate(usual: float, rung: int) -> float:
-    return float(f"{usual * 10 ** (rung / 2):.3g}")
+    return float(f"{usual * portable.power(10, rung / 2):.3g}")
 
 
 def _climbed(usual: float, costs: Costs) -> Proposal:

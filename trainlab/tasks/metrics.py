@@ -3,15 +3,15 @@
 import math
 import re
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import model_validator
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from trainlab.components.catalog import Catalog, Level
 from trainlab.errors import TrainlabError
+from trainlab.runtime import portable
 from trainlab.store.records import LOSS, Metric, share_metric
 from trainlab.study.values import Positive
 from trainlab.tasks.losses import UserComparison
@@ -21,6 +21,8 @@ _TAKEN = ("cases", "speed", "memory", "divergence", "determinism", "bits", "triv
 
 
 class MetricLevel(Level):
+    of_log_probabilities: ClassVar[bool] = False  # whether `kept` gets those in place of logits
+
     @cached_property
     def about(self) -> Metric:
         return Metric(name=self.name)
@@ -89,7 +91,7 @@ class BalancedAccuracy(OfClasses):
     """The share of each class that is found, averaged over the classes."""
 
     def value(self, kept: Tensor, y: Tensor, task: Any) -> float:
-        found = (_counts(y[kept == y], task) / _counts(y, task)).nanmean().item()
+        found = _over_classes(_counts(y[kept == y], task) / _counts(y, task))
         return found if (y != y[0]).any() else math.nan  # on one class, a blind model is perfect
 
 
@@ -100,7 +102,7 @@ class F1(OfClasses):
     def value(self, kept: Tensor, y: Tensor, task: Any) -> float:
         each = 2 * _counts(y[kept == y], task) / (_counts(y, task) + _counts(kept, task))
         if task.outputs > 2:
-            return each.nanmean().item()
+            return _over_classes(each)
         return each[int(task.counts[1] <= task.counts[0])].item()
 
 
@@ -108,16 +110,23 @@ def _counts(classes: Tensor, task: Any) -> Tensor:
     return classes.bincount(minlength=task.outputs).double()
 
 
+def _over_classes(each: Tensor) -> float:
+    """The mean of those that have a value."""
+    return portable.mean(each[~each.isnan()]).item()
+
+
 @METRICS.add("auc")
 class AUC(OfClasses):
     """The area under the ROC curve, of each class against the rest, averaged."""
 
+    of_log_probabilities = True
+
     def kept(self, output: Tensor, y: Tensor) -> Tensor:
-        return output.log_softmax(1)
+        return output
 
     def value(self, kept: Tensor, y: Tensor, task: Any) -> float:
         areas = [_area(kept[:, each], y == each) for each in y.unique().tolist()]
-        return sum(areas) / len(areas)
+        return math.fsum(areas) / len(areas)
 
 
 def _area(scores: Tensor, positive: Tensor) -> float:
@@ -131,11 +140,13 @@ def _area(scores: Tensor, positive: Tensor) -> float:
 class Perplexity(MetricLevel):
     """e to the plain cross-entropy."""
 
+    of_log_probabilities = True
+
     def kept(self, output: Tensor, y: Tensor) -> Tensor:
-        return cross_entropy(output, y, reduction="none")
+        return -output.gather(1, y[:, None])
 
     def value(self, kept: Tensor, y: Tensor, task: Any) -> float:
-        return kept.mean().exp().item()
+        return portable.exp(portable.mean(kept).item())
 
 
 @METRICS.add("rmse")
@@ -148,7 +159,7 @@ class MAE(MetricLevel):
     """The mean absolute error, in the target's units."""
 
     def value(self, kept: Tensor, y: Tensor, task: Any) -> float:
-        return (kept - y).abs().mean().item()
+        return portable.mean((kept - y).abs().flatten()).item()
 
 
 @METRICS.add("r2")
@@ -160,4 +171,5 @@ class R2(MetricLevel):
         return Metric(name=self.name, higher_is_better=True, relative=False, margin=1)
 
     def value(self, kept: Tensor, y: Tensor, task: Any) -> float:
-        return (1 - (kept - y).square().mean(0) / y.var(0, correction=0)).mean().item()
+        unexplained = portable.mean((kept - y).square()) / portable.variance(y)
+        return portable.mean(1 - unexplained).item()

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from trainlab.errors import TrainlabError
+from trainlab.runtime import portable
 from trainlab.tasks.base import TASKS, Task
 
 
@@ -46,11 +47,11 @@ class Regression(Task):
 
     @classmethod
     def fitted(cls, batches: Iterable[Tensor], classes: int, standardise: bool) -> Self:
-        y = torch.cat(list(batches))
-        mean, varies = y.mean(0), y.amax(0) > y.amin(0)
-        shift, scale = mean, y.std(0, correction=0).where(varies, 1)
+        y = torch.cat(list(batches)).numpy()
+        mean, varies = portable.mean(y), y.max(0) > y.min(0)
+        shift, scale = mean, np.where(varies, np.sqrt(portable.variance(y)), 1)
         if not standardise:
-            shift, scale = torch.zeros_like(mean), torch.ones_like(mean)
+            shift, scale = np.zeros_like(mean), np.ones_like(mean)
         fitted = {"mean": mean, "shift": shift, "scale": scale}
         return cls.model_validate(
             {"outputs": len(mean)} | {k: v.tolist() for k, v in fitted.items()}

@@ -72,8 +72,16 @@ class Totals:
         return [{"loss": loss, name: self._task.tracked(tally)} for loss, tally in means]
 
 
-def split_scores(objective: Objective, batches: Iterable[tuple[Score, Tensor]]) -> list[Scores]:
-    """Each trial's, from each batch's score and targets. If its loss is not finite it has none."""
+def split_scores(
+    objective: Objective,
+    batches: Iterable[tuple[Score, Tensor]],
+    *,
+    log_softmax: Callable[[Tensor], Tensor] = lambda logits: logits.log_softmax(1),
+) -> list[Scores]:
+    """Each trial's, from each batch's score and targets. If its loss is not finite it has none.
+
+    `log_softmax` takes and gives float64 (row, class). PyTorch's depends on the processor.
+    """
     task, metric = objective.task, objective.metric
     gathers = metric.about.name not in ("loss", task.metrics[0])
     totals: Totals | None = None
@@ -85,6 +93,8 @@ def split_scores(objective: Objective, batches: Iterable[tuple[Score, Tensor]]) 
         if gathers and score.outputs is not None:
             rows = y.flatten() if task.per_token else y
             natural = [task.natural(output.double(), rows) for output in score.outputs]
+            if metric.of_log_probabilities:
+                natural = [(log_softmax(logits), target) for logits, target in natural]
             kept.append([metric.kept(*each).cpu() for each in natural])
             targets.append(natural[0][1].cpu())
     assert totals
