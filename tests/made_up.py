@@ -43,6 +43,7 @@ def timed(
             keys = {"cell": cell.cell, "provenance": cell.provenance, "pass_number": number}
             figures = {"step_ms": samples[0].step_ms, "peak_bytes": memory(cell.settings)}
             fixed = {"weights": "initial", "seed": 0, "status": "ok", "timed_at": ""}
+            fixed["machine"] = manifest.machine
             records.append(
                 TimingRecord(**keys, **figures, **fixed, sitting=sitting, samples=samples)
             )

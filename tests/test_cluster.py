@@ -14,6 +14,7 @@ from helpers import ROOT, assert_same_tables, study, wait_until
 
 import trainlab
 from trainlab import TrainlabError
+from trainlab.engines.fused import FusedEngine
 from trainlab.execution import cluster as cluster_module
 from trainlab.execution import provenance
 from trainlab.store.folder import Store
@@ -118,7 +119,30 @@ def test_the_plan_describes_the_workers_and_not_the_client(cluster, tmp_path, mo
     results = trainlab.run(study(), tmp_path, scheduler=cluster.address, **OPTIONS)
     assert (results.environment["cpu"], list(results.cells.status)) == (real, ["ok"])
     with pytest.raises(TrainlabError, match=r"bench times its cases here.*a login node"):
-        trainlab.bench(study(), out=tmp_path, scheduler=cluster.address, **OPTIONS)
+        trainlab.bench(
+            study(), out=tmp_path, engine="reference", scheduler=cluster.address, **OPTIONS
+        )
+
+
+def test_portable_trials_train_on_any_processor_and_are_timed_as_this_ones(
+    cluster, tmp_path, monkeypatch
+):
+    survey = cluster_module.Cluster.machine
+
+    def unlike_the_other_workers(self, device):
+        machine = survey(self, device)
+        machine.environment["cpu"] = "the first to answer"
+        return machine
+
+    monkeypatch.setattr(FusedEngine, "portable", True)
+    monkeypatch.setattr(cluster_module.Cluster, "machine", unlike_the_other_workers)
+    monkeypatch.setattr(provenance, "_cpu_name", lambda: "a login node")
+    options = OPTIONS | {"out": tmp_path, "scheduler": cluster.client}
+    cells = (results := trainlab.bench(study(), engine="fused", **options)).cells
+    assert (results.environment["cpu"], list(cells.status)) == ("a login node", ["ok"])
+    assert cells.step_ms[0] > 0
+    with pytest.raises(TrainlabError, match=r"workers differ in cpu \(the first to answer against"):
+        trainlab.run(study(), engine="reference", **options)
 
 
 def test_a_worker_that_is_unlike_the_plan_trains_nothing(cluster, tmp_path, monkeypatch):

@@ -63,6 +63,8 @@ def test_new_provenance_trains_afresh_and_keeps_the_old_apart(tmp_path, monkeypa
         ("components/schedules.py", "The same rate throughout.", "One rate.", True),
         ("components/schedules.py", '"""The same rate throughout."""', "", True),
         ("components/schedules.py", "Gamma = 0.95", "Gamma = 0.9", False),
+        ("components/schedules.py", "warmup: Share = 0", "warmup: Share = None", False),
+        ("components/schedules.py", "at step {made}", "at step {made!r}", False),
     ],
 )
 def test_only_what_training_code_does_is_provenance(tmp_path, file, old, new, same):
@@ -71,6 +73,13 @@ def test_only_what_training_code_does_is_provenance(tmp_path, file, old, new, sa
     edited.write_text(edited.read_text().replace(old, new))
     after = provenance.code_digest(provenance.training_sources(tmp_path / "trainlab"))
     assert (after == plan(study()).manifest.environment["training_code"]) == same
+
+
+def test_every_python_gives_code_the_same_digest():
+    code = (
+        b"""def f(x, *, y=None):\n    return f"{x['a']:>{y}}{y!r} '{f'{x}'}'", {**x}, lambda: 0"""
+    )
+    assert provenance.code_digest((code,)) == "c4d477c7d726450a"
 
 
 def test_workers_never_start_on_other_code_than_was_planned(tmp_path, monkeypatch):

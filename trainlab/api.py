@@ -13,7 +13,7 @@ from trainlab.execution.shards import Shard
 from trainlab.gate.judge.verdict import Comparison, Rules
 from trainlab.gate.seeds import BASELINE_BUDGET, Budget
 from trainlab.store.folder import Store
-from trainlab.store.records import Manifest
+from trainlab.store.records import Manifest, deciding
 from trainlab.study.settings import Study, default_studies
 from trainlab.verification import outcome
 
@@ -342,14 +342,11 @@ def _carry_out(
     with _workers(count, scheduler) as workers, workers:
         machine = workers.machine(device)
         here = this_machine(device) if timed and scheduler is not None else machine
-        if unlike := differences(machine.environment, here.environment):
-            raise TrainlabError(
-                f"bench times its cases here, but the workers differ from this machine in {unlike}"
-                ". Start it on a machine like theirs, or only train, with `run`"
-            )
+        _require_alike(machine.environment, here.environment, portable=True)  # before any work
         studies = studies or [Study.read(name) for name in default_studies(machine.device.type)]
         store = Store(out)
-        plan = make_plan(studies, machine, engine, rates, workers=workers, store=store)
+        plan = make_plan(studies, here, engine, rates, workers=workers, store=store)
+        _require_alike(machine.environment, here.environment, plan.manifest.portable)
         if rates is not None and not any(
             cell.recipe.key in rates for planned in plan.studies for cell in planned.cells
         ):
@@ -368,6 +365,15 @@ def _carry_out(
             if part:
                 store.add_receipt(plan.manifest.id, str(part), timed)
             return load(out)
+
+
+def _require_alike(workers: Mapping[str, Any], here: Mapping[str, Any], portable: bool) -> None:
+    """A timed run is this machine's, so its trials must be those that this machine would give."""
+    if unlike := differences(deciding(workers, portable), deciding(here, portable)):
+        raise TrainlabError(
+            f"bench times its cases here, but the workers differ from this machine in {unlike}"
+            ". Start it on a machine like theirs, or only train, with `run`"
+        )
 
 
 def _workers(

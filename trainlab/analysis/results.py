@@ -39,7 +39,10 @@ TABLES = (
     *("curves", "flow", "histograms", "blocks", "filters"),
 )
 
-_NOT_SHOWN = {"settings", "stack_size", "classes", "trivial", "usual_lr", "owner", "init_by_name"}
+_NOT_SHOWN = {
+    *("settings", "stack_size", "classes", "trivial", "usual_lr", "owner", "init_by_name"),
+    "portable",
+}
 _NESTED = ("history", "layers", "unwatched", "inputs")
 # Without these, pandas would turn whole numbers into floats wherever one is missing.
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
@@ -56,6 +59,7 @@ class Results:
         manifest = self._store.manifest(self.run)
         self.studies = manifest.studies
         self.environment: dict[str, Any] = manifest.environment
+        self._machine = manifest.machine
         self._trial_parts = self._store.parts(TrialRecord)
         self._timing_parts = self._store.parts(TimingRecord)
         self._probe_parts = self._store.parts(ProbeRecord)
@@ -139,7 +143,8 @@ class Results:
 
     @cached_property
     def _passes(self) -> pd.DataFrame:
-        stored = self._store.read(TimingRecord, list(TimingRecord.model_fields), self._timing_parts)
+        columns = [name for name in TimingRecord.model_fields if name != "machine"]
+        stored = self._store.timings(self._machine, columns, self._timing_parts)
         return newest_series(stored.to_pandas(types_mapper=_NULLABLE.get))
 
     @cached_property

@@ -22,14 +22,16 @@ import torch
 from distributed import Client, KilledWorker
 
 from trainlab.components.user_code import mirrored
+from trainlab.engines.choice import engine_of
 from trainlab.errors import TrainlabError, differences
 from trainlab.execution import provenance
 from trainlab.execution.jobs import Done, Job
 from trainlab.execution.process import Order, Worker
-from trainlab.execution.provenance import Machine, this_machine
+from trainlab.execution.provenance import Machine, is_portable, this_machine
 from trainlab.execution.shipping import Packer, Shipment, at_home
 from trainlab.execution.workers import Processes, Running, Workers
 from trainlab.runtime.device import like_gpus
+from trainlab.store.records import deciding
 
 T = TypeVar("T")
 
@@ -85,7 +87,7 @@ class Cluster(Workers):
         self._waiting = False
 
     def machine(self, device: str) -> Machine:
-        """That of whichever worker answers first. Each pack checks that its own is the same."""
+        """That of whichever worker answers first. Each job checks that its own is like enough."""
         answer = _submit(self._client.get_executor(pure=False), _survey, device)
         if wait([answer], timeout=_SECONDS_BEFORE_A_WORD).not_done:
             self._size()  # which says so, if the wait is for a worker
@@ -119,7 +121,9 @@ class Cluster(Workers):
         # More jobs than workers also tell an adaptive cluster to grow.
         while queue and len(running) < 2 * self._size():
             job = queue.popleft()
-            sent = Order.of(job), self._packer.shipment(job), self._machine, self._run
+            each = [is_portable(engine_of(cell), cell.recipe, job.device) for cell in job.cells]
+            portable = bool(each) and all(each)
+            sent = Order.of(job), self._packer.shipment(job), self._machine, portable, self._run
             running[_submit(self._executor, _work_on, *sent)] = job
 
     def stop(self) -> None:
@@ -158,9 +162,13 @@ def _this_process() -> object:
 _own_machine = cache(this_machine)
 
 
-def _work_on(order: Order, shipment: Shipment, planned_for: Machine, run: uuid.UUID) -> Done[Any]:
+def _work_on(
+    order: Order, shipment: Shipment, planned_for: Machine, portable: bool, run: uuid.UUID
+) -> Done[Any]:
     own = _own_machine(planned_for.device.type)
-    if unlike := differences(planned_for.environment, own.environment):
+    if unlike := differences(
+        *(deciding(each.environment, portable) for each in (planned_for, own))
+    ):
         raise TrainlabError(
             f"the Dask workers differ in {unlike}, so a trial's bits would depend on which of "
             f"them trained it. {_RESUME}, on workers that are alike"

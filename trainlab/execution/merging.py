@@ -8,7 +8,7 @@ from trainlab.analysis.results import Results, load
 from trainlab.errors import TrainlabError, differences
 from trainlab.execution.shards import Shard
 from trainlab.store.folder import Store
-from trainlab.store.records import Receipt, deciding
+from trainlab.store.records import Manifest, Receipt, deciding, digest
 
 _MOST_NAMED = 20
 
@@ -30,17 +30,34 @@ def merge(*folders: str | Path, out: str | Path) -> Results:
 
     _require_the_same_inputs(list(parts.values()))
 
-    first = next(iter(parts.values()))
-    manifest = Store(first.folder).manifest(first.run)
-    del manifest.environment["shard"]
+    in_order = [parts[shard] for shard in sorted(parts, key=lambda shard: shard.number)]
+    if any(receipt.timed for receipt in receipts.values()):
+        _require_one_machine(in_order)
     store = Store(out)
-    with store.recording(manifest):
+    with store.recording(_joined(list(map(_manifest, in_order)))):
         present = store.checksums()
         for part, checksums in files.items():
             for name, checksum in checksums.items():
                 if present.get(name) != checksum:
                     store.copy(name, Store(part.folder))
         return load(out)
+
+
+def _manifest(run: Results) -> Manifest:
+    return Store(run.folder).manifest(run.run)
+
+
+def _joined(manifests: list[Manifest]) -> Manifest:
+    """Where the shards' machines differ it names them all, and so is no one machine's run."""
+    environment, machine = dict(manifests[0].environment), manifests[0].machine
+    del environment["shard"]
+    each = [deciding(manifest.environment) for manifest in manifests]
+    for key in {key: None for facts in each for key in facts}:
+        if any(facts.get(key) != each[0].get(key) for facts in each):
+            environment[key] = " and ".join(sorted({str(f.get(key, "unset")) for f in each}))
+    if len(machines := {str(manifest.machine) for manifest in manifests}) > 1:
+        machine = digest(sorted(machines))
+    return manifests[0].model_copy(update={"environment": environment, "machine": machine})
 
 
 def _one_run(runs: list[Results]) -> dict[Shard, Results]:
@@ -51,7 +68,7 @@ def _one_run(runs: list[Results]) -> dict[Shard, Results]:
         shard = Shard.parse(run.environment["shard"])
         first_shard, first = next(iter(parts.items()), (shard, run))
         both = f"{first.folder} and {run.folder}"
-        if run.run != first.run:
+        if _manifest(run).work != _manifest(first).work:
             raise TrainlabError(f"{both} are not of one run: they differ in {_cause(first, run)}")
         if shard.count != first_shard.count:
             raise TrainlabError(f"{both} were divided differently: {first_shard} against {shard}")
@@ -62,12 +79,14 @@ def _one_run(runs: list[Results]) -> dict[Shard, Results]:
 
 
 def _cause(one: Results, other: Results) -> str:
+    portable = _manifest(one).portable and _manifest(other).portable
+
     def facts(run: Results) -> dict[str, object]:
         studies = {
             "studies": [s.name for s in run.studies],
             "seeds": [s.seeds for s in run.studies],
         }
-        return studies | deciding(run.environment)
+        return studies | deciding(run.environment, portable)
 
     def levels(run: Results) -> dict[str, object]:
         cells = [cell.settings | {"engine": cell.engine} for s in run.studies for cell in s.cells]
@@ -87,6 +106,17 @@ def _require_all(parts: Mapping[Shard, Results]) -> None:
         unnamed = count - len(parts) - len(missing)
         more = f", and {unnamed:,} more" if unnamed else ""
         raise TrainlabError(f"cannot merge: missing shard {', '.join(missing)}{more}")
+
+
+def _require_one_machine(runs: list[Results]) -> None:
+    first = runs[0]
+    if other := next((run for run in runs if run.run != first.run), None):
+        unlike = differences(deciding(first.environment), deciding(other.environment))
+        raise TrainlabError(
+            f"{first.folder} and {other.folder} were timed on machines that differ in {unlike}, "
+            "so their step times cannot share a table. Repeat each shard's command with `run` in "
+            "place of `bench`, which keeps its trials; merge again; then `bench` the merged folder"
+        )
 
 
 def _require_the_same_inputs(runs: list[Results]) -> None:

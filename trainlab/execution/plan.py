@@ -12,10 +12,10 @@ import torch
 from trainlab.components import user_code
 from trainlab.data.source import Source
 from trainlab.engines.base import Cell
-from trainlab.engines.choice import chosen_engine
+from trainlab.engines.choice import chosen_engine, engine_of
 from trainlab.engines.recipe import Recipe
 from trainlab.errors import TrainlabError, unknown
-from trainlab.execution.provenance import Machine, incidental_environment
+from trainlab.execution.provenance import Machine, incidental_environment, is_portable
 from trainlab.execution.refusals import check_precision, check_scores, check_settings, check_task
 from trainlab.execution.rehearsal import (
     Rehearsal,
@@ -32,7 +32,15 @@ from trainlab.execution.workers import Workers
 from trainlab.runtime.switches import pinned
 from trainlab.search import ladder
 from trainlab.store.folder import Store
-from trainlab.store.records import PLAIN_ENGINE, CellRecord, Manifest, Rates, StudyRecord, digest
+from trainlab.store.records import (
+    PLAIN_ENGINE,
+    CellRecord,
+    Manifest,
+    Rates,
+    StudyRecord,
+    deciding,
+    digest,
+)
 from trainlab.study.settings import EngineChoice, Study, with_included
 
 _S = TypeVar("_S", Study, StudyRecord)
@@ -139,6 +147,7 @@ def make_plan(
         | incidental_environment()
         | {"data": planner.sources.checksums},
         studies=records,
+        machine=digest(planner.environment),
     )
     return Plan(planned, planner.device, manifest)
 
@@ -193,8 +202,8 @@ class Planner:
         code = [level.code for level in recipe.user_levels], rehearsal.checksum
         lr = None if recipe.lr else self._rates.get(recipe.key)
         job = recipe.task.name, recipe.metric.label, [spec.dtype for spec in source.inputs]
-        deciding = [
-            self.environment,
+        causes = [
+            deciding(self.environment, is_portable(engine, recipe, self.device)),
             source.checksum,
             job,
             engine.name,
@@ -203,9 +212,7 @@ class Planner:
             recipe.deterministic,
         ]
         size = stack_size, rehearsal.parameters
-        return Cell(
-            recipe, source, engine.name, *size, digest(deciding), lr, ending=rehearsal.ending
-        )
+        return Cell(recipe, source, engine.name, *size, digest(causes), lr, ending=rehearsal.ending)
 
     def notes(self, found: Sequence[Recipe]) -> dict[str, list[str]]:
         """What was read, left out or replaced in the user's data and code, by a level's label."""
@@ -250,6 +257,7 @@ def _study_record(planned: PlannedStudy, planner: Planner) -> StudyRecord:
             deterministic=cell.recipe.deterministic,
             owner=cell.recipe.owner,
             init_by_name=cell.recipe.init_by_name,
+            portable=is_portable(engine_of(cell), cell.recipe, planner.device),
         )
         for cell in planned.cells
     ]

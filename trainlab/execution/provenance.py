@@ -10,23 +10,15 @@ from typing import Any, NamedTuple
 
 import torch
 
+from trainlab.engines.base import Engine
+from trainlab.engines.recipe import Recipe
 from trainlab.runtime.device import choose_device, nvidia_driver
 from trainlab.runtime.programs import output_of
 from trainlab.runtime.switches import THREADS
-from trainlab.store.records import digest
+from trainlab.store.records import KERNEL_VARIABLES, digest
 from trainlab.version import VERSION
 
 _TRAINING = ("runtime", "components", "data", "tasks", "engines", "search", "execution", "timing")
-# Each of these makes a maths library choose other kernels.
-_KERNEL_VARIABLES = {
-    "cpu": (
-        "MKL_CBWR",
-        "MKL_ENABLE_INSTRUCTIONS",
-        "ONEDNN_DEFAULT_FPMATH_MODE",
-        "ONEDNN_MAX_CPU_ISA",
-    ),
-    "cuda": ("CUBLAS_WORKSPACE_CONFIG", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"),
-}
 
 
 class Machine(NamedTuple):
@@ -42,7 +34,7 @@ def this_machine(device: str) -> Machine:
 
 
 def deciding_environment(device: torch.device) -> dict[str, Any]:
-    """Whatever can change a trial's bits or its times. If it changes, results are not reused."""
+    """Whatever can change a trial's bits or its times."""
     cpu = _cpu_name()
     environment = {
         "device": device.type,
@@ -55,7 +47,7 @@ def deciding_environment(device: torch.device) -> dict[str, Any]:
         "torch": str(torch.__version__),
         "torchdiffeq": version("torchdiffeq"),
         "training_code": code_digest(IMPORTED_SOURCES),
-        **{name: os.environ[name] for name in _KERNEL_VARIABLES[device.type] if name in os.environ},
+        **{name: os.environ[name] for name in KERNEL_VARIABLES[device.type] if name in os.environ},
     }
     if device.type == "cuda":
         environment |= {
@@ -65,6 +57,14 @@ def deciding_environment(device: torch.device) -> dict[str, Any]:
             "driver": nvidia_driver(),
         }
     return environment
+
+
+def is_portable(engine: Engine, recipe: Recipe, device: torch.device) -> bool:
+    """Whether any processor gives its trials the same bits. No engine can vouch for the user's
+    code, but the arrays that such code has made have a checksum."""
+    makes_arrays = None if recipe.streamed else recipe.levels["dataset"]
+    is_built_in = all(level is makes_arrays for level in recipe.user_levels)
+    return engine.portable and device.type == "cpu" and is_built_in
 
 
 def incidental_environment() -> dict[str, Any]:
@@ -92,18 +92,29 @@ IMPORTED_SOURCES = training_sources()  # what this process runs, even if the fil
 
 
 def code_digest(texts: tuple[bytes, ...]) -> str:
-    """Comments, docstrings and formatting leave it as it is."""
-    return digest([line for text in texts for line in _bare_lines(text)])
+    """Comments, docstrings, formatting and Python's version leave it as it is."""
+    return digest([each for each in map(_meaning, texts) if each])
 
 
 @cache
-def _bare_lines(text: bytes) -> list[str]:
-    statements: list[ast.AST] = [tree := ast.parse(text)]
-    for node in statements:  # it grows; walking the expressions too would take most of the time
-        statements += getattr(node, "body", [])
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-            node.value.value = ""
-    return [line for line in ast.unparse(tree).splitlines() if line.strip(" '\"")]
+def _meaning(text: bytes) -> str:
+    return _spelled(ast.parse(text).body)
+
+
+def _spelled(part: object) -> str:
+    """`ast.unparse` and `ast.dump` vary with Python, which also adds fields that stay empty."""
+    if isinstance(part, list):
+        return ",".join(filter(None, map(_spelled, part)))
+    if isinstance(part, ast.Constant):
+        return ascii(part.value)
+    if isinstance(part, ast.Expr) and isinstance(part.value, ast.Constant):
+        return ""
+    if isinstance(part, ast.JoinedStr):  # some versions leave empty strings between the fields
+        return f"f({_spelled([each for each in part.values if getattr(each, 'value', 0) != ''])})"
+    if isinstance(part, ast.AST):
+        fields = ((k, _spelled(value)) for k, value in ast.iter_fields(part) if value is not None)
+        return f"{type(part).__name__}({' '.join(f'{k}={v}' for k, v in fields if v)})"
+    return str(part)
 
 
 def has_changed() -> bool:

@@ -78,7 +78,7 @@ def run_to_join(wanted: Manifest, store: Store) -> Manifest:
         return newest
     if newest.environment.get("measured_for") == "probe":
         return own
-    unlike = differences(*(deciding(run.environment) for run in (newest, wanted)))
+    unlike = differences(*(deciding(r.environment, wanted.portable) for r in (newest, wanted)))
     why = f"differs from this one in {unlike}" if unlike else "has other settings, seeds or rates"
     raise TrainlabError(
         f"the run in {store.folder} {why}, so the probe cannot join it; give the probe a folder "

@@ -177,6 +177,14 @@ class Store:
         rows = self.read(kind, columns).to_pylist(maps_as_pydicts="strict")
         return list(rows)
 
+    def timings(
+        self, machine: str | None, columns: Sequence[str], parts: Sequence[Path] | None = None
+    ) -> pa.Table:
+        """As `read`, of those that were taken on a manifest's `machine`."""
+        stored = self.read(TimingRecord, [*columns, "machine"], parts)
+        own = [each == machine for each in stored["machine"].to_pylist()]
+        return stored.select(columns).filter(pa.array(own, pa.bool_()))
+
     def add_weights(self, trial: TrialRecord, weights: Weights, about: Preprocessing) -> None:
         arrays: dict[str, Any] = {**weights, _PREPROCESSING: about.model_dump_json().encode()}
         with atomic_write(self._weights_path(trial.cell, trial.provenance, trial.seed)) as file:

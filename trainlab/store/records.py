@@ -5,6 +5,7 @@ A change to them must leave every folder of an earlier format readable: see `mig
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Literal
@@ -30,10 +31,30 @@ Weights = Mapping[str, NDArray[np.floating[Any]]]
 
 # The keys of an environment that change no trial's bits.
 _INCIDENTAL = ("trainlab", "numpy", "git_commit", "git_dirty", "shard", "measured_for")
+# Each of these makes a maths library choose other kernels.
+KERNEL_VARIABLES = {
+    "cpu": (
+        "MKL_CBWR",
+        "MKL_ENABLE_INSTRUCTIONS",
+        "ONEDNN_DEFAULT_FPMATH_MODE",
+        "ONEDNN_MAX_CPU_ISA",
+    ),
+    "cuda": ("CUBLAS_WORKSPACE_CONFIG", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"),
+}
+# Those that change none of a portable trial's bits.
+_OF_THE_MACHINE = (
+    *("device_name", "cpu", "cpu_instructions", "system", "python"),
+    *KERNEL_VARIABLES["cpu"],
+)
 
 
-def deciding(environment: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in environment.items() if key not in _INCIDENTAL}
+def deciding(environment: Mapping[str, Any], portable: bool = False) -> dict[str, Any]:
+    """What can change a trial's bits or its times; or the bits of a `portable` one."""
+    ignored = (*_INCIDENTAL, *_OF_THE_MACHINE) if portable else _INCIDENTAL
+    facts = {key: value for key, value in environment.items() if key not in ignored}
+    if portable:  # without its build, such as +cpu
+        facts["torch"] = re.split("[+ ]", facts["torch"])[0]
+    return facts
 
 
 def digest(value: object) -> str:
@@ -247,6 +268,7 @@ class TimingRecord(Keyed):
     message: str | None = None
     sitting: str | None = None  # set by the gate; two sides that share it were interleaved
     samples: tuple[Sample, ...] = ()
+    machine: str | None = None  # a timing counts only in the runs whose manifest has the same
 
 
 class Columns(Record):
@@ -301,6 +323,7 @@ class CellRecord(Keyed):
     deterministic: bool = True
     owner: str | None = None  # its study, where another has the same names for other things
     init_by_name: bool = True  # whether a layer's draws follow from its name, or from its place
+    portable: bool = False  # whether any processor gives its bits; its provenance then names none
 
 
 class StudyRecord(Record):
@@ -338,6 +361,12 @@ class Manifest(Record):
     started: datetime
     environment: dict[str, Any]
     studies: list[StudyRecord]
+    # A digest of the environment. Runs on two machines can share their trials, but never a time.
+    machine: str | None = None
+
+    @property
+    def portable(self) -> bool:
+        return all(cell.portable for study in self.studies for cell in study.cells)
 
     def covers(self, other: "Manifest") -> bool:
         """Whether every trial that `other` wants is one of this run's."""
@@ -348,6 +377,11 @@ class Manifest(Record):
 
     @property
     def id(self) -> str:
+        return digest([self.work, self.machine])[:8] if self.machine else self.work
+
+    @property
+    def work(self) -> str:
+        """A digest of the trials that it wants, wherever they train."""
         return digest(
             [
                 [study.name, study.seeds, [[cell.cell, cell.provenance] for cell in study.cells]]

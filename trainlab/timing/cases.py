@@ -89,7 +89,7 @@ def failure(error: BaseException, case: Case) -> tuple[Status, str]:
 class Timer:
     def __init__(self, plan: Plan, store: Store) -> None:
         self._device, self._store = plan.device, store
-        self._recorder = Recorder(store)
+        self._machine, self._recorder = plan.manifest.machine, Recorder(store)
 
     def time(self, case: Case, rounds: Rounds = timed_rounds) -> tuple[Status, str]:
         """One pass. A case that fails is recorded too, and its message is returned."""
@@ -148,6 +148,7 @@ class Timer:
                 seed=seed,
                 status=status,
                 timed_at=datetime.now(UTC).isoformat(timespec="seconds"),
+                machine=self._machine,
                 **figures,
             )
         )

@@ -7,7 +7,6 @@ from dataclasses import replace
 from trainlab.execution.plan import Plan
 from trainlab.progress import Progress
 from trainlab.store.folder import Store
-from trainlab.store.records import TimingRecord
 from trainlab.timing.cases import cases, timing
 
 # A shared machine runs at half speed for seconds on end, far longer than one case takes. So
@@ -17,8 +16,8 @@ PASSES = 3
 
 def time_plan(plan: Plan, store: Store, *, retime: bool, progress: bool) -> None:
     """Make the passes that the folder lacks; with `retime`, all of them."""
-    everything = cases(plan)
-    made = Counter[Hashable]() if retime else _passes_made(store)
+    everything, machine = cases(plan), plan.manifest.machine
+    made = Counter[Hashable]() if retime else _passes_made(store, machine)
     total = sum(PASSES - made[case.key] for case in everything)
     with timing(plan, store) as timer, Progress("timing", total, "passes", shown=progress) as bar:
         for number in range(1, PASSES + 1):
@@ -26,14 +25,14 @@ def time_plan(plan: Plan, store: Store, *, retime: bool, progress: bool) -> None
                 timer.time(replace(case, pass_number=number))
                 bar.advance()
             timer.write()
-            made = _passes_made(store)
+            made = _passes_made(store, machine)
         bar.finish()  # a case that diverged or raised has made fewer passes
 
 
-def _passes_made(store: Store) -> Counter[Hashable]:
+def _passes_made(store: Store, machine: str | None) -> Counter[Hashable]:
     made = Counter[Hashable]()
     columns = ["cell", "provenance", "weights", "status", "pass_number"]
-    for row in store.rows(TimingRecord, columns):
+    for row in store.timings(machine, columns).to_pylist():
         passes = {"ok": row["pass_number"], "diverged": PASSES, "error": 0}[row["status"]]
         made[row["cell"], row["provenance"], row["weights"]] = passes
     return made

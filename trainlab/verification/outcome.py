@@ -35,7 +35,7 @@ class Verification:
     trials: int
     stored_trials: int
     differences: list[Difference]
-    environment: str  # what differs from the stored one
+    environment: str  # what differs from the stored one, and could change the trials in question
 
     @property
     def same(self) -> bool:
@@ -62,7 +62,7 @@ class Verification:
         if self.environment:
             yield f"The environment differs, stored against now, in {self.environment}."
         elif not self.same:
-            yield "The recorded environment is the same: look to your own code, or to a library."
+            yield "Nothing recorded explains it: look to your own code, or to a library."
 
 
 def finished(results: Results) -> pd.DataFrame:
@@ -101,6 +101,7 @@ def verification(
     }
     history, layers = (_by_trial(results.table(name), wanted) for name in ("history", "layers"))
     found, metrics = [], {study.name: study.metric for study in results.studies}
+    differing = set()
     for row in wanted.to_dict("records"):
         key = tuple(row[column] for column in TRIAL_KEYS)
         record = again[key]
@@ -111,13 +112,17 @@ def verification(
                 scores = row[metric.test], record.scores[metric.test]
             trial = f"{name}, seed {row['seed']}, lr {row['lr']:g}"
             found.append(Difference(trial, *first, metric, scores))
-    stored = deciding(results.environment)
+            differing.add(row["provenance"])
+    # The machine is named only if it can change a trial that differs; if none does, any of them.
+    in_question = differing or set(wanted.provenance)
+    cells = (cell for study in results.studies for cell in study.cells)
+    portable = all(cell.portable for cell in cells if cell.provenance in in_question)
+    stored = deciding(results.environment, portable)
     stored["data"] = {label: stored["data"].get(label) for label in now["data"]}
     device = f"{now['device']}: {now['device_name']}"
     found.sort(key=lambda difference: difference.step)
-    return Verification(
-        device, len(wanted), len(finished(results)), found, differences(stored, now)
-    )
+    unlike = differences(stored, deciding(now, portable))
+    return Verification(device, len(wanted), len(finished(results)), found, unlike)
 
 
 def _by_trial(table: pd.DataFrame, wanted: pd.DataFrame) -> dict[Any, list[Row]]:
