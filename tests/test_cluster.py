@@ -14,7 +14,6 @@ from helpers import ROOT, assert_same_tables, study, wait_until
 
 import trainlab
 from trainlab import TrainlabError
-from trainlab.engines.fused import FusedEngine
 from trainlab.execution import cluster as cluster_module
 from trainlab.execution import provenance
 from trainlab.store.folder import Store
@@ -134,11 +133,10 @@ def test_portable_trials_train_on_any_processor_and_are_timed_as_this_ones(
         machine.environment["cpu"] = "the first to answer"
         return machine
 
-    monkeypatch.setattr(FusedEngine, "portable", True)
     monkeypatch.setattr(cluster_module.Cluster, "machine", unlike_the_other_workers)
     monkeypatch.setattr(provenance, "_cpu_name", lambda: "a login node")
     options = OPTIONS | {"out": tmp_path, "scheduler": cluster.client}
-    cells = (results := trainlab.bench(study(), engine="fused", **options)).cells
+    cells = (results := trainlab.bench(study(), engine="compiled", **options)).cells
     assert (results.environment["cpu"], list(cells.status)) == ("a login node", ["ok"])
     assert cells.step_ms[0] > 0
     with pytest.raises(TrainlabError, match=r"workers differ in cpu \(the first to answer against"):

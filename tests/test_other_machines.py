@@ -13,19 +13,13 @@ from helpers import ROOT, assert_same_tables, plan, study
 import trainlab
 from trainlab import TrainlabError
 from trainlab.components.schedules import SCHEDULES
-from trainlab.engines.fused import FusedEngine
 from trainlab.execution import provenance
 from trainlab.store.folder import Store
 from trainlab.store.records import TimingRecord, TrialRecord
 
 OPTIONS = {"device": "cpu", "workers": 0, "progress": False}
-TWO = study(activation=["relu", "tanh"], batch_size=2048, engine="fused")
-
-
-@pytest.fixture(autouse=True)
-def portable_engine(monkeypatch):
-    """On one real processor, any engine can play the part."""
-    monkeypatch.setattr(FusedEngine, "portable", True)
+RELEASE = torch.__version__.partition("+")[0]
+TWO = study(activation=["relu", "tanh"], batch_size=2048, engine="compiled")
 
 
 @contextmanager
@@ -40,31 +34,20 @@ def elsewhere():
         yield patch
 
 
-RELEASE = torch.__version__.partition("+")[0]
-
-
 def stored(results, kind):
     return len(Store(results.folder).read(kind, ["seed"]))
-
-
-def arrays():
-    return torch.arange(200.0).view(100, 2), torch.arange(100) % 2
 
 
 @pytest.mark.parametrize(
     ("settings", "portable"),
     [
-        ({"engine": "fused"}, True),
-        ({"engine": "fused", "dataset": arrays}, True),
-        ({"engine": "fused", "schedule": lambda progress: 1}, False),
-        ({"engine": "fused", "metric": {"name": "torch:dist", "better": "lower"}}, False),
-        ({"engine": "reference"}, False),
+        ({"engine": "compiled"}, True),
+        ({"engine": "fused"}, False),
+        ({"engine": "both"}, False),
+        ({"schedule": lambda progress: 1}, False),
     ],
 )
 def test_the_machine_leaves_the_provenance_of_portable_trials_alone(settings, portable):
-    if "metric" in settings:
-        x, y = arrays()
-        settings = settings | {"task": "regression", "dataset": {"name": "tensors", "x": x, "y": y}}
     here = plan(study(**settings)).manifest
     with elsewhere() as patch:
         there = plan(study(**settings)).manifest
@@ -126,7 +109,7 @@ def test_shards_of_unlike_machines_merge_but_not_their_times(tmp_path):
 
 def test_a_refusal_names_what_differs_beside_the_machine(tmp_path):
     trainlab.run(TWO, tmp_path / "1", shard="1/2", **OPTIONS)
-    other = study(activation=["relu", "gelu"], batch_size=2048, engine="fused")
+    other = study(activation=["relu", "gelu"], batch_size=2048, engine="compiled")
     with elsewhere():
         trainlab.run(other, tmp_path / "2", shard="2/2", **OPTIONS)
         with pytest.raises(TrainlabError, match="has other settings"):
@@ -143,7 +126,7 @@ def test_a_probe_joins_the_run_of_another_machine(tmp_path):
     assert set(probed.curves.activation) == {"tanh"}
 
 
-@pytest.mark.parametrize(("engine", "blamed"), [("fused", False), ("both", True)])
+@pytest.mark.parametrize(("engine", "blamed"), [("compiled", False), ("both", True)])
 def test_verify_blames_the_machine_only_for_trials_that_it_can_change(tmp_path, engine, blamed):
     results = trainlab.run(TWO, tmp_path, engine=engine, **OPTIONS)
     with elsewhere() as patch:

@@ -27,7 +27,7 @@ from trainlab.errors import TrainlabError, differences
 from trainlab.execution import provenance
 from trainlab.execution.jobs import Done, Job
 from trainlab.execution.process import Order, Worker
-from trainlab.execution.provenance import Machine, is_portable, this_machine
+from trainlab.execution.provenance import Machine, this_machine
 from trainlab.execution.shipping import Packer, Shipment, at_home
 from trainlab.execution.workers import Processes, Running, Workers
 from trainlab.runtime.device import like_gpus
@@ -121,8 +121,7 @@ class Cluster(Workers):
         # More jobs than workers also tell an adaptive cluster to grow.
         while queue and len(running) < 2 * self._size():
             job = queue.popleft()
-            each = [is_portable(engine_of(cell), cell.recipe, job.device) for cell in job.cells]
-            portable = bool(each) and all(each)
+            portable = bool(job.cells) and all(engine_of(cell).portable for cell in job.cells)
             sent = Order.of(job), self._packer.shipment(job), self._machine, portable, self._run
             running[_submit(self._executor, _work_on, *sent)] = job
 

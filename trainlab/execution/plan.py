@@ -15,7 +15,7 @@ from trainlab.engines.base import Cell
 from trainlab.engines.choice import chosen_engine, engine_of
 from trainlab.engines.recipe import Recipe
 from trainlab.errors import TrainlabError, unknown
-from trainlab.execution.provenance import Machine, incidental_environment, is_portable
+from trainlab.execution.provenance import Machine, incidental_environment
 from trainlab.execution.refusals import check_precision, check_scores, check_settings, check_task
 from trainlab.execution.rehearsal import (
     Rehearsal,
@@ -203,7 +203,7 @@ class Planner:
         lr = None if recipe.lr else self._rates.get(recipe.key)
         job = recipe.task.name, recipe.metric.label, [spec.dtype for spec in source.inputs]
         causes = [
-            deciding(self.environment, is_portable(engine, recipe, self.device)),
+            deciding(self.environment, engine.portable),
             source.checksum,
             job,
             engine.name,
@@ -257,7 +257,7 @@ def _study_record(planned: PlannedStudy, planner: Planner) -> StudyRecord:
             deterministic=cell.recipe.deterministic,
             owner=cell.recipe.owner,
             init_by_name=cell.recipe.init_by_name,
-            portable=is_portable(engine_of(cell), cell.recipe, planner.device),
+            portable=engine_of(cell).portable,
         )
         for cell in planned.cells
     ]

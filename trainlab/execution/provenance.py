@@ -10,8 +10,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from trainlab.engines.base import Engine
-from trainlab.engines.recipe import Recipe
 from trainlab.runtime.device import choose_device, nvidia_driver
 from trainlab.runtime.programs import output_of
 from trainlab.runtime.switches import THREADS
@@ -57,14 +55,6 @@ def deciding_environment(device: torch.device) -> dict[str, Any]:
             "driver": nvidia_driver(),
         }
     return environment
-
-
-def is_portable(engine: Engine, recipe: Recipe, device: torch.device) -> bool:
-    """Whether any processor gives its trials the same bits. No engine can vouch for the user's
-    code, but the arrays that such code has made have a checksum."""
-    makes_arrays = None if recipe.streamed else recipe.levels["dataset"]
-    is_built_in = all(level is makes_arrays for level in recipe.user_levels)
-    return engine.portable and device.type == "cpu" and is_built_in
 
 
 def incidental_environment() -> dict[str, Any]:
