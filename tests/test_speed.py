@@ -1,14 +1,17 @@
 """`make speed`: that its baselines do the engine's work, and that its sums are right."""
 
+import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from helpers import CPU, STACKABLE, cells, pack, study
 from torch.utils.flop_counter import FlopCounterMode
 
 import trainlab
-from benchmarks.speed import race
+from benchmarks.speed import race, sampling
 from benchmarks.speed.baselines import Ensemble, LoaderLoop, PlainLoop, TunedLoop, has_fused_form
+from benchmarks.speed.cases import time_cases
 from trainlab.components.optimizers import OPTIMIZERS
 from trainlab.engines.execute import execute
 from trainlab.execution.provenance import this_machine
@@ -57,6 +60,62 @@ def test_so_does_the_ensemble(norm, seeds):
     assert_same_result(Ensemble(trials), trials)
 
 
+@pytest.fixture
+def jax_ensemble():
+    """Imported late, so that collecting the tests does not load JAX."""
+    import jax
+
+    from benchmarks.speed.jax_ensemble import JaxEnsemble
+
+    with jax.enable_x64():
+        yield JaxEnsemble
+
+
+@pytest.mark.parametrize(
+    ("activation", "norm", "optimizer", "seeds", "batch_size"),
+    [
+        ("tanh", "batch", ["sgd", "momentum", "adagrad", "rmsprop", "adam"], [0, 1], 256),
+        ("sigmoid", "batch_plain", "adam", [0], 400),
+        ("softplus", "group", "momentum", [0], 400),
+        ("relu", "none", "rmsprop", [0], 400),
+        ("identity", "none", "sgd", [0], 400),
+    ],
+)
+def test_and_so_does_jax(jax_ensemble, activation, norm, optimizer, seeds, batch_size):
+    settings = WELL_CONDITIONED | {"activation": activation, "init": ["xavier", "kaiming"]}
+    members = cells(**settings, norm=norm, optimizer=optimizer, batch_size=batch_size)
+    trials = replace(pack(members), trials=sum((pack(members, s).trials for s in seeds), ()))
+    trials = replace(trials, trials=(trials.trials[0]._replace(lr=0.001), *trials.trials[1:]))
+    ensemble = jax_ensemble(trials)
+    found = np.hstack([ensemble.epoch(), ensemble.evaluate("test")])
+    names = "train_loss", "train_accuracy", "test_loss", "test_accuracy"
+    expected = [[outcome.record.scores[name] for name in names] for outcome in execute(trials)]
+    assert found == pytest.approx(np.array(expected), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "unknown",
+    [{"activation": "gelu"}, {"optimizer": "adamw"}, {"optimizer": {"name": "adam", "eps": 0.1}}],
+)
+def test_jax_refuses_what_it_would_train_otherwise(jax_ensemble, unknown):
+    with pytest.raises(trainlab.TrainlabError, match="the JAX baseline has no"):
+        jax_ensemble(pack(cells(**unknown)))
+
+
+def test_jax_is_charged_a_trials_share_of_an_ensemble(tmp_path, monkeypatch):
+    monkeypatch.setattr(sampling, "clock", lambda work, device: 16.0)
+    two = study(optimizer=["sgd", "adam"], epochs=3, batch_size=1000)
+    (row,) = race.race(two, this_machine("cpu"), tmp_path, jax=True).itertuples()
+    training, validation, test = 3600 / 3000, 1, 1000 / 400
+    assert row.jax == pytest.approx(2 * (3 * (training + validation) + test))
+
+
+def test_a_race_without_jax_needs_none(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", None)
+    monkeypatch.delitem(sys.modules, "benchmarks.speed.jax_ensemble", raising=False)
+    assert "jax" not in race.race(study(), this_machine("cpu"), tmp_path)
+
+
 def test_the_arithmetic_is_what_pytorch_counts():
     trials = pack(cells(model="mlp"), device=CPU)
     loop = PlainLoop(trials)
@@ -65,11 +124,11 @@ def test_the_arithmetic_is_what_pytorch_counts():
             list(loop.epoch())
             loop.evaluate("validation")
         loop.evaluate("test")
-    assert race.flops(trials).of(epochs=2, tested=True) == counter.get_total_flops()
+    assert sampling.flops(trials).of(epochs=2, tested=True) == counter.get_total_flops()
 
 
 def test_a_baseline_is_charged_only_until_its_model_diverges(tmp_path, monkeypatch):
-    monkeypatch.setattr(race, "_seconds", lambda baseline, pack: race.Cost(epoch=1, test=0.1))
+    monkeypatch.setattr(sampling, "_seconds", lambda *_: sampling.Cost(epoch=1, test=0.1))
     two = study(optimizer="adamw", lr=[0.01, 1e12], epochs=3, batch_size=[256, 512])
     seconds = race.race(two, this_machine("cpu"), tmp_path)
     assert list(seconds.index) == [256, 512]
@@ -82,6 +141,45 @@ def test_nor_is_it_charged_for_rates_that_were_only_tried_ahead(tmp_path):
     seconds = race.race(tuned, this_machine("cpu"), tmp_path)
     assert 6 < seconds.trials.sum() == len(trainlab.load(tmp_path).trials)
     assert (seconds > 0).all(axis=None)
+
+
+def test_each_kind_is_sampled_once_and_a_search_spreads_them_out():
+    members = cells(optimizer=["sgd", "momentum", "rmsprop", "adam"], init=["xavier", "kaiming"])
+    finite = [cell.recipe.optimizer.name != "sgd" for cell in members]
+    sampler, seen = sampling.Sampler(jax=False), []
+    for phase in ("tune", "final", "final"):
+        sampler.after(pack(members, phase=phase), finite)
+        seen.append(dict(sampler.costs))
+    assert [len(costs) for costs in seen] == [1, 3, 3]
+    assert seen[0].items() <= seen[1].items() == seen[2].items()
+    sampler.finish()  # the one that never stayed finite
+    assert sampler.costs.keys() == {sampling.kind(cell.recipe) for cell in members}
+
+
+def test_the_warm_up_meets_every_level_and_none_of_the_studys_seeds(monkeypatch):
+    plans = []
+    monkeypatch.setattr(race, "_run", lambda plan, *_, **__: plans.append(plan))
+    grid = trainlab.Study.read("grid")
+    race._warm_up(grid, this_machine("cpu"))
+    ((planned,),) = (plan.studies for plan in plans)
+    assert len({sampling.kind(cell.recipe) for cell in planned.cells}) == len(planned.cells) == 300
+    assert len({cell.recipe.init.label for cell in planned.cells}) == 5
+    assert {cell.engine for cell in planned.cells} == {cells(model="mlp")[0].engine}
+    assert not set(planned.study.seeds) & set(grid.seeds)
+
+
+def test_only_what_is_timed_when_trained_is_trained_before_the_timing(tmp_path, monkeypatch):
+    trained = []
+
+    def time_plan(plan, store, **_):
+        trained.extend(c.recipe.model.name for c in members if store.has_weights(*c.key, 0))
+
+    monkeypatch.setattr("benchmarks.speed.cases.time_plan", time_plan)
+    models = ["mlp", {"name": "odenet", "channels": 4, "solver": "euler"}]
+    both = {"model": models, "dataset": {"name": "generated", "examples": 100}}
+    members = cells(**both)
+    assert time_cases([study(**both)], this_machine("cpu"), tmp_path, workers=0)["cases"] == 3
+    assert (trained, len(trainlab.load(tmp_path).trials)) == (["odenet"], 1)
 
 
 def test_the_tuned_loop_takes_each_fused_optimizer_that_pytorch_has():

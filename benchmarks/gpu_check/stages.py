@@ -73,10 +73,10 @@ def race(setup: Setup) -> Figures:
     yield {
         "study": "grid, cut to tanh, the norms none and batch, and batches 32 and 256",
         "trainings, on one worker": int(seconds.trials),
-        "ms a training": round(1000 * seconds.fused / seconds.trials, 2),
-        "times as fast as the plain loop": round(seconds.plain / seconds.fused, 1),
-        "times as fast as one with fused optimizers": round(seconds.tuned / seconds.fused, 1),
-        "times as fast as a vmap ensemble": round(seconds.vmap / seconds.fused, 1),
+        "ms a training": round(1000 * seconds.trainlab / seconds.trials, 2),
+        "times as fast as the plain loop": round(seconds.plain / seconds.trainlab, 1),
+        "times as fast as one with fused optimizers": round(seconds.tuned / seconds.trainlab, 1),
+        "times as fast as a vmap ensemble": round(seconds.vmap / seconds.trainlab, 1),
     }
 
 

@@ -1,1 +1,1 @@
-"""`make speed`: the fused engine against other ways to do its work. See docs/speed.md."""
+"""`make speed`: trainlab against other ways to do its work. See docs/speed.md."""

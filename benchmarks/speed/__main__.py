@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import pandas as pd
 import typer
 
+from benchmarks.speed.cases import time_cases
 from benchmarks.speed.commands import watch_run
 from benchmarks.speed.race import race
 from trainlab import Study, TrainlabError
@@ -18,6 +19,7 @@ from trainlab.execution.provenance import Machine, this_machine
 class Part(StrEnum):
     grid = "grid"
     cifar10 = "cifar10"
+    timing = "timing"
     workers = "workers"
     scale = "scale"
 
@@ -26,25 +28,37 @@ def _settings(study: str, **changes: Any) -> dict[str, Any]:
     return Study.read(study).model_dump(mode="json", exclude_unset=True) | changes
 
 
-def _ratios(settings: dict[str, Any], machine: Machine, folder: Path) -> pd.DataFrame:
-    seconds = race(Study(**settings), machine, folder)
+def _ratios(
+    settings: dict[str, Any], machine: Machine, folder: Path, jax: bool = False
+) -> pd.DataFrame:
+    seconds = race(Study(**settings), machine, folder, jax)
     seconds.loc["all"] = seconds.sum()
     table = seconds[["trials"]].astype(int)
-    table["fused s"] = seconds.fused
-    table["fused ms a trial"] = 1000 * seconds.fused / seconds.trials
+    table["trainlab s"] = seconds.trainlab
+    table["trainlab ms a trial"] = 1000 * seconds.trainlab / seconds.trials
     for baseline in ("plain", "tuned", "loader", "vmap"):
-        table[f"× {baseline}"] = seconds[baseline] / seconds.fused
-    table["% of matmul rate"] = 100 * seconds.matmul / seconds.fused
+        table[f"× {baseline}"] = seconds[baseline] / seconds.trainlab
+    if jax:
+        table["× jax"] = seconds.jax / seconds.trainlab
+        table["jax ms a trial"] = 1000 * seconds.jax / seconds.trials
+        table["jax compile s"] = seconds.jax_compiling
+        table["jax cores"] = seconds.jax_cpu / seconds.jax_wall
+    table["% of matmul rate"] = 100 * seconds.matmul / seconds.trainlab
     return table.reset_index()
 
 
 def grid(machine: Machine, folder: Path) -> pd.DataFrame:
-    return _ratios(_settings("grid"), machine, folder)
+    return _ratios(_settings("grid"), machine, folder, jax=machine.device.type == "cpu")
 
 
 def cifar10(machine: Machine, folder: Path) -> pd.DataFrame:
     shortened = {"activation": ["tanh", "relu"], "lr": [0.001, 0.003], "epochs": 1, "seeds": [0]}
     return _ratios(_settings("cifar10-grid", **shortened), machine, folder)
+
+
+def timing(machine: Machine, folder: Path) -> pd.DataFrame:
+    studies = [Study.read(name) for name in ("grid", "resnet-vs-odenet")]
+    return pd.DataFrame([time_cases(studies, machine, folder)])
 
 
 def workers(machine: Machine, folder: Path) -> pd.DataFrame:
@@ -67,6 +81,7 @@ def scale(machine: Machine, folder: Path) -> pd.DataFrame:
 _PARTS: dict[Part, Callable[[Machine, Path], pd.DataFrame]] = {
     Part.grid: grid,
     Part.cifar10: cifar10,
+    Part.timing: timing,
     Part.workers: workers,
     Part.scale: scale,
 }
@@ -76,7 +91,7 @@ def main(
     parts: Annotated[list[Part] | None, typer.Argument(help="By default, all.")] = None,
     device: Annotated[str, typer.Option(metavar="auto|cpu|cuda")] = "auto",
 ) -> None:
-    """Measure the fused engine against its baselines, and how a run scales."""
+    """Measure trainlab against its baselines, and how a run scales."""
     try:
         machine = this_machine(device)
         print("Device {device}: {device_name}, PyTorch {torch}".format_map(machine.environment))

@@ -1,4 +1,4 @@
-"""The loops that people would write instead of the fused engine, each as fast as it fairly goes."""
+"""The loops that people would write instead of using trainlab, each as fast as it fairly goes."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -37,7 +37,7 @@ class Baseline(Protocol):
         """Loss and accuracy on `validation` or `test`, a row for each model."""
 
 
-def _ready(pack: Pack) -> _Ready:
+def scaled_data(pack: Pack) -> _Ready:
     """The data as floats on the device, scaled once and for all."""
     feed = pack.cell.recipe.feed(pack.cell.source, pack.device)
     key = pack.cell.source, feed.scaling, feed.dtype, pack.device
@@ -47,7 +47,7 @@ def _ready(pack: Pack) -> _Ready:
     return _scaled[key]
 
 
-def _order(examples: int, seed: int) -> Tensor:
+def first_order(examples: int, seed: int) -> Tensor:
     return torch.randperm(examples, generator=generator(seed, "order", 1))
 
 
@@ -66,7 +66,7 @@ class PlainLoop:
     def __init__(self, pack: Pack) -> None:
         (trial,) = pack.trials
         self._recipe, self._seed, self._device = trial.cell.recipe, trial.seed, pack.device
-        self._data = _ready(pack)
+        self._data = scaled_data(pack)
         self.network = self._recipe.network(trial.cell.source, trial.seed).to(pack.device)
         groups: Any = [{"params": self.network.parameters(), **self._optimizer_options()}]
         self._optimizer = self._recipe.optimizer.build(groups, trial.lr)
@@ -77,7 +77,7 @@ class PlainLoop:
     def epoch(self) -> Iterator[None]:
         x, y = self._data.train
         total = x.new_zeros(())
-        for rows in _order(len(y), self._seed).to(self._device).split(self._recipe.batch_size):
+        for rows in first_order(len(y), self._seed).to(self._device).split(self._recipe.batch_size):
             total += self._update(x.index_select(0, rows), y.index_select(0, rows))
             yield
 
@@ -130,7 +130,7 @@ class LoaderLoop(PlainLoop):
             self._dataset = _Images(x, y, self._recipe.scaling.label == "symmetric")
 
     def epoch(self) -> Iterator[None]:
-        order = _order(len(self._data.train.y), self._seed).tolist()
+        order = first_order(len(self._data.train.y), self._seed).tolist()
         total = 0.0
         for x, y in DataLoader(self._dataset, self._recipe.batch_size, sampler=order):
             total += self._update(x.to(self._device), y.to(self._device)).item()
@@ -155,7 +155,7 @@ class Ensemble:
     fused engine's flat update rules, and differs from it only in the forward and backward pass."""
 
     def __init__(self, pack: Pack) -> None:
-        self._pack, self._data = pack, _ready(pack)
+        self._pack, self._data = pack, scaled_data(pack)
         trials = pack.trials
         networks = [t.cell.recipe.network(t.cell.source, t.seed).to(pack.device) for t in trials]
         self._template: nn.Module = networks[0]
@@ -184,7 +184,7 @@ class Ensemble:
     def epoch(self) -> Iterator[None]:
         (x, y), pack = self._data.train, self._pack
         shared = len(pack.seeds) == 1
-        orders = {seed: _order(len(y), seed) for seed in pack.seeds}
+        orders = {seed: first_order(len(y), seed) for seed in pack.seeds}
         order = torch.stack([orders[trial.seed] for trial in pack.trials[: 1 if shared else None]])
         batches = order.to(pack.device).split(pack.cell.recipe.batch_size, 1)
         self._updates.start_epoch([1.0] * len(batches))
