@@ -1,7 +1,7 @@
 """The loops that people would write instead of using trainlab, each as fast as it fairly goes."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, Protocol, cast
 
 import torch
@@ -125,9 +125,11 @@ class LoaderLoop(PlainLoop):
     def __init__(self, pack: Pack) -> None:
         super().__init__(pack)
         x, y = cast(Split, self._recipe.feed(pack.cell.source, torch.device("cpu")).splits.train)
-        self._dataset: Dataset[Any] = TensorDataset(x.to(self._recipe.torch_dtype), y)
-        if pack.cell.source.pixels:
-            self._dataset = _Images(x, y, self._recipe.scaling.label == "symmetric")
+        self._dataset: Dataset[Any] = (
+            _Images(x, y, self._recipe.scaling.label == "symmetric")
+            if pack.cell.source.pixels
+            else TensorDataset(x.to(self._recipe.torch_dtype), y)
+        )
 
     def epoch(self) -> Iterator[None]:
         order = first_order(len(self._data.train.y), self._seed).tolist()
@@ -137,11 +139,17 @@ class LoaderLoop(PlainLoop):
             yield
 
 
+@lru_cache(maxsize=1)
+def _channels_last(images: Tensor) -> Tensor:
+    """Kept, since the copy takes longer than a sample of the loop."""
+    return images.movedim(1, -1).squeeze(-1).contiguous()
+
+
 class _Images(Dataset[tuple[Tensor, int]]):
     """What torchvision's own data sets do for each example."""
 
     def __init__(self, x: Tensor, y: Tensor, symmetric: bool) -> None:
-        self._pixels = x.movedim(1, -1).squeeze(-1).contiguous().numpy()
+        self._pixels = _channels_last(x).numpy()
         self._labels = y.tolist()
         normalise = [transforms.Normalize(0.5, 0.5)] if symmetric else []
         self._transform = transforms.Compose([transforms.ToTensor(), *normalise])
