@@ -16,7 +16,7 @@ from trainlab.components.weights import (
     stored,
     weight_places,
 )
-from trainlab.runtime.seeding import seeded
+from trainlab.runtime.seeding import reseed, seeded
 from trainlab.study.values import Positive
 
 
@@ -36,10 +36,12 @@ class Init(Level):
     def apply(self, model: nn.Module, seed: int, by_name: bool = True) -> None:
         """Layers of the same name, or else place, get the same draws, even in different models.
         A frozen one is left alone."""
-        for place, (name, layer) in enumerate(layers_with_matrices(model).items()):
-            if any("weight" in each for each in learned(layer)):
-                with seeded(seed, "init", name if by_name else place), as_plain(layer) as plain:
-                    self.reset(plain)
+        with seeded(seed, "init"):  # once, since putting the streams back is slow
+            for place, (name, layer) in enumerate(layers_with_matrices(model).items()):
+                if any("weight" in each for each in learned(layer)):
+                    reseed(seed, "init", name if by_name else place)
+                    with as_plain(layer) as plain:
+                        self.reset(plain)
 
 
 INITS = Catalog[Init]("init")
