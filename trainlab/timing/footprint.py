@@ -3,7 +3,7 @@
 import time
 import weakref
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -25,9 +25,9 @@ class Footprint(TorchDispatchMode):
     def __init__(self, device: torch.device, resident: Iterable[Tensor] = ()) -> None:
         super().__init__()
         self.peak_bytes = self.flops = self.bytes_written = self.operations = 0
-        self._device = device
+        self._device, self._device_type = device, device.type
         self._live_bytes = 0
-        self._live: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+        self._live: dict[int, weakref.ref[torch.UntypedStorage]] = {}  # by the storage's id
         for tensor in resident:
             self._track(tensor)
 
@@ -38,7 +38,8 @@ class Footprint(TorchDispatchMode):
         self.flops += flops(func, args, kwargs, result)
         if not func.is_view:
             # Operations on lists of tensors work in place, and return nothing.
-            for tensor in tree_leaves(args[:1] if result is None else result):
+            written = args[:1] if result is None else result
+            for tensor in [written] if isinstance(written, Tensor) else tree_leaves(written):
                 if isinstance(tensor, Tensor):
                     self.bytes_written += tensor.nbytes
                     self._track(tensor)
@@ -46,14 +47,15 @@ class Footprint(TorchDispatchMode):
 
     def _track(self, tensor: Tensor) -> None:
         storage = tensor.untyped_storage()
-        if tensor.device.type == self._device.type and storage not in self._live:
-            self._live.add(storage)
-            self._resize(storage.nbytes())
-            weakref.finalize(storage, self._resize, -storage.nbytes())
+        if id(storage) not in self._live and tensor.device.type == self._device_type:
+            size = storage.nbytes()
+            self._live[id(storage)] = weakref.ref(storage, partial(self._free, id(storage), size))
+            self._live_bytes += size
+            self.peak_bytes = max(self.peak_bytes, self._live_bytes)
 
-    def _resize(self, change: int) -> None:
-        self._live_bytes += change
-        self.peak_bytes = max(self.peak_bytes, self._live_bytes)
+    def _free(self, storage_id: int, size: int, _: object) -> None:
+        del self._live[storage_id]
+        self._live_bytes -= size
 
     def least_seconds(self, dtype: torch.dtype, precision: Precision) -> float:
         """The time that the work seen would take at the device's own rates, with no overhead."""
