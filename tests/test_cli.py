@@ -41,7 +41,7 @@ def test_bench_takes_several_studies_and_writes_a_report(cli, tmp_path, monkeypa
     assert stdout.startswith("Device cpu")
     assert "two: 2 combinations × 2 seeds\n2 ok, 2 timed" in stdout
     assert "two: 2/2 trials" in stderr  # the two studies share a combination
-    assert "timing: 6/6 passes" in stderr
+    assert "timing: 10/10 passes" in stderr
     assert (out / "report" / "index.html").exists()
 
 

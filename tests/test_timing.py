@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 import time
@@ -12,10 +13,9 @@ import trainlab
 from trainlab.engines.reference import ReferenceLearner
 from trainlab.store.folder import Store
 from trainlab.store.records import TimingRecord
-from trainlab.timing import routine
 from trainlab.timing.cases import cases
 from trainlab.timing.footprint import Footprint
-from trainlab.timing.routine import PlainStep
+from trainlab.timing.routine import SHORT_PASSES, PlainStep, Routine
 
 SMALL_ODENET = {"name": "odenet", "channels": 4, "rtol": 0.1, "atol": 0.1}
 
@@ -28,7 +28,7 @@ def test_every_combination_is_timed_even_if_its_training_diverges(benched):
     assert (timings.step_ms <= timings.step_ms_q3).all()
     assert list(timings.examples_per_second) == pytest.approx(list(256_000 / timings.step_ms))
     switches = timings[["rounds", "threads", "deterministic", "tf32"]].drop_duplicates()
-    assert switches.to_numpy().tolist() == [[routine.ROUNDS, 1, True, False]]
+    assert switches.to_numpy().tolist() == [[SHORT_PASSES.rounds, 1, True, False]]
 
 
 def test_step_ms_is_one_update_and_leaves_out_restoring(tmp_path, monkeypatch):
@@ -87,22 +87,22 @@ def test_a_step_that_cannot_be_watched_keeps_its_time(tmp_path, monkeypatch):
     assert trainlab.report(results, tmp_path / "report").is_file()
 
 
-def test_the_fastest_of_three_passes_counts_until_it_is_retimed(tmp_path):
-    for retime, stored in [(False, 3), (False, 3), (True, 6)]:
+def test_the_fastest_of_five_passes_counts_until_it_is_retimed(tmp_path):
+    for retime, stored in [(False, 5), (False, 5), (True, 10)]:
         (row,) = bench(tmp_path, retime=retime).timings.itertuples()
         passes = Store(tmp_path).read(TimingRecord, ["step_ms"])["step_ms"].to_pylist()
         assert len(passes) == stored
         assert (row.passes, row.step_ms, row.step_ms_slowest) == (
-            3,
-            min(passes[-3:]),
-            max(passes[-3:]),
+            5,
+            min(passes[-5:]),
+            max(passes[-5:]),
         )
 
 
 def test_interrupted_timing_resumes_where_it_stopped(tmp_path, monkeypatch):
     seconds = iter([1.0, 1.0, 1.0, None])
 
-    def interrupt_the_fourth(step):
+    def interrupt_the_fourth(step, effort):
         if answer := next(seconds):
             return answer
         raise KeyboardInterrupt
@@ -112,13 +112,40 @@ def test_interrupted_timing_resumes_where_it_stopped(tmp_path, monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             bench(tmp_path, norm=["none", "batch"])
     assert sorted(trainlab.load(tmp_path).timings.passes) == [1, 2]
-    assert list(bench(tmp_path, norm=["none", "batch"]).timings.passes) == [3, 3]
-    assert len(Store(tmp_path).read(TimingRecord, ["step_ms"])) == 6
+    assert list(bench(tmp_path, norm=["none", "batch"]).timings.passes) == [5, 5]
+    passes = Store(tmp_path).read(TimingRecord, ["cell", "step_ms", "peak_bytes", "device_load"])
+    passes = passes.to_pandas()
+    assert len(passes) == len(passes.dropna()) == 10
+    # Each pass has its case's one footprint, over its own time.
+    for _, case in passes.groupby("cell"):
+        least_ms = list(case.device_load * case.step_ms)
+        assert (case.peak_bytes.nunique(), least_ms) == (1, pytest.approx([least_ms[0]] * 5))
+
+
+def calls(monkeypatch, owner, name):
+    made, method = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given: made.append(given[0]) or method(*given))
+    return made
+
+
+def test_a_case_is_built_for_every_pass_and_watched_once(tmp_path, monkeypatch):
+    built, watched = (calls(monkeypatch, PlainStep, name) for name in ("__init__", "footprint"))
+    bench(tmp_path, norm=["none", "batch"])
+    assert (len(built), len(watched)) == (10, 2)
+
+
+@pytest.mark.parametrize(("first", "median_ms"), [(0.001, 3500), (0.1, 2500)])
+def test_only_a_short_step_gets_a_second_warm_up(monkeypatch, first, median_ms):
+    seconds = itertools.chain([first], itertools.count(1))
+    monkeypatch.setattr("trainlab.timing.routine.clock", lambda *_: next(seconds))
+    monkeypatch.setattr("trainlab.timing.routine.yardstick_ms", lambda beside: 1.0)
+    figures = Routine(CPU, SHORT_PASSES).measure(None, *cells(), 0, None)
+    assert (figures["rounds"], figures["step_ms"]) == (4, median_ms)
 
 
 def test_an_odenet_is_timed_on_its_trained_weights_too(tmp_path, monkeypatch):
     timed = []
-    monkeypatch.setattr(PlainStep, "inference_seconds", lambda step: timed.append(step) or 1.0)
+    monkeypatch.setattr(PlainStep, "inference_seconds", lambda step, _: timed.append(step) or 1.0)
     results = bench(tmp_path, model=SMALL_ODENET, batch_size=None, seeds=[5])
     (row,) = results.timings.itertuples()
     assert min(row.step_ms, row.trained_step_ms, row.trained_step_nfe_forward) > 0
@@ -126,7 +153,7 @@ def test_an_odenet_is_timed_on_its_trained_weights_too(tmp_path, monkeypatch):
     for step in timed:
         step.restore()
     weights = [step.learner.network.ode.dynamics.conv1.weight for step in timed]
-    assert sorted(torch.equal(weight, trained) for weight in weights) == [False] * 3 + [True] * 3
+    assert sorted(torch.equal(weight, trained) for weight in weights) == [False] * 5 + [True] * 5
 
 
 def test_the_footprint_of_a_known_computation():
@@ -191,6 +218,7 @@ def test_cases_chosen_with_k_reach_both_the_json_and_the_tables(tmp_path):
     medians = {b["params"]["norm"]: 1000 * b["stats"]["median"] for b in saved["benchmarks"]}
     timings = trainlab.load(tmp_path).timings
     assert len(medians) == 4
+    assert set(timings.rounds) == {15}
     assert dict(zip(timings.norm, timings.step_ms, strict=True)) == medians
 
 

@@ -24,7 +24,7 @@ from trainlab.store.folder import Store
 from trainlab.store.recorder import Recorder
 from trainlab.store.records import Moment, Status, TimingRecord, Weights
 from trainlab.study.settings import Study
-from trainlab.timing.routine import Rounds, measure, timed_rounds
+from trainlab.timing.routine import SHORT_PASSES, Effort, Rounds, Routine
 
 TIMING_SEED = 0
 
@@ -87,11 +87,12 @@ def failure(error: BaseException, case: Case) -> tuple[Status, str]:
 
 
 class Timer:
-    def __init__(self, plan: Plan, store: Store) -> None:
+    def __init__(self, plan: Plan, store: Store, effort: Effort = SHORT_PASSES) -> None:
         self._device, self._store = plan.device, store
         self._machine, self._recorder = plan.manifest.machine, Recorder(store)
+        self._measure = Routine(plan.device, effort).measure
 
-    def time(self, case: Case, rounds: Rounds = timed_rounds) -> tuple[Status, str]:
+    def time(self, case: Case, rounds: Rounds | None = None) -> tuple[Status, str]:
         """One pass. A case that fails is recorded too, and its message is returned."""
         seed, weights = TIMING_SEED, None
         if case.weights == "trained":
@@ -100,7 +101,7 @@ class Timer:
             seed, weights = trained
         try:
             self.check(case)
-            figures = measure(rounds, case.cell, seed, weights, self._device, case.pass_number == 1)
+            figures = self._measure(rounds, case.cell, seed, weights, case.pass_number == 1)
         except FAULTS as error:
             status, message = failure(error, case)
             self.add(case, seed, status, message=message)
@@ -158,9 +159,9 @@ class Timer:
 
 
 @contextmanager
-def timing(plan: Plan, store: Store) -> Iterator[Timer]:
+def timing(plan: Plan, store: Store, effort: Effort = SHORT_PASSES) -> Iterator[Timer]:
     """A timer for a folder that is being recorded into."""
-    timer = Timer(plan, store)
+    timer = Timer(plan, store, effort)
     try:
         yield timer
     finally:

@@ -3,9 +3,9 @@
 import copy
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
@@ -28,13 +28,59 @@ from trainlab.store.records import PLAIN_ENGINE, Sample, Weights
 from trainlab.timing.footprint import Footprint, clock
 from trainlab.timing.yardstick import yardstick_ms
 
-ROUNDS = 15
-WARMUP_ROUNDS = 3
-INFERENCE_ROUNDS = 7
 STACKED_MODELS = 16
 OVERHEAD_BOUND_BELOW = 0.1  # of device load
 # Python and a launch take less than this for one operator, so a slower step has uncounted work.
 _MOST_OVERHEAD_SECONDS = 200e-6
+
+
+class Effort(NamedTuple):
+    """How often a case is timed."""
+
+    passes: int
+    warmup_rounds: int  # after the step that sizes the yardstick
+    warms_itself_seconds: float  # a step that takes so long needs none of those
+    rounds: int
+    inference_warmup_rounds: int
+    inference_rounds: int
+
+
+# A machine's speed drifts, so the rounds of one pass share most of their error. Another pass
+# removes more noise than more rounds do.
+SHORT_PASSES = Effort(
+    passes=5,
+    warmup_rounds=1,
+    warms_itself_seconds=0.03,
+    rounds=4,
+    inference_warmup_rounds=2,
+    inference_rounds=3,
+)
+# For pytest, where one pass must stand alone: it is all that pytest-benchmark reports.
+LONG_PASSES = Effort(
+    passes=3,
+    warmup_rounds=3,
+    warms_itself_seconds=math.inf,
+    rounds=15,
+    inference_warmup_rounds=3,
+    inference_rounds=7,
+)
+
+
+class Demands(NamedTuple):
+    """A step's, on memory and the device. They are the same in every pass."""
+
+    peak_bytes: int | None
+    least_seconds: float
+    operations: int
+
+    def figures(self, seconds: float) -> dict[str, Any]:
+        load = self.least_seconds / seconds
+        could_be_overhead = seconds < self.operations * _MOST_OVERHEAD_SECONDS
+        return {
+            "peak_bytes": self.peak_bytes,
+            "device_load": load,
+            "overhead_bound": load < OVERHEAD_BOUND_BELOW and could_be_overhead,
+        }
 
 
 class Repeatable:
@@ -121,30 +167,20 @@ class PlainStep(Repeatable):
         compiled = any(hasattr(m, "_orig_mod") or m._compiled_call_impl for m in modules)
         return None if compiled or self.learner.recipe.compile else footprint.peak_bytes
 
-    def demands(self, seconds: float) -> dict[str, Any]:
-        """On memory and the device. If the step cannot be watched, it still has its time."""
-        recipe = self.learner.recipe
-        try:
-            footprint = self.footprint()
-        except FAULTS as error:
-            return {"message": f"its memory and load could not be measured: {reason(error)}"}
-        load = footprint.least_seconds(recipe.torch_dtype, recipe.precision) / seconds
-        could_be_overhead = seconds < footprint.operations * _MOST_OVERHEAD_SECONDS
-        return {
-            "peak_bytes": self.peak_bytes(footprint),
-            "device_load": load,
-            "overhead_bound": load < OVERHEAD_BOUND_BELOW and could_be_overhead,
-        }
+    def demands(self) -> Demands:
+        recipe, footprint = self.learner.recipe, self.footprint()
+        least = footprint.least_seconds(recipe.torch_dtype, recipe.precision)
+        return Demands(self.peak_bytes(footprint), least, footprint.operations)
 
     @torch.no_grad()
-    def inference_seconds(self) -> float:
+    def inference_seconds(self, effort: Effort) -> float:
         self.restore()
         self.learner.network.eval()
-        rounds = range(WARMUP_ROUNDS + INFERENCE_ROUNDS)
+        rounds = range(effort.inference_warmup_rounds + effort.inference_rounds)
         forward = partial(self.learner.outputs, self.batch.x, self.learner.trained)
         seconds = [clock(forward, self.device) for _ in rounds]
         self.learner.set_training_mode()
-        return statistics.median(seconds[WARMUP_ROUNDS:])
+        return statistics.median(seconds[effort.inference_warmup_rounds :])
 
 
 class StackStep(Repeatable):
@@ -172,15 +208,6 @@ def _trial(cell: Cell, seed: int) -> Trial:
 Rounds = Callable[[Repeatable], list[float] | None]  # the seconds of each
 
 
-def timed_rounds(step: Repeatable) -> list[float]:
-    """Those that pytest-benchmark's `pedantic` would make."""
-    seconds = []
-    for _ in range(WARMUP_ROUNDS + ROUNDS):
-        step.restore()
-        seconds.append(clock(step, step.device))
-    return seconds[WARMUP_ROUNDS:]
-
-
 def _compile_seconds(cell: Cell, seed: int, device: torch.device) -> float:
     """What a first step takes beyond a later one, with nothing cached."""
     from torch._inductor import config
@@ -193,40 +220,71 @@ def _compile_seconds(cell: Cell, seed: int, device: torch.device) -> float:
     return first - later
 
 
-def measure(
-    rounds: Rounds,
-    cell: Cell,
-    seed: int,
-    weights: Weights | None,
-    device: torch.device,
-    first_pass: bool = True,
-) -> dict[str, Any] | None:
-    """The figures of a `TimingRecord`, or None where pytest-benchmark is switched off.
+class Routine:
+    """Times passes, and watches each case's step only once.
 
-    A step that diverges raises `FloatingPointError` or `SolverError`: it has no time to give.
+    Each pass still gives every figure, so it does not matter which process made the others. It
+    also builds its step anew: in a process that holds the grid's steps, they take 7% longer.
     """
-    recipe = cell.recipe
-    with recipe.switches(), seeded(seed, "timing", device=device), solver_failures():
-        compiles = recipe.compile and first_pass and weights is None
-        compile_seconds = _compile_seconds(cell, seed, device) if compiles else None
-        step = PlainStep(cell, seed, weights, device)
-        before = yardstick_ms(beside=clock(step, device))
-        if not (times := rounds(step)):
-            return None
-        median = statistics.median(times)
-        yardstick = max(before, yardstick_ms(beside=median))
-        sample = Sample(engine=PLAIN_ENGINE, step_ms=1000 * median, yardstick_ms=yardstick)
-        demands = step.demands(median)
-        forward, backward = step.learner.solver_evaluations() or (None, None)
-        return {
-            **_figures(cell, [1000 * seconds for seconds in times]),
-            "inference_ms": 1000 * step.inference_seconds(),
-            "compile_seconds": compile_seconds,
-            "step_nfe_forward": forward,
-            "step_nfe_backward": backward,
-            **demands,
-            "samples": [sample],
-        }
+
+    def __init__(self, device: torch.device, effort: Effort) -> None:
+        self._device, self._effort = device, effort
+        self._demands: dict[Hashable, Demands] = {}
+
+    def measure(
+        self,
+        rounds: Rounds | None,
+        cell: Cell,
+        seed: int,
+        weights: Weights | None,
+        first_pass: bool = True,
+    ) -> dict[str, Any] | None:
+        """The figures of a `TimingRecord`, or None where pytest-benchmark is switched off.
+
+        A step that diverges raises `FloatingPointError` or `SolverError`: it has no time to give.
+        """
+        recipe, device, key = cell.recipe, self._device, (cell.key, seed, weights is None)
+        with recipe.switches(), seeded(seed, "timing", device=device), solver_failures():
+            compiles = recipe.compile and first_pass and weights is None
+            compile_seconds = _compile_seconds(cell, seed, device) if compiles else None
+            step = PlainStep(cell, seed, weights, device)
+            first = clock(step, device)
+            before = yardstick_ms(beside=first)
+            if not (times := rounds(step) if rounds else self._rounds(step, first)):
+                return None
+            median = statistics.median(times)
+            yardstick = max(before, yardstick_ms(beside=median))
+            sample = Sample(engine=PLAIN_ENGINE, step_ms=1000 * median, yardstick_ms=yardstick)
+            demands = self._demanded(key, step, median)
+            forward, backward = step.learner.solver_evaluations() or (None, None)
+            inference = step.inference_seconds(self._effort)
+            return {
+                **_figures(cell, [1000 * seconds for seconds in times]),
+                "inference_ms": 1000 * inference,
+                "compile_seconds": compile_seconds,
+                "step_nfe_forward": forward,
+                "step_nfe_backward": backward,
+                **demands,
+                "samples": [sample],
+            }
+
+    def _rounds(self, step: Repeatable, first_seconds: float) -> list[float]:
+        """As pytest-benchmark's `pedantic` makes them."""
+        effort, seconds = self._effort, []
+        warmups = effort.warmup_rounds if first_seconds < effort.warms_itself_seconds else 0
+        for _ in range(warmups + effort.rounds):
+            step.restore()
+            seconds.append(clock(step, step.device))
+        return seconds[warmups:]
+
+    def _demanded(self, key: Hashable, step: PlainStep, seconds: float) -> dict[str, Any]:
+        """If the step cannot be watched, it still has its time."""
+        try:
+            if key not in self._demands:
+                self._demands[key] = step.demands()
+        except FAULTS as error:
+            return {"message": f"its memory and load could not be measured: {reason(error)}"}
+        return self._demands[key].figures(seconds)
 
 
 def sampled_figures(cell: Cell, samples: Sequence[Sample]) -> dict[str, Any]:

@@ -8,10 +8,11 @@ from trainlab.execution.plan import Plan
 from trainlab.progress import Progress
 from trainlab.store.folder import Store
 from trainlab.timing.cases import cases, timing
+from trainlab.timing.routine import SHORT_PASSES
 
 # A shared machine runs at half speed for seconds on end, far longer than one case takes. So
 # every case is timed once, and then every case again.
-PASSES = 3
+PASSES = SHORT_PASSES.passes
 
 
 def time_plan(plan: Plan, store: Store, *, retime: bool, progress: bool) -> None:

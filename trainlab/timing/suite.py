@@ -24,8 +24,9 @@ from trainlab.store.folder import Store
 from trainlab.store.records import Rates, Settings
 from trainlab.study.settings import Study, built_in_file, default_studies
 from trainlab.timing.cases import Case, cases, timing
-from trainlab.timing.routine import ROUNDS, WARMUP_ROUNDS, Repeatable
-from trainlab.timing.session import PASSES
+from trainlab.timing.routine import LONG_PASSES, Repeatable
+
+PASSES = LONG_PASSES.passes
 
 
 class Marked(NamedTuple):
@@ -108,7 +109,8 @@ class Suite:
                     for cell in planned.cells
                 }
                 session.enter_context(self._store.recording(self._plan.manifest))
-                self._timer = timer = session.enter_context(timing(self._plan, self._store))
+                timer = session.enter_context(timing(self._plan, self._store, LONG_PASSES))
+                self._timer = timer
                 if timed:
                     self._train([self._planned(each.case) for each in selected if each.trains])
                 else:
@@ -156,7 +158,8 @@ class Suite:
 
 
 def _rounds(benchmark: BenchmarkFixture, step: Repeatable) -> list[float] | None:
-    benchmark.pedantic(step, setup=step.restore, rounds=ROUNDS, warmup_rounds=WARMUP_ROUNDS)
+    rounds, warmup_rounds = LONG_PASSES.rounds, LONG_PASSES.warmup_rounds
+    benchmark.pedantic(step, setup=step.restore, rounds=rounds, warmup_rounds=warmup_rounds)
     return None if benchmark.stats is None else benchmark.stats.stats.data
 
 
