@@ -8,8 +8,10 @@ from trainlab.data.transforms import Raw, Standard, Symmetric, Unit
 from trainlab.engines.compiled.forms import form_of
 from trainlab.engines.compiled.kernels import Array, Call, Each, Kernel
 from trainlab.engines.compiled.matrices import in_vectors
-from trainlab.engines.compiled.memory import load, store, stretch
+from trainlab.engines.compiled.memory import load, prefetch, store, stretch
 from trainlab.engines.compiled.vectors import LANES
+
+_AHEAD = 2  # examples, whose rows are fetched from memory meanwhile
 
 # Each scaling as what it subtracts, and what it then divides by.
 form_of(Raw)(lambda _: (0, 1))
@@ -33,15 +35,19 @@ def _gather(
     orders: Array, order: int, start: int, examples: int,
 ) -> None:  # fmt: skip
     columns = source.shape[1]
-    whole = columns // LANES
     for example in range(examples):
         row = orders[order, start + example]
+        coming = orders[order, start + min(example + _AHEAD, examples - 1)]
+        # A last vector that takes in some of the next row is quicker, and its factors there are 0.
+        whole = min(len(shifts), (source.size - row * columns) // LANES)
         for panel in range(whole):
+            prefetch(source, coming * columns + panel * LANES)
             shift = load(shifts, panel)
             values = stretch(source, row * columns + panel * LANES, shift)
             store((values - shift) * load(factors, panel), batch, panel, example)
-        for lane in range(columns % LANES):
-            value = source[row, whole * LANES + lane] - shifts[whole, lane]
+        for column in range(whole * LANES, columns):
+            lane = column % LANES
+            value = source[row, column] - shifts[whole, lane]
             batch[whole, example, lane] = value * factors[whole, lane]
 
 

@@ -77,7 +77,7 @@ class Kernel:
         return self._addresses[kinds]
 
     def _compiled(self, kinds: Kinds) -> Any:
-        function = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(self._function)
+        function = numba.njit(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)(self._function)
         operands = _unpacking(kinds)
 
         def entry(row: Any, trial: int) -> None:

@@ -102,7 +102,7 @@ class CompiledLearner:
 
     def scores(self, batches: Iterable[Batch]) -> list[Scores]:
         objective = self._recipe.objective(self._pack.cell.source)
-        return split_scores(objective, self._scored(batches))
+        return split_scores(objective, self._scored(batches), log_softmax=log_softmax)
 
     def _scored(self, batches: Iterable[Batch]) -> Iterator[tuple[Score, Tensor]]:
         program, sums, outputs = self._evaluation

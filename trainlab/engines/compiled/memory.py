@@ -90,6 +90,20 @@ def stretch(_: object, array: Any, place: Any, like: Vector) -> Any:
 
 
 @intrinsic
+def prefetch(_: object, array: Any, place: Any) -> Any:
+    """A hint that the numbers there will soon be read."""
+
+    def emit(context: Any, builder: ir.IRBuilder, _: object, values: Any) -> None:
+        start = builder.bitcast(_pointer(context, builder, array, *values, 1), cgutils.voidptr_t)
+        hints = [cgutils.int32_t(each) for each in (0, 3, 1)]  # to be read, kept near, as data
+        kind = ir.FunctionType(ir.VoidType(), [start.type, *[cgutils.int32_t] * 3])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [start, *hints])
+
+    return types.void(array, types.intp), emit
+
+
+@intrinsic
 def zeros(_: object, array: Any) -> Any:
     """A vector of the array's type."""
     return (kind := Vector(array.dtype))(array), lambda *_: kind.llvm(None)

@@ -6,19 +6,20 @@ from trainlab.engines.compiled.kernels import Array, Kernel, inlined
 from trainlab.engines.compiled.memory import four_columns, load, spread, store, zeros
 from trainlab.engines.compiled.vectors import LANES, fma
 
+_RUN = 8  # terms, written out with no loop
 _BLOCK = 4 * LANES  # terms, whose rows of the right matrix stay in the nearest cache
 
 
 @inlined
 def _tile(
     sums: Any, left: Array, place: int, across: int, along: int,
-    right: Array, panel: int, first: int, last: int,
+    right: Array, panel: int, first: int, terms: int,
 ) -> Any:  # fmt: skip
     """Four rows of a product, held in registers. In `left`, from `place` on, the four lie `across`
     apart and their terms `along`."""
     a, b, c, d = sums
-    for term in range(first, last):
-        row = load(right, panel, term)
+    for term in range(terms):
+        row = load(right, panel, first + term)
         a = fma(spread(left, place), row, a)
         b = fma(spread(left, place + across), row, b)
         c = fma(spread(left, place + 2 * across), row, c)
@@ -37,8 +38,9 @@ def _store_four(rows: Any, matrix: Array, panel: int, row: int) -> None:
 
 @Kernel
 def product(x: Array, weight: Array, bias: Array, y: Array, examples: int, inputs: int) -> None:
-    """y = x weight + bias."""
+    """y = x weight + bias. Terms past `inputs` add nothing, since the weight has zeros there."""
     for block in range(0, inputs, _BLOCK):
+        terms = min(_BLOCK, inputs - block)
         for panel in range(len(weight)):
             start = load(bias, panel)
             for row in range(0, examples, 4):
@@ -46,9 +48,11 @@ def product(x: Array, weight: Array, bias: Array, y: Array, examples: int, input
                 if block:
                     a, b = load(y, panel, row), load(y, panel, row + 1)
                     sums = a, b, load(y, panel, row + 2), load(y, panel, row + 3)
-                for first in range(block, min(block + _BLOCK, inputs), LANES):
-                    place, last = first * x.shape[1] + row * LANES, min(first + LANES, inputs)
-                    sums = _tile(sums, x, place, LANES, 1, weight, panel, first, last)
+                for run in range((terms + _RUN - 1) >> 3):
+                    first = block + run * _RUN
+                    lane = first & (LANES - 1)
+                    place = (first - lane) * x.shape[1] + row * LANES + lane
+                    sums = _tile(sums, x, place, LANES, 1, weight, panel, first, _RUN)
                 _store_four(sums, y, panel, row)
 
 
