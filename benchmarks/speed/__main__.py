@@ -36,6 +36,8 @@ def _ratios(
     table = seconds[["trials"]].astype(int)
     table["trainlab s"] = seconds.trainlab
     table["trainlab ms a trial"] = 1000 * seconds.trainlab / seconds.trials
+    if seconds.kernels.all():  # the compiled engine's
+        table["host ms a trial"] = 1000 * (seconds.trainlab - seconds.kernels) / seconds.trials
     for baseline in ("plain", "tuned", "loader", "vmap"):
         table[f"× {baseline}"] = seconds[baseline] / seconds.trainlab
     if jax:

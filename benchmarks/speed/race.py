@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import pandas as pd
 
@@ -14,6 +15,7 @@ import trainlab
 from benchmarks.speed.sampling import Sampler, kind, under_vmap
 from trainlab.data.source import load_splits
 from trainlab.engines.base import Cell, Pack, Trial
+from trainlab.engines.compiled.kernels import Call
 from trainlab.engines.recipe import Recipe
 from trainlab.execution.jobs import Done, Job
 from trainlab.execution.plan import Plan, make_plan
@@ -81,7 +83,7 @@ class _Contenders(ThisProcess):
         self._trials: list[tuple[Recipe, dict[str, object], int, bool]] = []
 
     def perform(self, job: Job[Any]) -> Done[Any]:
-        done = super().perform(job)
+        done = self._with_kernels_timed(job)
         start = time.monotonic()
         records = [outcome.record for outcome in done.result or []]
         if all(record.status != "error" for record in records):
@@ -90,6 +92,17 @@ class _Contenders(ThisProcess):
             self._compare(pack, records, done.seconds)
         self.seconds_aside += time.monotonic() - start
         return done
+
+    def _with_kernels_timed(self, job: Job[Any]) -> Done[Any]:
+        perform, self._in_kernels = Call.perform, 0.0
+
+        def timed(call: Call) -> None:
+            start = time.perf_counter()
+            perform(call)
+            self._in_kernels += time.perf_counter() - start
+
+        with patch.object(Call, "perform", timed):
+            return super().perform(job)
 
     def by_trial(self) -> pd.DataFrame:
         """What each trial would cost the baselines that are charged trial by trial."""
@@ -109,7 +122,8 @@ class _Contenders(ThisProcess):
         self._trials += zip((t.cell.recipe for t in pack.trials), rows, epochs, tested, strict=True)
         self.sampler.after(pack, finite=[record.status == "ok" for record in records])
         vmap = under_vmap(pack).of(max(epochs), any(tested))
-        self.by_pack.append({"batch_size": recipe.batch_size, "trainlab": seconds, "vmap": vmap})
+        spent = {"trainlab": seconds, "kernels": self._in_kernels, "vmap": vmap}
+        self.by_pack.append({"batch_size": recipe.batch_size, **spent})
         if len(self.by_pack) % 8 == 1:  # the best of many moments, so a busy one cannot flatter us
             rate, _ = device_rates.__wrapped__(pack.device, recipe.torch_dtype, "full")
             self.flops_per_second = max(self.flops_per_second, rate)

@@ -2,15 +2,13 @@
 
 import hashlib
 from collections.abc import Iterable
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from numpy.typing import NDArray
 
 from trainlab.engines.base import Learner
 from trainlab.store.records import Weights
-
-_dtype_name = cache(str)  # NumPy spells it out anew each time, at more cost than the hashing
 
 
 def fingerprint(weights: Weights) -> str:
@@ -30,7 +28,10 @@ def of_learner(learner: Learner) -> str:
 def _checksum(arrays: Iterable[tuple[object, NDArray[Any]]]) -> str:
     checksum = hashlib.sha256()
     for tag, array in arrays:
-        checksum.update(
-            f"{tag} {_dtype_name(array.dtype)} {array.shape}".encode() + array.tobytes()
-        )
+        checksum.update(_heading(tag, array.dtype, array.shape) + array.tobytes())
     return checksum.hexdigest()[:32]
+
+
+@lru_cache(maxsize=4096)  # spelling it out costs more than the hashing
+def _heading(tag: object, dtype: object, shape: tuple[int, ...]) -> bytes:
+    return f"{tag} {dtype} {shape}".encode()

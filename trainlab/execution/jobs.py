@@ -38,11 +38,12 @@ class Job(Generic[T]):
 
     def prepare(self) -> None:
         """Load the code and the data, before the clock starts. The work meets any fault again."""
-        for cell in dict.fromkeys(self.cells):
-            with suppress(*FAULTS), pinned():
-                for level in cell.recipe.user_levels:
-                    level.attribute()
-                cell.recipe.feed(cell.source, self.device)
+        with pinned():
+            for cell in dict.fromkeys(self.cells):
+                with suppress(*FAULTS):
+                    for level in cell.recipe.user_levels:
+                        level.attribute()
+                    cell.recipe.feed(cell.source, self.device)
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ class Sizer:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._built: dict[object, _Build] = {}
+        self._known_to_fit = 0  # bytes
 
     def parameters(self, recipe: Recipe, source: Source) -> int:
         """Zero if the user's code raises: its trials then do too, and the others finish."""
@@ -56,8 +57,9 @@ class Sizer:
                 f"{recipe.model.label} in float16, with no loss scaling; use float16, tf32, "
                 "default or full"
             )
-        needed = _COPIES * count * recipe.torch_dtype.itemsize
-        must_fit(f"training {recipe.model.label}", needed)
+        if (needed := _COPIES * count * recipe.torch_dtype.itemsize) > self._known_to_fit:
+            must_fit(f"training {recipe.model.label}", needed)
+            self._known_to_fit = needed
         return count
 
     def notes(self, recipe: Recipe, source: Source) -> tuple[str, ...]:

@@ -78,6 +78,7 @@ class Sources:
         source, targets = self.source(recipe), self.data(recipe.dataset, recipe.task).targets
         objective = recipe.objective(source)
 
+        @seeded("trivial")
         def scored() -> Scores:
             if recipe.task.numeric:
                 check_pairing(objective, next(iter(targets(source.cut)[0])))
@@ -87,7 +88,7 @@ class Sources:
             return found
 
         levels = recipe.loss, recipe.metric
-        with user_code.blamed(" or ".join(level.label for level in levels)), seeded("trivial"):
+        with user_code.blamed(" or ".join(level.label for level in levels)):
             return self._once((id(source), *(level.identity for level in levels)), scored)
 
     def keeps_integers(self, data: Data, model: Model, activation: Activation, norm: Norm) -> bool:

@@ -28,6 +28,11 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True}
 inlined: Any = numba.njit(inline="always")
 
 
+def address_of(array: Array) -> int:
+    """It refuses one that is not contiguous."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))
+
+
 class Each(NamedTuple):
     """An operand with the trial as its first axis, of which a kernel gets its own trial's part."""
 
@@ -40,7 +45,7 @@ class Call(NamedTuple):
 
     def perform(self) -> None:
         row = np.array(self.row)
-        _ENTRY(self.row[0])(row.ctypes.data, 0)
+        _ENTRY(self.row[0])(address_of(row), 0)
 
 
 class Program:
@@ -63,8 +68,7 @@ class Kernel:
             stride, own = (
                 (whole.strides[0], whole[0, ...]) if isinstance(operand, Each) else (0, whole)
             )
-            assert own.flags.c_contiguous
-            row += own.ctypes.data, stride, *own.shape
+            row += address_of(own), stride, *own.shape
             arrays.append(whole)
             kinds.append((own.dtype, own.ndim))
         row[0] = self._address(tuple(kinds))

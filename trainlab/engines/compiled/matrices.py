@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from trainlab.engines.compiled.kernels import Array
+from trainlab.engines.compiled.kernels import Array, address_of
 from trainlab.engines.compiled.vectors import LANES
 
 _CACHE_LINE = 64
@@ -19,7 +19,7 @@ def vectors(dtype: DTypeLike, *shape: int) -> Array:
     """Zeros, with a last axis of lanes, of which no vector lies across two lines of the cache."""
     size = math.prod(shape) * LANES * np.dtype(dtype).itemsize
     raw = np.zeros(size + _CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % _CACHE_LINE
+    start = -address_of(raw) % _CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(*shape, LANES)
 
 

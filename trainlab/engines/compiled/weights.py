@@ -1,6 +1,8 @@
 """A pack's weights and running statistics: a row of vectors for each trial."""
 
+import math
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -11,9 +13,11 @@ from trainlab.engines.base import Trial, kept_state
 from trainlab.engines.compiled import inits  # noqa: F401 (its forms)
 from trainlab.engines.compiled.forms import FORMS
 from trainlab.engines.compiled.kernels import Array, Each
-from trainlab.engines.compiled.matrices import panels, vectors
+from trainlab.engines.compiled.matrices import in_vectors, panels, vectors
 from trainlab.engines.compiled.vectors import LANES
 from trainlab.runtime.seeding import generator
+
+_MOST_REMEMBERED = 2**12  # weights in a layer; drawing more costs little beside training them
 
 
 class Weights:
@@ -56,38 +60,46 @@ class Weights:
 
     def named(self) -> dict[str, Array]:
         """Copies in PyTorch's shapes, with the trial as first axis."""
-        return {name: self.unpacked(name, self[name].array) for name in self._shapes}
+        return {name: self._unpacked(name) for name in self._shapes}
 
-    def unpacked(self, name: str, values: Array) -> Array:
+    def _unpacked(self, name: str) -> Array:
+        values = self[name].array
         by_output = values.swapaxes(2, -1).reshape(len(values), -1, *values.shape[2:-1])
         return by_output[:, *map(slice, self._shapes[name])].copy()
 
-    def put(self, name: str, values: Array | float, trials: Sequence[int] | slice) -> None:
-        """From PyTorch's shape."""
-        place, (count, *rows, _) = self._places[name]
-        padded = np.zeros((count * LANES, *rows))
-        padded[*map(slice, self._shapes[name])] = values
-        self.all[trials, place] = padded.reshape(count, LANES, -1).swapaxes(1, 2).reshape(-1, LANES)
-
     def _initialise(self, trials: Sequence[Trial]) -> None:
-        layers = [name.removesuffix(".weight") for name, s in self._shapes.items() if len(s) == 2]
-        for name in self._shapes:
-            if name.endswith(("weight", "running_var")) and len(self._shapes[name]) == 1:
-                self.put(name, 1, slice(None))
-        alike: dict[tuple[int, str], list[int]] = {}
+        for name, shape in self._shapes.items():
+            if len(shape) == 1 and name.endswith(("weight", "running_var")):
+                self.all[:, self._places[name][0]] = in_vectors(np.ones(shape))
+        firsts: dict[tuple[int, str], int] = {}
         for index, trial in enumerate(trials):
-            alike.setdefault((trial.seed, trial.cell.recipe.init.label), []).append(index)
-        for (seed, _), indices in alike.items():
-            for layer in layers:
-                self._draw(layer, trials[indices[0]].cell.recipe.init, seed, indices)
+            init = trial.cell.recipe.init
+            if (first := firsts.setdefault((trial.seed, init.label), index)) == index:
+                self._draw(self.all[index], init, trial.seed)
+            else:
+                self.all[index] = self.all[first]
 
-    def _draw(self, layer: str, init: Init, seed: int, trials: list[int]) -> None:
-        stream = generator(seed, "init", layer)
+    def _draw(self, row: Array, init: Init, seed: int) -> None:
+        for name, shape in self._shapes.items():
+            if len(shape) == 2:
+                layer = name.removesuffix(".weight")
+                draw = _remembered if math.prod(shape) <= _MOST_REMEMBERED else _drawn
+                row[self._places[name][0]], bias = draw(init, seed, layer, *shape)
+                if f"{layer}.bias" in self:
+                    row[self._places[f"{layer}.bias"][0]] = bias
 
-        def draw(*shape: int) -> Array:
-            return torch.empty(shape, dtype=torch.float64).uniform_(-1, 1, generator=stream).numpy()
 
-        weight, bias = FORMS[type(init)](init, draw, *self._shapes[f"{layer}.weight"])
-        self.put(f"{layer}.weight", weight, trials)
-        if np.ndim(bias) and f"{layer}.bias" in self:
-            self.put(f"{layer}.bias", bias, trials)
+def _drawn(init: Init, seed: int, layer: str, outputs: int, inputs: int) -> tuple[Array, Array]:
+    """A linear layer's weight and bias, in vectors."""
+    stream = generator(seed, "init", layer)
+
+    def draw(*shape: int) -> Array:
+        return torch.empty(shape, dtype=torch.float64).uniform_(-1, 1, generator=stream).numpy()
+
+    weight, bias = FORMS[type(init)](init, draw, outputs, inputs)
+    padded = np.zeros((panels(outputs), LANES, panels(inputs) * LANES))
+    padded.reshape(-1, padded.shape[2])[:outputs, :inputs] = weight
+    return padded.swapaxes(1, 2).reshape(-1, LANES), in_vectors(np.zeros(outputs) + bias)
+
+
+_remembered = lru_cache(maxsize=1024)(_drawn)  # each pack of a study asks for the same few
