@@ -284,10 +284,6 @@ def test_auto_takes_it_on_a_cpu_where_it_is_faster(monkeypatch):
         ).name
 
     monkeypatch.setattr(machine_code, "_target", lambda: ("x86_64", "haswell", "+avx2,+fma,-fma4"))
-    assert [chosen(), chosen("cuda"), chosen(parameters=10**8)] == [
-        "compiled",
-        "fused",
-        "reference",
-    ]
+    assert [chosen(), chosen("cuda"), chosen(parameters=10**8)] == ["compiled", "fused", "compiled"]
     monkeypatch.setattr(machine_code, "_target", lambda: ("x86_64", "nehalem", "-avx2,-fma"))
     assert chosen() == "fused"

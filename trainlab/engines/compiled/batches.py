@@ -11,7 +11,7 @@ from trainlab.engines.compiled.matrices import in_vectors
 from trainlab.engines.compiled.memory import load, prefetch, store, stretch
 from trainlab.engines.compiled.vectors import LANES
 
-_AHEAD = 2  # examples, whose rows are fetched from memory meanwhile
+_AHEAD = 8  # examples, whose rows are fetched from memory meanwhile
 
 # Each scaling as what it subtracts, and what it then divides by.
 form_of(Raw)(lambda _: (0, 1))

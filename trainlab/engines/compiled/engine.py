@@ -14,7 +14,6 @@ from trainlab.engines.compiled.learner import CompiledLearner
 from trainlab.engines.recipe import Recipe
 from trainlab.store.records import stack_signature
 
-_LARGEST_WORTHWHILE = 1_000_000
 _MOST_TRIALS = 128
 # Weights times examples: a second or two. That pays for setting up, and shares work out well.
 _WORK_OF_A_PACK = 2**34
@@ -49,7 +48,7 @@ class CompiledEngine(Engine):
         return first_uncovered(recipe, {"model": isinstance(recipe.model, MLP)} | covered)
 
     def is_worthwhile(self, parameters: int) -> bool:
-        return parameters <= _LARGEST_WORTHWHILE and machine_code.has_fused_multiply_add()
+        return machine_code.has_fused_multiply_add()
 
     def stack_size(
         self, recipe: Recipe, source: Source, device: torch.device, parameters: int

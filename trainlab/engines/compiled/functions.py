@@ -85,7 +85,7 @@ def log(x: Any) -> Any:
 
 @lanewise
 def tanh(x: Any) -> Any:
-    t = expm1_of_negative(abs(x) * -2)
+    t = expm1_of_negative(-abs(x + x))
     return (t / (t + 2)).called("copysign", x)
 
 

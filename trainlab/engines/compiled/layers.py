@@ -74,6 +74,7 @@ class Linear(Layer):
             bench.signal(self.width),
             vectors(bench.dtype, panels(max(before.width, self.width))),
         )
+        self._no_slopes = vectors(bench.dtype, 1, 1)
         # Two matrices take turns, since a product cannot work in place.
         one, other = (bench.scratch(turn, bench.most_examples, self.width) for turn in (0, 1))
         self.gradient = other if before.gradient is one else one
@@ -84,7 +85,14 @@ class Linear(Layer):
             weights[f"{self.name}.weight"],
             weights.get(bias, self._no_bias),
         )
-        yield product(self.before.y, *operands, self.y, self._bench.examples, self.before.width)
+        yield product(
+            self.before.y,
+            *operands,
+            self._no_slopes,
+            self.y,
+            self._bench.examples,
+            self.before.width,
+        )
 
     def backward(self) -> Iterator[Call]:
         bench, before = self._bench, self.before
@@ -96,9 +104,16 @@ class Linear(Layer):
             yield column_sums(self.gradient, weights.gradient(bias), bench.examples)
         if not isinstance(before, Input):
             turned = bench.scratch("weight", self.width, before.width)
+            slopes = before.slopes if isinstance(before, Activation) else self._no_slopes
             yield transpose(weights[weight], turned, before.width, self.width)
             yield product(
-                self.gradient, turned, self._no_bias, before.gradient, bench.examples, self.width
+                self.gradient,
+                turned,
+                self._no_bias,
+                slopes,
+                before.gradient,
+                bench.examples,
+                self.width,
             )
 
 
@@ -116,15 +131,16 @@ class SameShape(Layer):
 
 
 class Activation(SameShape):
-    def __init__(self, bench: Bench, before: Layer, kernel: Kernel) -> None:
+    def __init__(self, bench: Bench, before: Layer, kernel: Kernel, is_last: bool) -> None:
         super().__init__(bench, before)
-        self.kernel, self.slopes = kernel, bench.signal(self.width)
+        self.kernel, self.slopes, self._is_last = kernel, bench.signal(self.width), is_last
 
     def forward(self, mode: Mode) -> Iterator[Call]:
         yield self.kernel(self._x, self.y, self.slopes, self._bench.examples)
 
     def backward(self) -> Iterator[Call]:
-        yield through_slopes(self.gradient, self.slopes, self._bench.examples)
+        if self._is_last:  # else the next layer's product has applied them
+            yield through_slopes(self.gradient, self.slopes, self._bench.examples)
 
 
 form_of(levels.NoNorm)(None)  # a network leaves it out

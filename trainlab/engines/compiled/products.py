@@ -36,23 +36,32 @@ def _store_four(rows: Any, matrix: Array, panel: int, row: int) -> None:
     store(rows[3], matrix, panel, row + 3)
 
 
+@inlined
+def _load_four(matrix: Array, panel: int, row: int) -> Any:
+    a, b = load(matrix, panel, row), load(matrix, panel, row + 1)
+    return a, b, load(matrix, panel, row + 2), load(matrix, panel, row + 3)
+
+
 @Kernel
-def product(x: Array, weight: Array, bias: Array, y: Array, examples: int, inputs: int) -> None:
-    """y = x weight + bias. Terms past `inputs` add nothing, since the weight has zeros there."""
+def product(
+    x: Array, weight: Array, bias: Array, slopes: Array, y: Array, examples: int, inputs: int
+) -> None:
+    """y = x weight + bias, times the slopes unless they are one row. The weight's padding is 0."""
     for block in range(0, inputs, _BLOCK):
         terms = min(_BLOCK, inputs - block)
+        is_sloped = slopes.shape[1] > 1 and block + terms == inputs
         for panel in range(len(weight)):
             start = load(bias, panel)
             for row in range(0, examples, 4):
-                sums = start, start, start, start
-                if block:
-                    a, b = load(y, panel, row), load(y, panel, row + 1)
-                    sums = a, b, load(y, panel, row + 2), load(y, panel, row + 3)
-                for run in range((terms + _RUN - 1) >> 3):
+                sums = _load_four(y, panel, row) if block else (start, start, start, start)
+                for run in range((terms + _RUN - 1) // _RUN):
                     first = block + run * _RUN
-                    lane = first & (LANES - 1)
+                    lane = first % LANES
                     place = (first - lane) * x.shape[1] + row * LANES + lane
                     sums = _tile(sums, x, place, LANES, 1, weight, panel, first, _RUN)
+                if is_sloped:
+                    by = _load_four(slopes, panel, row)
+                    sums = sums[0] * by[0], sums[1] * by[1], sums[2] * by[2], sums[3] * by[3]
                 _store_four(sums, y, panel, row)
 
 

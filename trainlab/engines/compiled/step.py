@@ -32,19 +32,20 @@ class Step:
         self._layers: list[Layer] = []
         self.last: Layer = Input(bench, int(np.prod(shape)))
         self._inputs = Gathering(self.last.y, shape, *FORMS[type(feed.scaling)](feed.splits))
-        for name, module in list(template.named_children())[1:]:  # after the Flatten
-            for layer in self._made(name, module):
+        _, *modules = template.named_children()  # after the Flatten
+        for name, module in modules:
+            for layer in self._made(name, module, is_last=name == modules[-1][0]):
                 self._layers.append(layer)
                 self.last = layer
         kind = OfNumbers if recipe.task.numeric else OfClasses
         self._objective = kind(bench, recipe.objective(feed.source), self.last)
 
-    def _made(self, name: str, module: nn.Module) -> Iterator[Layer]:
+    def _made(self, name: str, module: nn.Module, is_last: bool) -> Iterator[Layer]:
         bench, recipe = self._bench, self._recipe
         if isinstance(module, nn.Linear):
             yield Linear(bench, name, module, self.last)
         elif name.startswith("activation"):
-            yield Activation(bench, self.last, FORMS[type(recipe.activation)])
+            yield Activation(bench, self.last, FORMS[type(recipe.activation)], is_last)
         else:
             yield FORMS[type(recipe.norm)](bench, name, module, self.last)
             if f"{name}.weight" in bench.weights:
