@@ -3,6 +3,8 @@ import os
 # Beside other tests, a pool's idle threads would spin on the core that those need.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Compiled kernels are kept from run to run, and the user's own cache is left alone.
+os.environ.setdefault("NUMBA_CACHE_DIR", f"{__file__.removesuffix('conftest.py')}../.tools/cache")
 
 import compileall
 import gc

@@ -22,6 +22,7 @@ FUNCTIONS = {
     "log": (np.log, mpmath.log, 0, np.inf),
     "tanh": (np.tanh, mpmath.tanh, -np.inf, np.inf),
     "erf": (special.erf, mpmath.erf, -np.inf, np.inf),
+    "exp_of_negative": (np.exp, mpmath.exp, -np.inf, 0),
     "expm1_of_negative": (np.expm1, mpmath.expm1, -np.inf, 0),
     "log1p_of_share": (np.log1p, mpmath.log1p, 0, 1),
 }

@@ -33,7 +33,7 @@ _ONE_MODEL, _ITS_SEEDS = Path(__file__).with_name("one-model.toml"), 1000
 
 
 class Trainings:
-    """A study on many seeds, on the fused engine."""
+    """A study on many seeds, on the fused engine, whose Python the faults can reach."""
 
     def __init__(self, file: Path, seeds: int, out: Path) -> None:
         self.name, self._file, self._out = file.stem, file, out / f"accuracy-{file.stem}"
@@ -59,7 +59,7 @@ class Trainings:
         file = self._out / f"{variant}.toml"
         file.write_text(text)
         command: list[str | Path] = [sys.executable, "-m", "trainlab", "run", file]
-        command += ["--device", "cpu", "--out", self._out / variant]
+        command += ["--device", "cpu", "--engine", "fused", "--out", self._out / variant]
         command += ["--rates-from", self._out / "base"] if faults else []
         variables = os.environ | (planting(**faults) if faults else {})
         subprocess.run(command, env=variables, check=True, stdout=subprocess.DEVNULL)

@@ -24,15 +24,15 @@ def plant() -> None:
         globals()[name](**arguments)
 
 
-def slow(by: float, where: dict[str, Any], fused_too: bool = True) -> None:
+def slow(by: float, where: dict[str, Any], engines_too: bool = True) -> None:
     """Steps with these settings spin for a further share of their own time."""
     from trainlab.engines.loop import Loop
     from trainlab.engines.reference import ReferenceLearner
 
     def slowed(update: Any, settings_of: Any) -> Any:
-        def wrapper(self: Any, argument: Any) -> Any:
+        def wrapper(self: Any, *arguments: Any) -> Any:
             start = time.perf_counter()
-            result = update(self, argument)
+            result = update(self, *arguments)
             if where.items() <= settings_of(self).items():
                 end = start + (1 + by) * (time.perf_counter() - start)
                 while time.perf_counter() < end:
@@ -43,7 +43,7 @@ def slow(by: float, where: dict[str, Any], fused_too: bool = True) -> None:
 
     plain: Any = ReferenceLearner
     plain.update = slowed(plain.update, lambda learner: learner.recipe.settings)
-    if fused_too:  # the plain step is timed outside the loop, so it is slowed only once
+    if engines_too:  # the plain step is timed outside the loop, so it is slowed only once
         loop: Any = Loop
         loop.update = slowed(loop.update, lambda loop: loop._recipe.settings)
 

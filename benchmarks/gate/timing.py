@@ -117,7 +117,7 @@ def _fault(scenario: str, number: int) -> dict[str, Any]:
     faults: dict[str, dict[str, Any]] = {
         "level": {"by": 0.1, "where": level},
         "everything": {"by": 0.1, "where": {}},
-        "case": {"by": 0.3, "where": case, "fused_too": False},
+        "case": {"by": 0.3, "where": case, "engines_too": False},
     }
     return faults.get(scenario, {})
 

@@ -26,6 +26,7 @@ from trainlab.execution.resolving import recipes
 from trainlab.gate import commands
 from trainlab.gate.passes import Options
 from trainlab.store.folder import Store
+from trainlab.store.records import PLAIN_ENGINE
 from trainlab.timing.session import time_plan
 
 Figures = Iterator[dict[str, object]]
@@ -152,7 +153,7 @@ def _trained(setup: Setup, study: Study, workers: int) -> Figures:
     yield {"trainings": len(results.trials), "workers": workers}
     if not resumed:  # or the time would be that of a part
         yield {"seconds to train": round(time.monotonic() - start, 1)}
-    stacked = results.trials[results.trials.engine == "fused"]
+    stacked = results.trials[results.trials.engine != PLAIN_ENGINE]
     if len(stacked):
         yield {"stacked trials that ran as a CUDA graph": f"{stacked.graphed.mean():.0%}"}
 

@@ -124,6 +124,7 @@ class Engine:
 
     name: ClassVar[str]
     portable: ClassVar[bool] = False  # whether every processor gives the same bits
+    compiles: ClassVar[bool] = False  # whether a first trial of its kind waits for that
 
     def learner(self, pack: Pack) -> Learner:
         raise NotImplementedError

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Generic, TypeVar
 
 import torch
 
-from trainlab.engines.base import Cell
+from trainlab.engines.base import Cell, Pack, Trial
+from trainlab.engines.choice import engine_of
+from trainlab.engines.execute import execute
 from trainlab.errors import FAULTS
 from trainlab.runtime.inputs import Input, Inputs
 from trainlab.runtime.switches import pinned
@@ -37,13 +39,16 @@ class Job(Generic[T]):
         return sum(filter(None, limits)) if limits and all(limits) else None
 
     def prepare(self) -> None:
-        """Load the code and the data, before the clock starts. The work meets any fault again."""
+        """Load the code, data and kernels, before the clock starts. The work meets faults again."""
         with pinned():
             for cell in dict.fromkeys(self.cells):
                 with suppress(*FAULTS):
                     for level in cell.recipe.user_levels:
                         level.attribute()
                     cell.recipe.feed(cell.source, self.device)
+                if self.timeout and engine_of(cell).compiles:
+                    brief = replace(cell, recipe=replace(cell.recipe, steps=1))
+                    execute(Pack((Trial(brief, "final", seed=0, lr=0),), self.device))
 
 
 @dataclass(frozen=True)

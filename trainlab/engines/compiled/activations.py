@@ -17,7 +17,7 @@ from trainlab.components.activations import (
 )
 from trainlab.engines.compiled import functions
 from trainlab.engines.compiled.forms import form_of
-from trainlab.engines.compiled.functions import exp
+from trainlab.engines.compiled.functions import exp, exp_of_negative
 from trainlab.engines.compiled.kernels import Array, Kernel
 from trainlab.engines.compiled.memory import load_two, store
 from trainlab.engines.compiled.vectors import fma, lanewise, where
@@ -63,7 +63,7 @@ def relu(x: Any) -> Pair:
 
 @_activation(Softplus)
 def softplus(x: Any) -> Pair:
-    small = where(x > 20, 0, exp(-abs(x)))  # PyTorch's is x itself from there on
+    small = where(x > 20, 0, exp_of_negative(-abs(x)))  # PyTorch's is x itself from there on
     y = where(x < 0, 0, x) + functions.log1p_of_share(small)
     return y, where(x < 0, small, 1) / (1 + small)
 
@@ -71,7 +71,7 @@ def softplus(x: Any) -> Pair:
 @_activation(GELU)
 def gelu(x: Any) -> Pair:
     below = fma(functions.erf(x * math.sqrt(0.5)), 0.5, 0.5)
-    density = exp(x * x * -0.5) * math.sqrt(0.5 / math.pi)
+    density = exp_of_negative(x * x * -0.5) * math.sqrt(0.5 / math.pi)
     return x * below, fma(x, density, below)
 
 

@@ -22,7 +22,7 @@ _BYTES_OF_A_PACK = 2**27
 
 class CompiledEngine(Engine):
     name = "compiled"
-    portable = True
+    portable = compiles = True
 
     def learner(self, pack: Pack) -> CompiledLearner:
         return CompiledLearner(pack)

@@ -50,6 +50,14 @@ def exp(x: Any) -> Any:
 
 
 @lanewise
+def exp_of_negative(x: Any) -> Any:
+    """Up to x = 0, in fewer operations."""
+    lowest = (_format(x).minexp - 1) * _LN2
+    power, rest = _reduced(where(x < lowest, lowest, x))
+    return fma(power, rest, power)
+
+
+@lanewise
 def expm1_of_negative(x: Any) -> Any:
     """exp(x) − 1, up to x = 0."""
     power, rest = _reduced(where(x < -50, -50, x))

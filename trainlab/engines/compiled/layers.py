@@ -70,63 +70,39 @@ class Input(Layer):
 class Linear(Layer):
     def __init__(self, bench: Bench, name: str, module: nn.Linear, before: Layer) -> None:
         self._bench, self.name, self.before, self.width = bench, name, before, module.out_features
-        self.y, self._no_bias = (
-            bench.signal(self.width),
-            vectors(bench.dtype, panels(max(before.width, self.width))),
-        )
+        self._weight, self._bias = f"{name}.weight", f"{name}.bias"
+        self.y = bench.signal(self.width)
+        self._no_bias = vectors(bench.dtype, panels(max(before.width, self.width)))
         self._no_slopes = vectors(bench.dtype, 1, 1)
         # Two matrices take turns, since a product cannot work in place.
         one, other = (bench.scratch(turn, bench.most_examples, self.width) for turn in (0, 1))
         self.gradient = other if before.gradient is one else one
 
     def forward(self, mode: Mode) -> Iterator[Call]:
-        weights, bias = self._bench.weights, f"{self.name}.bias"
-        operands = (
-            weights[f"{self.name}.weight"],
-            weights.get(bias, self._no_bias),
-        )
-        yield product(
-            self.before.y,
-            *operands,
-            self._no_slopes,
-            self.y,
-            self._bench.examples,
-            self.before.width,
-        )
+        weights, examples, before = self._bench.weights, self._bench.examples, self.before
+        weight, bias = weights[self._weight], weights.get(self._bias, self._no_bias)
+        yield product(before.y, weight, bias, self._no_slopes, self.y, examples, before.width)
 
     def backward(self) -> Iterator[Call]:
-        bench, before = self._bench, self.before
-        weights, weight, bias = bench.weights, f"{self.name}.weight", f"{self.name}.bias"
-        yield weight_gradient(
-            before.y, self.gradient, weights.gradient(weight), bench.examples, before.width
-        )
-        if bias in weights:
-            yield column_sums(self.gradient, weights.gradient(bias), bench.examples)
+        weights, examples, before = self._bench.weights, self._bench.examples, self.before
+        of_weight = weights.gradient(self._weight)
+        yield weight_gradient(before.y, self.gradient, of_weight, examples, before.width)
+        if self._bias in weights:
+            yield column_sums(self.gradient, weights.gradient(self._bias), examples)
         if not isinstance(before, Input):
-            turned = bench.scratch("weight", self.width, before.width)
+            turned = self._bench.scratch("weight", self.width, before.width)
+            yield transpose(weights[self._weight], turned, before.width, self.width)
             slopes = before.slopes if isinstance(before, Activation) else self._no_slopes
-            yield transpose(weights[weight], turned, before.width, self.width)
-            yield product(
-                self.gradient,
-                turned,
-                self._no_bias,
-                slopes,
-                before.gradient,
-                bench.examples,
-                self.width,
-            )
+            factors = self.gradient, turned, self._no_bias, slopes
+            yield product(*factors, before.gradient, examples, self.width)
 
 
 class SameShape(Layer):
     """It works in place where it may, and so does its gradient."""
 
     def __init__(self, bench: Bench, before: Layer) -> None:
-        self._bench, self._x, self.width, self.gradient = (
-            bench,
-            before.y,
-            before.width,
-            before.gradient,
-        )
+        self._bench, self._x = bench, before.y
+        self.width, self.gradient = before.width, before.gradient
         self.y = bench.signal(self.width) if before.keeps_y else before.y
 
 
@@ -177,6 +153,23 @@ class BatchNorm(Norm):
 
 
 @form_of(levels.GroupNorm, levels.LayerNorm)
+def group_norm(bench: Bench, name: str, module: Any, before: Layer) -> Norm:
+    is_of_fours = before.width == 4 * getattr(module, "num_groups", 1)
+    return (GroupsOfFour if is_of_fours else GroupNorm)(bench, name, module, before)
+
+
+class GroupsOfFour(Norm):
+    def __init__(self, bench: Bench, name: str, module: Any, before: Layer) -> None:
+        super().__init__(bench, name, module, before)
+        self._found = matrix(bench.dtype, bench.most_examples // 4 + 1, self.width)
+
+    def forward(self, mode: Mode) -> Iterator[Call]:
+        yield norms.standardise_fours(self.y, self._found, self._bench.examples, self._module.eps)
+
+    def backward(self) -> Iterator[Call]:
+        yield norms.through_fours(self.gradient, self.y, self._found, self._bench.examples)
+
+
 class GroupNorm(Norm):
     def __init__(self, bench: Bench, name: str, module: Any, before: Layer) -> None:
         super().__init__(bench, name, module, before)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trainlab.engines.compiled.forms import form_of
-from trainlab.engines.compiled.functions import clamped, exp, log
+from trainlab.engines.compiled.functions import clamped, exp_of_negative, log
 from trainlab.engines.compiled.kernels import Array, Kernel
 from trainlab.engines.compiled.memory import load, store, zeros
 from trainlab.engines.compiled.vectors import (
@@ -40,7 +40,7 @@ def cross_entropy(
             own, spoilt = where(label == n, logit, own), fma(logit, 0, spoilt)
         odds = zero
         for n in range(classes):
-            weight = exp((load(logits, block, n) - top) * (1 / temperature))
+            weight = exp_of_negative((load(logits, block, n) - top) * (1 / temperature))
             store(weight, logits, block, n)
             odds += weight
         each, scale = 1 / odds, 1 / (examples * temperature)
@@ -66,7 +66,7 @@ def log_softmax(logits: Array) -> None:
         for n in range(len(logits)):
             top = where(load(logits, n, block) > top, load(logits, n, block), top)
         for n in range(len(logits)):
-            odds += exp(load(logits, n, block) - top)
+            odds += exp_of_negative(load(logits, n, block) - top)
         for n in range(len(logits)):
             store(load(logits, n, block) - top - log(odds), logits, n, block)
 

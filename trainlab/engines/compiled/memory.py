@@ -11,8 +11,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from trainlab.engines.compiled.kernels import Array, inlined
 from trainlab.engines.compiled.lanes import Lanes
-from trainlab.engines.compiled.vectors import ELEMENTS, LANES, Vector
+from trainlab.engines.compiled.vectors import ELEMENTS, LANES, Vector, turned_in_fours
 
 
 def _pointer(
@@ -67,6 +68,20 @@ def store(_: object, vector: Vector, array: Any, *index: Any) -> Any:
     return types.void(vector, array, types.StarArgTuple(index)), emit
 
 
+@inlined
+def load_four(matrix: Array, panel: int, row: int) -> Any:
+    a, b = load(matrix, panel, row), load(matrix, panel, row + 1)
+    return a, b, load(matrix, panel, row + 2), load(matrix, panel, row + 3)
+
+
+@inlined
+def store_four(rows: Any, matrix: Array, panel: int, row: int) -> None:
+    store(rows[0], matrix, panel, row)
+    store(rows[1], matrix, panel, row + 1)
+    store(rows[2], matrix, panel, row + 2)
+    store(rows[3], matrix, panel, row + 3)
+
+
 @intrinsic
 def spread(_: object, array: Any, place: Any) -> Any:
     """One number in every lane."""
@@ -111,7 +126,7 @@ def zeros(_: object, array: Any) -> Any:
 
 @intrinsic
 def four_columns(_: object, array: Any, place: Any) -> Any:
-    """Of the 16 rows from a place on. Processors shuffle fastest within groups of four lanes."""
+    """Of the 16 rows from a place on."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
         def four(row: int) -> Lanes:
@@ -123,18 +138,11 @@ def four_columns(_: object, array: Any, place: Any) -> Any:
         def joined(a: Lanes, b: Lanes) -> Lanes:
             return a.shuffled(list(range(2 * a.count)), b)
 
-        def mixed(a: Lanes, b: Lanes, *pattern: int) -> Lanes:
-            return a.shuffled([group + n for group in range(0, LANES, 4) for n in pattern], b)
-
         a, b, c, d = (
             joined(joined(four(row), four(row + 4)), joined(four(row + 8), four(row + 12)))
             for row in range(4)
         )
-        columns = [
-            mixed(mixed(a, b, *pairs), mixed(c, d, *pairs), *halves).value
-            for pairs in ((0, 16, 1, 17), (2, 18, 3, 19))
-            for halves in ((0, 1, 16, 17), (2, 3, 18, 19))
-        ]
+        columns = [each.value for each in turned_in_fours(a, b, c, d)]
         return context.make_tuple(builder, signature.return_type, columns)
 
     return types.UniTuple(Vector(array.dtype), 4)(array, types.intp), emit

@@ -3,7 +3,15 @@
 from typing import Any
 
 from trainlab.engines.compiled.kernels import Array, Kernel, inlined
-from trainlab.engines.compiled.memory import four_columns, load, spread, store, zeros
+from trainlab.engines.compiled.memory import (
+    four_columns,
+    load,
+    load_four,
+    spread,
+    store,
+    store_four,
+    zeros,
+)
 from trainlab.engines.compiled.vectors import LANES, fma
 
 _RUN = 8  # terms, written out with no loop
@@ -28,20 +36,6 @@ def _tile(
     return a, b, c, d
 
 
-@inlined
-def _store_four(rows: Any, matrix: Array, panel: int, row: int) -> None:
-    store(rows[0], matrix, panel, row)
-    store(rows[1], matrix, panel, row + 1)
-    store(rows[2], matrix, panel, row + 2)
-    store(rows[3], matrix, panel, row + 3)
-
-
-@inlined
-def _load_four(matrix: Array, panel: int, row: int) -> Any:
-    a, b = load(matrix, panel, row), load(matrix, panel, row + 1)
-    return a, b, load(matrix, panel, row + 2), load(matrix, panel, row + 3)
-
-
 @Kernel
 def product(
     x: Array, weight: Array, bias: Array, slopes: Array, y: Array, examples: int, inputs: int
@@ -49,20 +43,21 @@ def product(
     """y = x weight + bias, times the slopes unless they are one row. The weight's padding is 0."""
     for block in range(0, inputs, _BLOCK):
         terms = min(_BLOCK, inputs - block)
+        runs = (terms + _RUN - 1) // _RUN
         is_sloped = slopes.shape[1] > 1 and block + terms == inputs
         for panel in range(len(weight)):
             start = load(bias, panel)
             for row in range(0, examples, 4):
-                sums = _load_four(y, panel, row) if block else (start, start, start, start)
-                for run in range((terms + _RUN - 1) // _RUN):
+                sums = load_four(y, panel, row) if block else (start, start, start, start)
+                for run in range(runs):
                     first = block + run * _RUN
-                    lane = first % LANES
+                    lane = first & (LANES - 1)
                     place = (first - lane) * x.shape[1] + row * LANES + lane
                     sums = _tile(sums, x, place, LANES, 1, weight, panel, first, _RUN)
                 if is_sloped:
-                    by = _load_four(slopes, panel, row)
+                    by = load_four(slopes, panel, row)
                     sums = sums[0] * by[0], sums[1] * by[1], sums[2] * by[2], sums[3] * by[3]
-                _store_four(sums, y, panel, row)
+                store_four(sums, y, panel, row)
 
 
 @Kernel
@@ -74,7 +69,7 @@ def weight_gradient(x: Array, gradient: Array, result: Array, examples: int, inp
             lane, sums = row % LANES, (zero, zero, zero, zero)
             place = (row - lane) * x.shape[1] + lane
             sums = _tile(sums, x, place, 1, LANES, gradient, panel, 0, examples)
-            _store_four(sums, result, panel, row)
+            store_four(sums, result, panel, row)
         for row in range(inputs, inputs + -inputs % 4):  # padding must never learn
             store(zero, result, panel, row)
 
@@ -94,4 +89,4 @@ def transpose(x: Array, turned: Array, rows: int, columns: int) -> None:
         for column in range(0, columns, 4):
             lane = column % LANES
             place = (column - lane) * x.shape[1] + row * LANES + lane
-            _store_four(four_columns(x, place), turned, row // LANES, column)
+            store_four(four_columns(x, place), turned, row // LANES, column)

@@ -138,3 +138,17 @@ def total(x: Any) -> Any:
     while half := x.count // 2:
         x = x.shuffled(list(range(half))) + x.shuffled(list(range(half, 2 * half)))
     return x.builder.extract_element(x.value, ir.IntType(32)(0))
+
+
+@lanewise
+def turned_in_fours(a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Each 4 × 4 square of four rows, transposed. Processors shuffle fastest within four lanes."""
+
+    def mixed(one: Any, other: Any, pattern: tuple[int, ...]) -> Any:
+        return one.shuffled([start + n for start in range(0, LANES, 4) for n in pattern], other)
+
+    return tuple(
+        mixed(mixed(a, b, pairs), mixed(c, d, pairs), halves)
+        for pairs in ((0, 16, 1, 17), (2, 18, 3, 19))
+        for halves in ((0, 1, 16, 17), (2, 3, 18, 19))
+    )

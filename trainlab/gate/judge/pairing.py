@@ -25,9 +25,7 @@ class Pairing:
     def __init__(self, base: Results, new: Results) -> None:
         self.runs = {"base": base, "new": new}
         sides = [_cases(run) for run in self.runs.values()]
-        # A combination that each side has once is one case, even if it changed engine.
-        twice = {cell for side in sides for cell in side.cell[side.cell.duplicated()]}
-        earlier, later = (s.assign(slot=s.engine.where(s.cell.isin(twice), "")) for s in sides)
+        earlier, later = _with_slots(*sides), _with_slots(*reversed(sides))
         every = later.merge(earlier, "left", ["cell", "slot"], suffixes=("", "_base"))
         every = every.rename(columns=lambda c: f"{c}_new" if c in _OF_A_SIDE else c)
         shared = every.provenance_base.notna()
@@ -146,6 +144,13 @@ def _cases(run: Results) -> pd.DataFrame:
     return cases.assign(status=[_STATUSES[rank] for rank in ranks]).drop_duplicates(
         ["cell", "engine"]
     )
+
+
+def _with_slots(side: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+    """A combination that changed engine is still one case."""
+    keys = [pd.MultiIndex.from_frame(each[["cell", "engine"]]) for each in (side, other)]
+    turns = side[~keys[0].isin(keys[1])].groupby("cell").cumcount().astype(str)
+    return side.assign(slot=turns.reindex(side.index).fillna(side.engine))
 
 
 def _word(level: object) -> str:

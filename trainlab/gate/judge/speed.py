@@ -30,6 +30,7 @@ class Speed:
         self._pairing, self._rules = pairing, rules
         self._combinations = pairing.cases.drop_duplicates("cell")
         samples = {side: self._own(side, "samples").query("weights == 'initial'") for side in SIDES}
+        samples["base"] = _under_the_new_engines(samples["base"], pairing.cases)
         timed = pd.concat(samples.values())
         plain = self._combinations.assign(engine=PLAIN_ENGINE)
         stacks = [
@@ -217,3 +218,11 @@ class Speed:
         regressions = judge.regressions(self._margins())
         limits = np.where(self._groups.kinds == Kind.PAIR, np.inf, self._margins())
         return judge, regressions, judge.doubts(limits, limits, regressions)
+
+
+def _under_the_new_engines(samples: pd.DataFrame, cases: pd.DataFrame) -> pd.DataFrame:
+    """A change that sends a combination to a slower engine has slowed it."""
+    stacked = cases[(cases[["engine", "engine_base"]] != PLAIN_ENGINE).all(axis=1)]
+    names = stacked.set_index(["cell", "engine_base"]).engine.to_dict()
+    pairs = zip(samples.cell, samples.engine, strict=True)
+    return samples.assign(engine=[names.get(pair, pair[1]) for pair in pairs])
