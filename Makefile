@@ -74,7 +74,7 @@ endif
 gate-rates: install ## Measure how often the gate is wrong, for over an hour; ARGS=quiet picks one part
 	@$(PY) -m benchmarks.gate $(ARGS)
 
-speed: install ## Measure the fused engine against other loops, for about an hour; ARGS=grid picks one part
+speed: install ## Measure trainlab against other loops, for half an hour; ARGS=grid picks one part
 	@$(PY) -m benchmarks.speed --device $(DEVICE) $(ARGS)
 
 gpu-check: OUT = runs/gpu-check

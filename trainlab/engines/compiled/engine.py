@@ -7,13 +7,17 @@ import torch
 from trainlab.components.catalog import UserLevel
 from trainlab.components.models.mlp import MLP
 from trainlab.data.source import Source
+from trainlab.data.transforms import NoAugment
 from trainlab.engines.base import Cell, Engine, Pack, first_uncovered
 from trainlab.engines.compiled import machine_code
 from trainlab.engines.compiled.forms import FORMS
 from trainlab.engines.compiled.learner import CompiledLearner
 from trainlab.engines.recipe import Recipe
 from trainlab.store.records import stack_signature
+from trainlab.tasks.classification import Classification
+from trainlab.tasks.regression import Regression
 
+_WITH_FORMS = ("init", "activation", "norm", "optimizer", "scaling", "loss")
 _MOST_TRIALS = 128
 # Weights times examples: a second or two. That pays for setting up, and shares work out well.
 _WORK_OF_A_PACK = 2**34
@@ -30,22 +34,20 @@ class CompiledEngine(Engine):
     def obstacle(self, recipe: Recipe, source: Source, device: torch.device) -> str | None:
         if device.type != "cpu":
             return f"device {device.type}"
-        levels = recipe.levels
+        levels, loss = recipe.levels, recipe.loss
         covered = {
-            name: type(levels[name]) in FORMS for name in ("init", "activation", "norm", "scaling")
+            "model": isinstance(recipe.model, MLP),
+            **{name: type(levels[name]) in FORMS for name in _WITH_FORMS},
+            # The user's code could give other bits on another processor.
+            **{name: not isinstance(levels[name], UserLevel) for name in ("schedule", "metric")},
+            "dataset": not source.streamed,
+            "augment": isinstance(recipe.augment, NoAugment),
         }
-        # The user's code could give other bits on another processor.
-        covered |= {
-            name: not isinstance(levels[name], UserLevel) for name in ("schedule", "metric")
-        }
-        covered |= {
-            "dataset": not source.streamed and source.inputs[0].dtype == "float",
-            "augment": recipe.augment.name == "none",
-            "optimizer": type(recipe.optimizer) in FORMS and recipe.optimizer.stackable,
-            "loss": type(recipe.loss) in FORMS
-            and (recipe.task.numeric or recipe.loss.label == "cross_entropy"),
-        }
-        return first_uncovered(recipe, {"model": isinstance(recipe.model, MLP)} | covered)
+        covered["optimizer"] &= recipe.optimizer.stackable
+        covered["loss"] &= recipe.task is Regression or (
+            recipe.task is Classification and loss.label == "cross_entropy"
+        )
+        return first_uncovered(recipe, covered)
 
     def is_worthwhile(self, parameters: int) -> bool:
         return machine_code.has_fused_multiply_add()

@@ -28,7 +28,7 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True}
 inlined: Any = numba.njit(inline="always")
 
 
-def address_of(array: Array) -> int:
+def address_of(array: Any) -> int:
     """It refuses one that is not contiguous."""
     return ctypes.addressof(ctypes.c_char.from_buffer(array))
 

@@ -202,5 +202,6 @@ class ScaleAndShift(SameShape):
 
     def backward(self) -> Iterator[Call]:
         weights = self._bench.weights
-        operands = weights[self._names[0]], *map(weights.gradient, self._names)
-        yield norms.through_scale_and_shift(self.gradient, self._x, *operands, self._bench.examples)
+        given = self.gradient, self._x, weights[self._names[0]]
+        of_scales, of_shifts = map(weights.gradient, self._names)
+        yield norms.through_scale_and_shift(*given, of_scales, of_shifts, self._bench.examples)

@@ -87,7 +87,7 @@ def spread(_: object, array: Any, place: Any) -> Any:
     """One number in every lane."""
 
     def emit(context: Any, builder: ir.IRBuilder, _: object, values: Any) -> Any:
-        one = builder.load(_pointer(context, builder, array, *values, 1), align=1)
+        one = builder.load(_pointer(context, builder, array, values[0], values[1], 1), align=1)
         return Lanes(builder, one).shuffled([0] * LANES).value
 
     return Vector(array.dtype)(array, types.intp), emit
@@ -98,7 +98,9 @@ def stretch(_: object, array: Any, place: Any, like: Vector) -> Any:
     """The 16 numbers from a place on, which may be bytes, as a vector like another."""
 
     def emit(context: Any, builder: ir.IRBuilder, _: object, values: Any) -> Any:
-        numbers = builder.load(_pointer(context, builder, array, *values[:2], LANES), align=1)
+        numbers = builder.load(
+            _pointer(context, builder, array, values[0], values[1], LANES), align=1
+        )
         return Lanes(builder, numbers).to(like.llvm.element).value
 
     return like(array, types.intp, like), emit
@@ -109,7 +111,8 @@ def prefetch(_: object, array: Any, place: Any) -> Any:
     """A hint that the numbers there will soon be read."""
 
     def emit(context: Any, builder: ir.IRBuilder, _: object, values: Any) -> None:
-        start = builder.bitcast(_pointer(context, builder, array, *values, 1), cgutils.voidptr_t)
+        typed = _pointer(context, builder, array, values[0], values[1], 1)
+        start = builder.bitcast(typed, cgutils.voidptr_t)
         hints = [cgutils.int32_t(each) for each in (0, 3, 1)]  # to be read, kept near, as data
         kind = ir.FunctionType(ir.VoidType(), [start.type, *[cgutils.int32_t] * 3])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")

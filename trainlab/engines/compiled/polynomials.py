@@ -34,7 +34,9 @@ def _coefficients(curve: Curve, low: float, high: float, terms: int) -> list[flo
                 slopes[n] = (slopes[n] - slopes[n - 1]) / (points[n] - points[n - order])
         found: list[Decimal] = []
         for slope, point in zip(reversed(slopes), reversed(points), strict=True):
-            found = [a - point * b for a, b in zip([*found, slope], [0, *found], strict=True)]
+            found = [
+                a - point * b for a, b in zip([*found, slope], [Decimal(), *found], strict=True)
+            ]
         return list(map(float, found))
 
 
