@@ -23,13 +23,14 @@ def updates(monkeypatch):
     """It counts them, and raises Ctrl-C at the count in `stop_at`."""
     counter, update = argparse.Namespace(made=0, stop_at=None), Loop.update
 
-    def counted(loop, size):
+    def counted(loop, *sizes):
         counter.made += 1
         if counter.made == counter.stop_at:
             raise KeyboardInterrupt
-        update(loop, size)
+        update(loop, *sizes)
 
     monkeypatch.setattr(Loop, "update", counted)
+    monkeypatch.setattr("trainlab.engines.compiled.learner._WORK_AT_A_TIME", 1)
     monkeypatch.setattr(pickle, "loads", None)
     monkeypatch.setattr(torch, "load", None)
     return counter
@@ -45,6 +46,7 @@ def updates(monkeypatch):
             "optimizer": "torch.optim:NAdam",
         },
         {"precision": "float16"},
+        {"optimizer": ["adam", "momentum"], "norm": "batch", "seeds": [0, 1]},
     ],
     ids=str,
 )
@@ -57,6 +59,19 @@ def test_a_stopped_trial_goes_on_from_its_checkpoint(tmp_path, updates, settings
     assert_same_tables(run(tmp_path / "out", **OFTEN | settings), whole)
     assert updates.made <= needed + 8
     assert not (tmp_path / "out" / "checkpoints").exists()
+
+
+def test_a_compiled_pack_goes_on_from_the_end_of_a_stretch_of_updates(
+    tmp_path, updates, monkeypatch
+):
+    monkeypatch.setattr("trainlab.engines.compiled.learner._WORK_AT_A_TIME", 2**21)
+    whole = run(tmp_path / "whole", **OFTEN)
+    updates.made, updates.stop_at, needed = 0, updates.made - 1, updates.made
+    assert 3 < needed < 27  # fewer calls than updates, and more than epochs
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path / "out", **OFTEN)
+    assert_same_tables(run(tmp_path / "out", **OFTEN), whole)
+    assert updates.made <= needed + 4
 
 
 def test_a_damaged_checkpoint_starts_the_trial_again(tmp_path, updates):

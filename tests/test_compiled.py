@@ -265,6 +265,11 @@ def test_how_often_it_returns_to_python_changes_no_bit(monkeypatch):
         ({"init": "torch.nn.init:eye_"}, "fused", "init torch.nn.init:eye_"),
         ({"optimizer": {"name": "adam", "amsgrad": True}}, "reference", "optimizer adam"),
         ({"loss": {"name": "cross_entropy", "label_smoothing": 0.1}}, "reference", "loss cross"),
+        (
+            {"metric": {"name": "torch.nn.functional:nll_loss", "better": "lower"}},
+            "fused",
+            "metric",
+        ),
         ({"precision": "default"}, "reference", "precision default"),
         ({"model": "resmlp"}, "reference", "model resmlp"),
     ],

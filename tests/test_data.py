@@ -121,7 +121,7 @@ def test_a_flip_mirrors_about_half():
     assert 160 < mirrored.sum() < 240
 
 
-@pytest.mark.parametrize("engine", ["fused", "reference"])
+@pytest.mark.parametrize("engine", ["compiled", "fused", "reference"])
 def test_without_a_validation_split_all_rows_train_and_nothing_is_ranked(tmp_path, engine):
     results = run(tmp_path, engine, validation=0, batch_size=100, seeds=[0, 1], lr=[0.01, 0.003])
     assert list(results.cells.updates) == [40, 40]

@@ -59,8 +59,8 @@ def test_a_crash_in_a_stack_spares_the_neighbours(tmp_path):
     def init(weight):
         os._exit(3)
 
-    results = run(tmp_path, workers=1, init=[init, "xavier"])
-    alone = run(tmp_path / "alone", init="xavier")
+    results = run(tmp_path, "fused", workers=1, init=[init, "xavier"])
+    alone = run(tmp_path / "alone", "fused", init="xavier")
     assert list(results.trials.engine) == ["fused"] * 2
     assert list(results.trials.status) == ["error", "ok"]
     assert results.trials.fingerprint[1] == alone.trials.fingerprint[0]

@@ -12,11 +12,17 @@ COUNTS = ["engine", "combinations", "tuning_trials", "final_trials", "stored_tri
 def test_it_counts_by_engine_what_the_folder_lacks_and_writes_nothing(tmp_path):
     settings = {"optimizer": ["sgd", "adam", "torch.optim:Adamax"], "lr": "tune"}
     table = trainlab.estimate(study(**settings, seeds=[0, 1]), out=tmp_path / "out")
-    assert table[COUNTS].to_numpy().tolist() == [["fused", 2, 10, 4, 0], ["reference", 1, 5, 2, 0]]
+    assert table[COUNTS].to_numpy().tolist() == [
+        ["compiled", 2, 10, 4, 0],
+        ["reference", 1, 5, 2, 0],
+    ]
     assert not (tmp_path / "out").exists()
     run(tmp_path / "out", **settings)
     table = trainlab.estimate(study(**settings, seeds=[0, 1]), out=tmp_path / "out")
-    assert table[COUNTS].to_numpy().tolist() == [["fused", 2, 0, 2, 2], ["reference", 1, 0, 1, 1]]
+    assert table[COUNTS].to_numpy().tolist() == [
+        ["compiled", 2, 0, 2, 2],
+        ["reference", 1, 0, 1, 1],
+    ]
 
 
 def test_the_time_is_that_of_every_update_and_evaluation_shared_among_the_workers(monkeypatch):

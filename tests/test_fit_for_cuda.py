@@ -83,7 +83,9 @@ def test_the_step_that_is_captured_touches_only_its_device(settings, monkeypatch
             step()
 
     monkeypatch.setattr(graphs, "replayable", watch_a_step)
-    loop, _ = loop_on_meta(cells(**{"optimizer": STACKABLE, "batch_size": 2000} | settings))
+    loop, _ = loop_on_meta(
+        cells("fused", **{"optimizer": STACKABLE, "batch_size": 2000} | settings)
+    )
     loop.start_epoch(1)
     loop.make_updates()
     assert {"index_select", "bmm", "addcmul_"} <= watch.names

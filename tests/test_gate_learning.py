@@ -16,6 +16,7 @@ from benchmarks.gate import faults
 from trainlab import Rules, TrainlabError
 from trainlab.data import feed
 from trainlab.data.feed import Cursor
+from trainlab.engines.compiled import CompiledEngine, weights
 from trainlab.store.folder import Store
 from trainlab.store.records import RepeatRecord, deciding
 
@@ -45,7 +46,7 @@ def test_the_gate_study_covers_every_pair_of_the_grids_levels_on_both_engines():
         assert met[0] == met[1]
     assert len(stacked.cells) == 60
     assert [c.cell for c in plain.cells] == [c.cell for c in stacked.cells]
-    assert [{c.engine for c in s.cells} for s in (stacked, plain)] == [{"fused"}, {"reference"}]
+    assert [{c.engine for c in s.cells} for s in (stacked, plain)] == [{"compiled"}, {"reference"}]
     assert {label.partition("(")[0] for label in networks.levels["model"]} == {
         "resnet",
         "transformer",
@@ -58,7 +59,7 @@ def test_both_engines_train_at_the_one_tuned_rate_from_the_same_draws(base):
     stacked, plain = (t.reset_index() for _, t in base.trials.query("seed >= 0").groupby("engine"))
     assert stacked[["lr", "draws"]].equals(plain[["lr", "draws"]])
     assert stacked.draws.nunique() == 3
-    assert set(base.trials.engine[base.trials.phase == "tune"]) == {"fused"}
+    assert set(base.trials.engine[base.trials.phase == "tune"]) == {"compiled"}
 
 
 def test_unchanged_code_passes_without_tuning_again(base, tmp_path):
@@ -74,7 +75,7 @@ def test_given_rates_are_never_taken_for_tuned_ones(base, tmp_path):
         again(base, tmp_path, epochs=3)
 
 
-def test_a_sabotaged_torch_adam_fails_though_the_fused_engine_never_calls_it(
+def test_a_sabotaged_torch_adam_fails_though_the_faster_engine_never_calls_it(
     base, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(torch.optim.Adam, "step", lambda self, closure=None: None)
@@ -83,7 +84,21 @@ def test_a_sabotaged_torch_adam_fails_though_the_fused_engine_never_calls_it(
     assert named(found, "accuracy") == [{"engine": "reference", "optimizer": "adam"}]
 
 
-def test_reordered_sums_change_the_bits_and_pass(base, tmp_path, monkeypatch):
+@pytest.fixture
+def stacked_base(tmp_path, monkeypatch):
+    """As on CUDA, where `auto` takes the fused engine, whose Python a planted fault can reach."""
+    monkeypatch.setattr(CompiledEngine, "is_worthwhile", lambda *_: False)
+    return run(tmp_path / "base", engine="both", **TUNED)
+
+
+def test_a_combination_that_changed_engine_is_still_one_case(base, stacked_base):
+    found = trainlab.compare(stacked_base, base)
+    assert found.parts["cases"].summary == "4 cases on both sides"
+    assert found.parts["bits"].summary == "changed in 6 of 12 trials"
+
+
+def test_reordered_sums_change_the_bits_and_pass(stacked_base, tmp_path, monkeypatch):
+    base = stacked_base
     monkeypatch.setattr(Cursor, "take", Cursor.take)  # so that it is put back
     faults.reorder()
     new = again(base, tmp_path)
@@ -93,7 +108,8 @@ def test_reordered_sums_change_the_bits_and_pass(base, tmp_path, monkeypatch):
     assert named(trainlab.compare(base, new, Rules(fail_on_bits=True)), "bits") == [{}]
 
 
-def test_tuning_again_cannot_hide_a_scaled_gradient(base, tmp_path, monkeypatch):
+def test_tuning_again_cannot_hide_a_scaled_gradient(stacked_base, tmp_path, monkeypatch):
+    base = stacked_base
     shrunk = "trainlab.components.optimizers.SGD.direction"
     monkeypatch.setattr(shrunk, lambda self, w, g, state, constants: g / 100)
     retuned = trainlab.compare(base, run(tmp_path / "tuned", engine="both", **TUNED))
@@ -112,7 +128,8 @@ def test_another_example_order_is_judged_on_seeds(base, tmp_path, monkeypatch):
 def test_missing_cases_errors_and_an_untimed_side_are_no_pass(tmp_path, monkeypatch):
     whole = run(tmp_path / "whole", init=["xavier", "kaiming"])
     part = run(tmp_path / "part", init="kaiming")
-    monkeypatch.setattr("trainlab.components.inits.Xavier.fill", lambda *_: 1 / 0)
+    monkeypatch.setattr("trainlab.components.inits.Xavier.variance", lambda *_: 1 / 0)
+    weights._remembered.cache_clear()
     broken = run(tmp_path / "broken", init=["xavier", "kaiming"])
     for one, other, reason in [
         (whole, part, "1 case missing from the new run, init=xavier"),

@@ -76,7 +76,7 @@ def records(members, graphed=False):
 )
 def test_replayed_training_gives_the_same_records(tapes, settings):
     shared = {"optimizer": STACKABLE, "schedule": "cosine", "epochs": 2, "batch_size": 500}
-    members = cells(**shared, lr=[0.01, 1e12], **settings)
+    members = cells("fused", **shared, lr=[0.01, 1e12], **settings)
     expected = records(members)
     assert {record.status for record in expected} == {"ok", "diverged"}
     made = tapes()
@@ -111,7 +111,7 @@ def test_a_capture_that_fails_costs_speed_and_no_bits(monkeypatch):
         step()
         raise RuntimeError("operation not permitted when stream is capturing")
 
-    members = cells(optimizer=["adam", "momentum"], norm="batch")
+    members = cells("fused", optimizer=["adam", "momentum"], norm="batch")
     expected = records(members)
     monkeypatch.setitem(graphs.CAPTURES, "cpu", capture)
     with pytest.warns(graphs.UncapturedWarning, match="not permitted"):
@@ -130,12 +130,12 @@ def test_running_out_of_memory_in_one_capture_leaves_graphs_on(tapes, monkeypatc
 
     monkeypatch.setitem(graphs.CAPTURES, "cpu", once_too_large)
     with pytest.warns(graphs.UncapturedWarning, match="out of memory"):
-        without = records(cells(), graphed=False)
-    assert records(cells(), graphed=True) == without
+        without = records(cells("fused"), graphed=False)
+    assert records(cells("fused"), graphed=True) == without
 
 
 def test_graphs_can_be_switched_off(tapes, monkeypatch):
     made = tapes()
     monkeypatch.setenv("TRAINLAB_CUDA_GRAPHS", "0")
-    assert records(cells())[0].status == "ok"
+    assert records(cells("fused"))[0].status == "ok"
     assert made == []

@@ -50,7 +50,11 @@ def test_its_kept_weights_predict_their_stored_accuracy(old):
 def test_it_is_verified_and_gated_against_and_takes_a_new_run_beside_it(old, tmp_path):
     folder = shutil.copytree(STORED, tmp_path / "results")
     new = trainlab.run(
-        trainlab.Study(**old.studies[0].written), folder, device="cpu", rates_from=old, **OPTIONS
+        trainlab.Study(**old.studies[0].written | {"engine": "fused"}),
+        folder,
+        device="cpu",
+        rates_from=old,
+        **OPTIONS,
     )
     assert json.loads((folder / "trainlab.json").read_text())["format"] == 2
     assert_same_tables(trainlab.load(folder, old.run), old)

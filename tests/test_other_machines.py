@@ -67,12 +67,12 @@ def test_two_machines_share_a_folders_trials_and_each_keeps_its_own_times(tmp_pa
         assert untimed.cells.step_ms.isna().all()
         there = trainlab.bench(TWO, out=tmp_path, **OPTIONS)
     assert (there.runs, there.environment["cpu"]) == ([here.run, there.run], "an abacus")
-    assert list(there.timings.passes) == [3, 3]
+    assert list(there.timings.passes) == [5, 5]
     assert set(there.samples.step_ms).isdisjoint(samples.step_ms)
     pd.testing.assert_frame_equal(there.trials, here.trials)
 
     back = trainlab.bench(TWO, out=tmp_path, **OPTIONS)
-    assert (back.run, stored(back, TrialRecord), stored(back, TimingRecord)) == (here.run, 2, 12)
+    assert (back.run, stored(back, TrialRecord), stored(back, TimingRecord)) == (here.run, 2, 20)
     pd.testing.assert_frame_equal(back.timings, times)
     pd.testing.assert_frame_equal(trainlab.load(tmp_path, there.run).timings, there.timings)
     parts = trainlab.compare(back, there).parts
@@ -103,7 +103,7 @@ def test_shards_of_unlike_machines_merge_but_not_their_times(tmp_path):
     assert (found.same, found.environment) == (True, "")
 
     timed = trainlab.bench(TWO, out=out, **OPTIONS)
-    assert (list(timed.timings.passes), stored(timed, TrialRecord)) == ([3, 3], 2)
+    assert (list(timed.timings.passes), stored(timed, TrialRecord)) == ([5, 5], 2)
     assert trainlab.load(out, merged.run).timings.empty
 
 

@@ -43,7 +43,7 @@ def probe(out, where=None, engine="auto", **settings):
     return trainlab.probe(study(**settings), out, where=where, **options)
 
 
-@pytest.mark.parametrize("engine", ["fused", "reference"])
+@pytest.mark.parametrize("engine", ["compiled", "fused", "reference"])
 @pytest.mark.parametrize("cause", TEXTBOOK)
 def test_a_textbook_failure_gets_its_cause(tmp_path, monkeypatch, engine, cause):
     settings, words = TEXTBOOK[cause]
@@ -115,7 +115,7 @@ def test_a_probe_refuses_detail_that_is_not_the_stored_trials(tmp_path, monkeypa
     assert trainlab.load(tmp_path).flow.empty
 
 
-@pytest.mark.parametrize("engine", ["fused", "reference"])
+@pytest.mark.parametrize("engine", ["compiled", "fused", "reference"])
 def test_the_detail_matches_a_pass_by_hand(tmp_path, engine):
     settings = {"model": {"name": "mlp", "depth": 2}, "activation": "tanh", "dtype": "float64"}
     results = probe(tmp_path, engine=engine, batch_size=400, keep_weights=True, **settings)

@@ -70,7 +70,7 @@ def test_a_commit_is_interleaved_and_a_suspect_is_timed_again(repository):
 
     samples = trainlab.load("out/new").samples
     assert samples.groupby("activation").pass_number.max()["gated:Mine"] > commands.FIRST_PASSES
-    assert set(samples.engine[samples.activation == "relu"]) == {"reference", "fused"}
+    assert set(samples.engine[samples.activation == "relu"]) == {"reference", "compiled"}
     assert trainlab.compare("out/base", "out/new", rules).parts == found.parts
     assert "sleep" in Path("gated.py").read_text()
 

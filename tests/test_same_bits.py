@@ -14,6 +14,7 @@ from trainlab.components.norms import NORMS
 from trainlab.engines.execute import execute
 from trainlab.engines.fused import entry
 
+PACKING = ["compiled", "fused"]
 SHAPES = [(16, 256), (7, 37)]
 
 
@@ -24,13 +25,16 @@ def records(members):
 @pytest.mark.parametrize(("width", "batch_size"), SHAPES)
 @pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_alone_among_others_and_beside_a_diverging_trial(activation, norm, width, batch_size):
+@pytest.mark.parametrize("engine", PACKING)
+def test_alone_among_others_and_beside_a_diverging_trial(
+    engine, activation, norm, width, batch_size
+):
     shape = {"model": {"name": "mlp", "depth": 3, "width": width}, "batch_size": batch_size}
     shape |= {"activation": activation, "norm": norm, "validation": 0.7}  # for fewer updates
-    (trial,) = cells(**shape, optimizer="adam")
-    others = cells(**shape, optimizer=["adam", "momentum"], init=["xavier", "torch"])
+    (trial,) = cells(engine, **shape, optimizer="adam")
+    others = cells(engine, **shape, optimizer=["adam", "momentum"], init=["xavier", "torch"])
     # Weight decay at this rate multiplies the weights by −10¹⁸ a step, whatever the gradient.
-    (doomed,) = cells(**shape, optimizer="adamw", lr=1e20)
+    (doomed,) = cells(engine, **shape, optimizer="adamw", lr=1e20)
 
     (alone,) = records([trial])
     crowd = records([*others[:3], trial, doomed, trial, others[3], doomed, trial])
@@ -41,6 +45,7 @@ def test_alone_among_others_and_beside_a_diverging_trial(activation, norm, width
     assert len({record.fingerprint for record in crowd}) == 6
 
 
+@pytest.mark.parametrize("engine", PACKING)
 @given(
     width=st.integers(2, 40),
     batch_size=st.integers(100, 3700),
@@ -49,9 +54,9 @@ def test_alone_among_others_and_beside_a_diverging_trial(activation, norm, width
     dtype=st.sampled_from(["float32", "float64"]),
     places=st.lists(st.integers(0, len(STACKABLE) - 1), min_size=2, max_size=12),
 )
-def test_any_shape_in_any_place(width, places, **settings):
+def test_any_shape_in_any_place(engine, width, places, **settings):
     model = {"name": "mlp", "depth": 3, "width": width}
-    members = cells(model=model, optimizer=STACKABLE, **settings)
+    members = cells(engine, model=model, optimizer=STACKABLE, **settings)
     together = records([members[place] for place in places])
     for position in (0, -1):
         assert together[position].status == "ok"
@@ -60,10 +65,11 @@ def test_any_shape_in_any_place(width, places, **settings):
 
 @pytest.mark.parametrize(("width", "batch_size"), SHAPES)
 @pytest.mark.parametrize("norm", ["none", "batch", "group"])
-def test_seeds_that_share_a_stack(norm, width, batch_size):
+@pytest.mark.parametrize("augment", ["none", "crop"], ids=PACKING)
+def test_seeds_that_share_a_stack(augment, norm, width, batch_size):
     model = {"name": "mlp", "depth": 3, "width": width}
     members = cells(
-        model=model, batch_size=batch_size, norm=norm, augment="crop", optimizer=["sgd", "adam"]
+        model=model, batch_size=batch_size, norm=norm, augment=augment, optimizer=["sgd", "adam"]
     )
     alone = [pack([cell], seed) for cell in members for seed in (5, 0, 2)]
     together = replace(alone[0], trials=tuple(each.trials[0] for each in alone))
@@ -75,7 +81,7 @@ def test_seeds_that_share_a_stack(norm, width, batch_size):
 @pytest.mark.parametrize("dataset", ["mnist1d", {"name": "generated", "examples": 500}], ids=str)
 @pytest.mark.parametrize("library", ["as installed", "sums large products backwards"])
 def test_the_first_layers_one_product_changes_no_bits(dataset, library, monkeypatch):
-    members = cells(dataset=dataset, batch_size=100, lr=[0.001 * n for n in range(1, 12)])
+    members = cells("fused", dataset=dataset, batch_size=100, lr=[0.001 * n for n in range(1, 12)])
     with monkeypatch.context() as patch:
         patch.setattr(entry, "_one_product_is_exact", lambda *shape: False)
         expected = records(members)
@@ -92,15 +98,16 @@ def test_the_first_layers_one_product_changes_no_bits(dataset, library, monkeypa
 
 def test_seeds_of_large_inputs_train_apart_and_alike(tmp_path):
     images = {"dataset": {"name": "generated", "examples": 300}}
-    both, one = (run(tmp_path / str(s), seeds=s, **images).trials for s in ([0, 1], [1]))
+    both, one = (run(tmp_path / str(s), "fused", seeds=s, **images).trials for s in ([0, 1], [1]))
     assert list(both.status) == ["ok", "ok"]
     assert both.fingerprint[0] != both.fingerprint[1] == one.fingerprint[0]
 
 
 @pytest.mark.parametrize("batch_size", [1, 3598])
-def test_batches_of_one_and_two(batch_size):
+@pytest.mark.parametrize("engine", PACKING)
+def test_batches_of_one_and_two(engine, batch_size):
     members = cells(
-        activation="softplus", norm="group", batch_size=batch_size, lr=[1e-4, 2e-4, 3e-4]
+        engine, activation="softplus", norm="group", batch_size=batch_size, lr=[1e-4, 2e-4, 3e-4]
     )
     assert records(members)[2:] == records(members[2:])
 
@@ -115,6 +122,6 @@ def test_one_worker_or_two_and_a_larger_study(tmp_path, width, batch_size):
 
     both = one.merge(two, on=["cell", "seed", "lr"])
     assert len(both) == len(one)
-    assert set(one.engine) == {"fused", "reference"}
+    assert set(one.engine) == {"compiled", "reference"}
     assert both.fingerprint_x.nunique() == len(both)
     assert list(both.fingerprint_x) == list(both.fingerprint_y)

@@ -8,6 +8,7 @@ from helpers import ROOT, assert_same_tables, plan, run, study
 
 import trainlab
 from trainlab import TrainlabError
+from trainlab.engines.compiled import weights
 from trainlab.engines.fingerprints import fingerprint, named_fingerprint
 from trainlab.execution import provenance
 from trainlab.store.folder import Store
@@ -89,12 +90,13 @@ def test_workers_never_start_on_other_code_than_was_planned(tmp_path, monkeypatc
 
 
 def test_an_error_spares_its_neighbours_and_is_tried_again(tmp_path, monkeypatch):
-    def broken(self, weight):
+    def broken(self, fan_in, fan_out):
         raise RuntimeError("no such luck")
 
     settings = {"init": ["xavier", "kaiming"], "lr": "tune"}
     with monkeypatch.context() as patch:
-        patch.setattr("trainlab.components.inits.Xavier.fill", broken)
+        patch.setattr("trainlab.components.inits.Xavier.variance", broken)
+        weights._remembered.cache_clear()
         failed = run(tmp_path / "retried", **settings)
     assert list(failed.cells.status) == ["error", "ok"]
     assert "RuntimeError: no such luck" in failed.errors[0]

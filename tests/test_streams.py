@@ -185,7 +185,7 @@ def test_three_parts_are_the_three_splits(tmp_path):
 
 def test_a_stream_is_regressed_too(tmp_path):
     forms = [{"name": "tensors", "x": X, "y": 9 * X[:, 0]}, Rows(lambda x, y: (x, 9 * x[0]))]
-    assert one(tmp_path, forms, task="regression").trials.test_rmse.nunique() == 1
+    assert one(tmp_path, forms, engine="fused", task="regression").trials.test_rmse.nunique() == 1
 
 
 OWN_GENERATOR = np.random.default_rng(0)

@@ -225,7 +225,7 @@ def test_own_losses_and_metrics_see_the_targets_units_and_tuning_follows_their_d
     assert trainlab.verify(results, study(**settings), workers=0, progress=False).same
 
 
-@pytest.mark.parametrize("engine", ["fused", "reference"])
+@pytest.mark.parametrize("engine", ["compiled", "fused", "reference"])
 def test_a_test_split_that_is_not_finite_changes_no_ranking(tmp_path, engine):
     overflowing = X.copy()
     overflowing[-1] = 1e300

@@ -15,7 +15,7 @@ from trainlab.engines.fingerprints import fingerprint
 from trainlab.runtime.switches import flushes_denormals
 
 
-@pytest.mark.parametrize("engine", ["fused", "reference"])
+@pytest.mark.parametrize("engine", ["compiled", "fused", "reference"])
 def test_every_number_matches_a_hand_written_loop(engine):
     (cell,) = cells(
         engine,
@@ -67,7 +67,7 @@ def test_every_number_matches_a_hand_written_loop(engine):
     assert [(epoch.epoch, epoch.step) for epoch in record.history] == [(1, 4), (2, 8)]
 
 
-@pytest.mark.parametrize("engine", ["fused", "reference"])
+@pytest.mark.parametrize("engine", ["compiled", "fused", "reference"])
 def test_a_budget_in_steps_matches_a_hand_written_loop(engine):
     settings = {"optimizer": "sgd", "lr": 0.1, "schedule": "cosine", "dtype": "float64"}
     (cell,) = cells(engine, batch_size=1000, steps=6, **settings)  # four batches to an epoch
@@ -124,7 +124,7 @@ def test_a_linear_network_from_normal_weights_grows_four_times_a_layer(tmp_path)
     assert np.exp(growth) == pytest.approx(16**0.5, rel=0.05)
 
 
-@pytest.mark.parametrize("engine", ["fused", "reference"])
+@pytest.mark.parametrize("engine", ["compiled", "fused", "reference"])
 def test_a_diverged_trial_gets_its_step_and_no_numbers(tmp_path, engine):
     # Each step multiplies the weights by −10¹⁰ or so: float32 holds three such steps, not four.
     model = {"name": "mlp", "depth": 1}
@@ -137,7 +137,7 @@ def test_a_diverged_trial_gets_its_step_and_no_numbers(tmp_path, engine):
     assert results.cells[["status", "diverged"]].to_numpy().tolist() == [["diverged", 1]]
 
 
-@pytest.mark.parametrize("engine", ["fused", "reference"])
+@pytest.mark.parametrize("engine", ["compiled", "fused", "reference"])
 def test_outputs_that_overflow_after_the_last_update_count_as_divergence(tmp_path, engine):
     results = run(tmp_path, engine, optimizer="sgd", lr=1e25, batch_size=3600)
     assert results.trials[["status", "diverged_step"]].to_numpy().tolist() == [["diverged", 1]]
@@ -151,7 +151,9 @@ def test_the_fingerprint_sees_one_bit():
 
 def test_only_mlps_are_stacked(tmp_path):
     models = ["mlp", "resmlp", {"name": "mlp", "width": 1024, "depth": 3}]
-    assert [cell.engine for cell in cells(model=models)] == ["fused", "reference", "reference"]
+    assert [cell.engine for cell in cells(model=models)] == ["compiled", "reference", "compiled"]
+    augmented = cells(model=models, augment="crop")
+    assert [cell.engine for cell in augmented] == ["fused", "reference", "reference"]
     with pytest.raises(TrainlabError, match="cannot take the model resmlp"):
         cells("fused", model=models)
 

@@ -76,7 +76,7 @@ def test_each_combination_gets_its_best_rate_on_validation(tmp_path, tune_on, me
 
 def test_rates_tried_ahead_save_rounds_and_leave_no_trace(tmp_path, monkeypatch):
     settings = {"model": "mlp", "init": ["normal", "xavier"], "activation": "identity"}
-    settings |= {"optimizer": ["sgd", "adagrad"], "lr": "tune", "batch_size": 64}
+    settings |= {"optimizer": ["sgd", "adagrad"], "lr": "tune", "batch_size": 64, "engine": "fused"}
     packs = []
     monkeypatch.setattr(dispatch, "execute", lambda pack: packs.append(pack) or execute(pack))
     ahead, rounds = run(tmp_path / "ahead", **settings), len(packs)

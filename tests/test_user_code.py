@@ -53,7 +53,7 @@ def test_pytorchs_classes_by_name_train_exactly_as_the_built_in_levels(tmp_path)
 
 def test_a_module_beside_the_study_reaches_the_workers_and_the_fused_engine(project):
     trials = run_project(project, workers=2).trials
-    assert trials[["engine", "status"]].to_numpy().tolist() == [["fused", "ok"]] * 2
+    assert trials[["engine", "status"]].to_numpy().tolist() == [["compiled", "ok"], ["fused", "ok"]]
 
 
 def test_editing_what_a_module_imports_invalidates_its_results_alone(project):

@@ -72,7 +72,7 @@ def test_a_difference_has_its_first_step_its_gap_and_the_environment(tmp_path, m
     ],
 )
 def test_other_ways_to_differ(tmp_path, monkeypatch, target, change, step, gap):
-    stored = run(tmp_path)
+    stored = run(tmp_path, "fused")
     monkeypatch.setattr(f"trainlab.components.{target}", change)
     (found,) = verify(stored).differences
     assert found.step == step

@@ -112,7 +112,7 @@ def test_running_out_of_memory_keeps_the_rest_and_names_the_setting(tmp_path, mo
             exhaust()
         return step(self, batch)
 
-    settings = {"batch_size": [256, 512], "seeds": [0, 1, 2]}
+    settings = {"batch_size": [256, 512], "seeds": [0, 1, 2], "engine": "fused"}
     with monkeypatch.context() as patch:
         patch.setattr(FusedLearner, "step", hungry)
         results = run(tmp_path, **settings)

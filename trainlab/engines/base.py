@@ -163,7 +163,8 @@ def first_uncovered(recipe: Recipe, covered: Mapping[str, object]) -> str | None
     """As an obstacle. A setting off its default is one too, unless the engine speaks of it."""
     unknown = recipe.off_default.keys() - _HONOURED - covered.keys()
     names = [*(name for name, is_covered in covered.items() if not is_covered), *sorted(unknown)]
-    return f"{names[0]} {recipe.settings[names[0]]}" if names else None
+    labels = recipe.settings | {"metric": recipe.metric.label}
+    return f"{names[0]} {labels[names[0]]}" if names else None
 
 
 def kept_state(network: torch.nn.Module) -> dict[str, Tensor]:
