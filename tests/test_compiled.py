@@ -159,6 +159,7 @@ ODD_SHAPES = [
     {"model": mlp(3, 3), "norm": "layer", "batch_size": 1, "epochs": 1, "l1": 0.1, "clip": 0.1},
     {"model": mlp(3, 33), "norm": "batch", "batch_size": 107, "dataset": table(131, 3)},
     {"model": mlp(2, 18), "norm": {"name": "group", "groups": 6}, "metric": "auc"},
+    {"model": mlp(2, 20), "norm": "group", "batch_size": 300, "dataset": table(3, 2, rows=500)},
     {"model": mlp(3, 5, activate_logits=True), "norm": "batch", "init": "orthogonal"},
     {"model": mlp(2, 17), **numbers(17), "optimizer": ["adam", "rmsprop"], "batch_size": 15},
 ]
@@ -178,9 +179,11 @@ from trainlab.engines.compiled.products import column_sums
 
 errors = []
 sys.unraisablehook = lambda error: errors.append(error.exc_type.__name__)
-for shape in test_compiled.ODD_SHAPES:
-    test_compiled.assert_trials_agree(**shape)
-print(errors)
+try:
+    for shape in test_compiled.ODD_SHAPES:
+        test_compiled.assert_trials_agree(**shape)
+finally:
+    print(errors)
 column_sums(matrix("float64", 16, 16), vectors("float64", 1), 18).perform()
 print(errors)
 """
@@ -292,3 +295,8 @@ def test_auto_takes_it_on_a_cpu_where_it_is_faster(monkeypatch):
     assert [chosen(), chosen("cuda"), chosen(parameters=10**8)] == ["compiled", "fused", "compiled"]
     monkeypatch.setattr(machine_code, "_target", lambda: ("x86_64", "nehalem", "-avx2,-fma"))
     assert chosen() == "fused"
+
+
+def test_with_numba_switched_off_it_steps_aside(monkeypatch):
+    monkeypatch.setattr("numba.config.DISABLE_JIT", 1)
+    assert cells()[0].engine == "fused"

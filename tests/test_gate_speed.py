@@ -200,6 +200,15 @@ def test_memory_on_another_kind_of_device_is_no_regression(judged):
     assert found.parts["memory"].verdict == "cannot tell"
 
 
+def test_a_combination_that_moved_to_a_slower_engine_has_slowed(tmp_path):
+    def side(engine, **more):
+        manifest = plan(study(norm=["none", "batch"]), engine=engine).manifest
+        return timed(tmp_path / engine, manifest, engines=("reference", engine), **more)
+
+    base, new = side("compiled"), side("fused", slowdown=slower(4, "fused"), seed=1)
+    assert named(trainlab.compare(base, new, TIMING)) == [{"engine": "fused"}]
+
+
 def test_a_step_that_fell_off_the_fused_engine_is_no_pass(judged):
     (doubt,) = judged({"engines": ("reference", "fused")}).parts["speed"].doubts
     assert "not timed in the new run" in doubt

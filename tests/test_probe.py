@@ -17,9 +17,6 @@ from trainlab.cli import app
 from trainlab.engines import layer_statistics
 
 DEEP = {"model": "mlp", "optimizer": "sgd", "batch_size": 64}
-INITS = """
-def tiny(weight): weight.normal_(0, 0.01)
-"""
 LINEAR = {"init": "normal", "activation": "identity"}
 TEXTBOOK = {
     "vanishing gradients": (
@@ -32,7 +29,10 @@ TEXTBOOK = {
     ),
     "exploding activations": (LINEAR | {"lr": 1e-18}, "layer 10 has .*e[56] times"),
     "diverged": (LINEAR | {"lr": 0.1}, "diverged at step [23]; activations explode"),
-    "vanishing activations": ({"init": "textbook:tiny", "activation": "tanh"}, "10 has .*e-14 of"),
+    "vanishing activations": (
+        {"init": {"name": "normal", "std": 0.01}, "activation": "tanh"},
+        "10 has .*e-14 of",
+    ),
     "dead units": ({"optimizer": "adam", "lr": 0.3}, r"of layer \d's units are dead after"),
     "stalled": ({"init": "xavier", "lr": 1e-9}, "with 57 updates .* guessing gives 2.31"),
 }
@@ -45,10 +45,8 @@ def probe(out, where=None, engine="auto", **settings):
 
 @pytest.mark.parametrize("engine", ["compiled", "fused", "reference"])
 @pytest.mark.parametrize("cause", TEXTBOOK)
-def test_a_textbook_failure_gets_its_cause(tmp_path, monkeypatch, engine, cause):
+def test_a_textbook_failure_gets_its_cause(tmp_path, engine, cause):
     settings, words = TEXTBOOK[cause]
-    (tmp_path / "textbook.py").write_text(INITS)
-    monkeypatch.syspath_prepend(tmp_path)
     failures = run(tmp_path / "out", engine, **DEEP | settings).failures
     assert list(failures.cause) == [cause]
     assert failures.evidence.str.contains(words).all(), failures.evidence[0]

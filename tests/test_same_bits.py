@@ -48,6 +48,23 @@ def test_alone_among_others_and_beside_a_diverging_trial(
 @pytest.mark.parametrize("engine", PACKING)
 @given(
     width=st.integers(2, 40),
+    norm=st.sampled_from(list(NORMS)),
+    extra=st.sampled_from([{"clip": 1}, {"l1": 0.1, "l2": 0.1}, {"clip": 1, "l2": 0.1}]),
+    activate_logits=st.booleans(),
+)
+def test_after_a_neighbour_whose_gradients_are_nan(engine, width, norm, extra, activate_logits):
+    model = {"name": "mlp", "depth": 3, "width": width, "activate_logits": activate_logits}
+    inits = [{"name": "normal", "std": 1e30}, "xavier"]
+    doomed, trial = cells(engine, model=model, norm=norm, init=inits, steps=3, **extra)
+    crowd = records([doomed, trial])
+    assert crowd[1].status == "ok"
+    assert crowd[1:] == records([trial])
+    assert crowd[0].diverged_step == 1 or norm != "none"
+
+
+@pytest.mark.parametrize("engine", PACKING)
+@given(
+    width=st.integers(2, 40),
     batch_size=st.integers(100, 3700),
     activation=st.sampled_from(list(ACTIVATIONS)),
     norm=st.sampled_from(list(NORMS)),

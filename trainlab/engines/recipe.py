@@ -174,6 +174,9 @@ class Recipe(Combination):
             return build(seed, self.first_batch(source, seed, device).x, device)
         return build(seed)
 
+    def blueprint(self, inputs: tuple[TensorSpec, ...], outputs: int) -> Blueprint:
+        return Blueprint(inputs, outputs, self.task.per_token, self.activation, self.norm)
+
     def built(
         self,
         inputs: tuple[TensorSpec, ...],
@@ -183,7 +186,7 @@ class Recipe(Combination):
         device: torch.device = CPU,
     ) -> nn.Module:
         """On the CPU, as its constructor leaves it, and then perhaps a pass on `device`."""
-        blueprint = Blueprint(inputs, outputs, self.task.per_token, self.activation, self.norm)
+        blueprint = self.blueprint(inputs, outputs)
         self.model.check(blueprint)
         with seeded(seed, "build", device=device):
             network = self.model.build(blueprint)

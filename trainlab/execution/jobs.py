@@ -21,6 +21,8 @@ T = TypeVar("T")
 TIMED_OUT, CRASHED = "TrialTimeout", "TrialCrash"
 SPOILT = f"{CRASHED}: a kernel failed, and left its process unable to use the GPU"
 
+_compiled: set[tuple[str, str]] = set()  # the cells whose kernels this process has
+
 
 @dataclass(frozen=True, eq=False)
 class Job(Generic[T]):
@@ -46,7 +48,8 @@ class Job(Generic[T]):
                     for level in cell.recipe.user_levels:
                         level.attribute()
                     cell.recipe.feed(cell.source, self.device)
-                if self.timeout and engine_of(cell).compiles:
+                if self.timeout and engine_of(cell).compiles and cell.key not in _compiled:
+                    _compiled.add(cell.key)
                     brief = replace(cell, recipe=replace(cell.recipe, steps=1))
                     execute(Pack((Trial(brief, "final", seed=0, lr=0),), self.device))
 

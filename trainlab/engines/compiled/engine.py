@@ -2,11 +2,13 @@
 
 from collections.abc import Hashable
 
+import numba
 import torch
 
 from trainlab.components.catalog import UserLevel
 from trainlab.components.models.mlp import MLP
 from trainlab.data.source import Source
+from trainlab.data.splits import EVALUATION_BATCH
 from trainlab.data.transforms import NoAugment
 from trainlab.engines.base import Cell, Engine, Pack, first_uncovered
 from trainlab.engines.compiled import machine_code
@@ -34,6 +36,8 @@ class CompiledEngine(Engine):
     def obstacle(self, recipe: Recipe, source: Source, device: torch.device) -> str | None:
         if device.type != "cpu":
             return f"device {device.type}"
+        if numba.config.DISABLE_JIT:
+            return "variable NUMBA_DISABLE_JIT"
         levels, loss = recipe.levels, recipe.loss
         covered = {
             "model": isinstance(recipe.model, MLP),
@@ -56,8 +60,9 @@ class CompiledEngine(Engine):
         self, recipe: Recipe, source: Source, device: torch.device, parameters: int
     ) -> int:
         work = parameters * recipe.updates(source) * min(recipe.batch_size, source.train_size)
-        # Its weights with two tensors of state, and two copies of its order of examples.
-        size = 3 * parameters * recipe.torch_dtype.itemsize + 16 * source.train_size
+        # Its weights with two tensors of state, a batch's outputs in float64, and its order.
+        size = 3 * parameters * recipe.torch_dtype.itemsize
+        size += 8 * (3 * EVALUATION_BATCH * source.task.outputs + 2 * source.train_size)
         return max(1, min(_MOST_TRIALS, _WORK_OF_A_PACK // work, _BYTES_OF_A_PACK // size))
 
     def family(self, cell: Cell) -> Hashable:

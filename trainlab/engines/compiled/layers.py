@@ -24,7 +24,7 @@ Mode = Enum("Mode", ["TRAINING", "PROBING", "EVALUATING"])
 
 
 @dataclass
-class Bench:
+class Workspace:
     """What the layers share. The trials take turns, so one set of signals serves them all."""
 
     weights: Weights
@@ -62,35 +62,35 @@ class Layer:
 
 
 class Input(Layer):
-    def __init__(self, bench: Bench, width: int) -> None:
-        self.y = self.gradient = bench.signal(width)
+    def __init__(self, space: Workspace, width: int) -> None:
+        self.y = self.gradient = space.signal(width)
         self.width = width
 
 
 class Linear(Layer):
-    def __init__(self, bench: Bench, name: str, module: nn.Linear, before: Layer) -> None:
-        self._bench, self.name, self.before, self.width = bench, name, before, module.out_features
+    def __init__(self, space: Workspace, name: str, module: nn.Linear, before: Layer) -> None:
+        self._space, self.name, self.before, self.width = space, name, before, module.out_features
         self._weight, self._bias = f"{name}.weight", f"{name}.bias"
-        self.y = bench.signal(self.width)
-        self._no_bias = vectors(bench.dtype, panels(max(before.width, self.width)))
-        self._no_slopes = vectors(bench.dtype, 1, 1)
+        self.y = space.signal(self.width)
+        self._no_bias = vectors(space.dtype, panels(max(before.width, self.width)))
+        self._no_slopes = vectors(space.dtype, 1, 1)
         # Two matrices take turns, since a product cannot work in place.
-        one, other = (bench.scratch(turn, bench.most_examples, self.width) for turn in (0, 1))
+        one, other = (space.scratch(turn, space.most_examples, self.width) for turn in (0, 1))
         self.gradient = other if before.gradient is one else one
 
     def forward(self, mode: Mode) -> Iterator[Call]:
-        weights, examples, before = self._bench.weights, self._bench.examples, self.before
+        weights, examples, before = self._space.weights, self._space.examples, self.before
         weight, bias = weights[self._weight], weights.get(self._bias, self._no_bias)
         yield product(before.y, weight, bias, self._no_slopes, self.y, examples, before.width)
 
     def backward(self) -> Iterator[Call]:
-        weights, examples, before = self._bench.weights, self._bench.examples, self.before
+        weights, examples, before = self._space.weights, self._space.examples, self.before
         of_weight = weights.gradient(self._weight)
         yield weight_gradient(before.y, self.gradient, of_weight, examples, before.width)
         if self._bias in weights:
             yield column_sums(self.gradient, weights.gradient(self._bias), examples)
         if not isinstance(before, Input):
-            turned = self._bench.scratch("weight", self.width, before.width)
+            turned = self._space.scratch("weight", self.width, before.width)
             yield transpose(weights[self._weight], turned, before.width, self.width)
             slopes = before.slopes if isinstance(before, Activation) else self._no_slopes
             factors = self.gradient, turned, self._no_bias, slopes
@@ -100,23 +100,23 @@ class Linear(Layer):
 class SameShape(Layer):
     """It works in place where it may, and so does its gradient."""
 
-    def __init__(self, bench: Bench, before: Layer) -> None:
-        self._bench, self._x = bench, before.y
+    def __init__(self, space: Workspace, before: Layer) -> None:
+        self._space, self._x = space, before.y
         self.width, self.gradient = before.width, before.gradient
-        self.y = bench.signal(self.width) if before.keeps_y else before.y
+        self.y = space.signal(self.width) if before.keeps_y else before.y
 
 
 class Activation(SameShape):
-    def __init__(self, bench: Bench, before: Layer, kernel: Kernel, is_last: bool) -> None:
-        super().__init__(bench, before)
-        self.kernel, self.slopes, self._is_last = kernel, bench.signal(self.width), is_last
+    def __init__(self, space: Workspace, before: Layer, kernel: Kernel, is_last: bool) -> None:
+        super().__init__(space, before)
+        self.kernel, self.slopes, self._is_last = kernel, space.signal(self.width), is_last
 
     def forward(self, mode: Mode) -> Iterator[Call]:
-        yield self.kernel(self._x, self.y, self.slopes, self._bench.examples)
+        yield self.kernel(self._x, self.y, self.slopes, self._space.examples)
 
     def backward(self) -> Iterator[Call]:
         if self._is_last:  # else the next layer's product has applied them
-            yield through_slopes(self.gradient, self.slopes, self._bench.examples)
+            yield through_slopes(self.gradient, self.slopes, self._space.examples)
 
 
 form_of(levels.NoNorm)(None)  # a network leaves it out
@@ -125,20 +125,20 @@ form_of(levels.NoNorm)(None)  # a network leaves it out
 class Norm(SameShape):
     keeps_y = True
 
-    def __init__(self, bench: Bench, name: str, module: Any, before: Layer) -> None:
-        super().__init__(bench, before)
+    def __init__(self, space: Workspace, name: str, module: Any, before: Layer) -> None:
+        super().__init__(space, before)
         self._name, self._module = name, module
 
 
 @form_of(levels.PlainBatchNorm, levels.BatchNorm)
 class BatchNorm(Norm):
-    def __init__(self, bench: Bench, name: str, module: Any, before: Layer) -> None:
-        super().__init__(bench, name, module, before)
-        self._found = vectors(bench.dtype, panels(self.width), 1, 3)
+    def __init__(self, space: Workspace, name: str, module: Any, before: Layer) -> None:
+        super().__init__(space, name, module, before)
+        self._found = vectors(space.dtype, panels(self.width), 1, 3)
 
     def forward(self, mode: Mode) -> Iterator[Call]:
-        examples, eps = self._bench.examples, self._module.eps
-        tracked = [self._bench.weights[f"{self._name}.running_{each}"] for each in ("mean", "var")]
+        examples, eps = self._space.examples, self._module.eps
+        tracked = [self._space.weights[f"{self._name}.running_{each}"] for each in ("mean", "var")]
         if mode is Mode.EVALUATING:
             yield norms.standardise_as_tracked(self.y, *tracked, examples, eps)
             return
@@ -148,60 +148,60 @@ class BatchNorm(Norm):
 
     def backward(self) -> Iterator[Call]:
         yield norms.through_standardising(
-            self.gradient, self.y, self._found, self.width, self._bench.examples
+            self.gradient, self.y, self._found, self.width, self._space.examples
         )
 
 
 @form_of(levels.GroupNorm, levels.LayerNorm)
-def group_norm(bench: Bench, name: str, module: Any, before: Layer) -> Norm:
+def group_norm(space: Workspace, name: str, module: Any, before: Layer) -> Norm:
     is_of_fours = before.width == 4 * getattr(module, "num_groups", 1)
-    return (GroupsOfFour if is_of_fours else GroupNorm)(bench, name, module, before)
+    return (GroupsOfFour if is_of_fours else GroupNorm)(space, name, module, before)
 
 
 class GroupsOfFour(Norm):
-    def __init__(self, bench: Bench, name: str, module: Any, before: Layer) -> None:
-        super().__init__(bench, name, module, before)
-        self._found = matrix(bench.dtype, bench.most_examples // 4 + 1, self.width)
+    def __init__(self, space: Workspace, name: str, module: Any, before: Layer) -> None:
+        super().__init__(space, name, module, before)
+        self._found = matrix(space.dtype, space.most_examples // 4 + 1, self.width)
 
     def forward(self, mode: Mode) -> Iterator[Call]:
-        yield norms.standardise_fours(self.y, self._found, self._bench.examples, self._module.eps)
+        yield norms.standardise_fours(self.y, self._found, self._space.examples, self._module.eps)
 
     def backward(self) -> Iterator[Call]:
-        yield norms.through_fours(self.gradient, self.y, self._found, self._bench.examples)
+        yield norms.through_fours(self.gradient, self.y, self._found, self._space.examples)
 
 
 class GroupNorm(Norm):
-    def __init__(self, bench: Bench, name: str, module: Any, before: Layer) -> None:
-        super().__init__(bench, name, module, before)
+    def __init__(self, space: Workspace, name: str, module: Any, before: Layer) -> None:
+        super().__init__(space, name, module, before)
         groups = getattr(module, "num_groups", 1)
-        self._size, self._turned = self.width // groups, bench.turned(self.width)
-        self._found = vectors(bench.dtype, panels(bench.most_examples), groups, 3)
+        self._size, self._turned = self.width // groups, space.turned(self.width)
+        self._found = vectors(space.dtype, panels(space.most_examples), groups, 3)
 
     def forward(self, mode: Mode) -> Iterator[Call]:
-        examples = self._bench.examples
+        examples = self._space.examples
         yield transpose(self.y, self._turned, examples, self.width)
         yield norms.standardise(self._turned, self._found, examples, self._size, self._module.eps)
         yield transpose(self._turned, self.y, self.width, examples)
 
     def backward(self) -> Iterator[Call]:
-        examples = self._bench.examples
-        turned = self._bench.scratch("group", self.width, self._bench.most_examples)
+        examples = self._space.examples
+        turned = self._space.scratch("group", self.width, self._space.most_examples)
         yield transpose(self.gradient, turned, examples, self.width)
         yield norms.through_standardising(turned, self._turned, self._found, examples, self._size)
         yield transpose(turned, self.gradient, self.width, examples)
 
 
 class ScaleAndShift(SameShape):
-    def __init__(self, bench: Bench, name: str, before: Layer) -> None:
-        super().__init__(bench, before)
+    def __init__(self, space: Workspace, name: str, before: Layer) -> None:
+        super().__init__(space, before)
         self._names = f"{name}.weight", f"{name}.bias"
 
     def forward(self, mode: Mode) -> Iterator[Call]:
-        scales, shifts = (self._bench.weights[name] for name in self._names)
-        yield norms.scale_and_shift(self._x, scales, shifts, self.y, self._bench.examples)
+        scales, shifts = (self._space.weights[name] for name in self._names)
+        yield norms.scale_and_shift(self._x, scales, shifts, self.y, self._space.examples)
 
     def backward(self) -> Iterator[Call]:
-        weights = self._bench.weights
+        weights = self._space.weights
         given = self.gradient, self._x, weights[self._names[0]]
         of_scales, of_shifts = map(weights.gradient, self._names)
-        yield norms.through_scale_and_shift(*given, of_scales, of_shifts, self._bench.examples)
+        yield norms.through_scale_and_shift(*given, of_scales, of_shifts, self._space.examples)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from trainlab.components.models import Blueprint, Model
 from trainlab.components.optimizers import StackableOptimizer
 from trainlab.data.feed import Cursor
 from trainlab.data.splits import Batch, Split
@@ -18,14 +19,13 @@ from trainlab.engines.compiled import losses, running
 from trainlab.engines.compiled.batches import Rows
 from trainlab.engines.compiled.forms import FORMS
 from trainlab.engines.compiled.kernels import Array, Call, Each, Program
-from trainlab.engines.compiled.layers import Bench
+from trainlab.engines.compiled.layers import Workspace
 from trainlab.engines.compiled.matrices import in_vectors, panels, vectors
 from trainlab.engines.compiled.optimizers import Update
 from trainlab.engines.compiled.running import EXAMPLES, START, UPDATE
 from trainlab.engines.compiled.step import Found, Step
 from trainlab.engines.compiled.weights import Weights
-from trainlab.engines.recipe import Recipe
-from trainlab.store.records import Moment, Scores, TensorSpec
+from trainlab.store.records import Moment, Scores
 from trainlab.tasks.scoring import Score, split_scores
 
 # Weights times examples between two returns: about a second, after which Ctrl-C is heard.
@@ -37,7 +37,9 @@ class CompiledLearner:
         self._pack, self._trials = pack, len(pack.trials)
         self._recipe, source = pack.cell.recipe, pack.cell.source
         self._feed, dtype = self._recipe.feed(source, pack.device), self._recipe.dtype
-        template = _template(self._recipe, source.inputs, source.task.outputs)
+        template = _template(
+            self._recipe.model, self._recipe.blueprint(source.inputs, source.task.outputs)
+        )
         self.weights = Weights(template, pack.trials, dtype)
         rules = [cast(StackableOptimizer, trial.cell.recipe.optimizer) for trial in pack.trials]
         self._runs = [(rule, len(list(alike))) for rule, alike in itertools.groupby(rules)]
@@ -46,48 +48,42 @@ class CompiledLearner:
         self._clock, self._rate = np.zeros(3, np.int64), np.zeros(1)
         self._made = np.zeros(2, np.int64)  # updates: in all, and in this epoch
         self._sums = np.zeros((self._trials, 3))
-        self._orders = np.zeros((len(pack.seeds), source.train_size), np.int64)
+        self._rates = np.array([trial.lr for trial in pack.trials], np.float64)
+        self._gradients: dict[Cursor, Program] = {}
         largest = max(self._feed.batch_sizes)
-        self._most_examples = max(largest, self._feed.evaluation_size)
-        bench = Bench(self.weights, dtype, self._most_examples, self._clock[EXAMPLES, ...])
-        self._step = Step(template, self._recipe, self._feed, bench)
+        most_examples = max(largest, self._feed.evaluation_size)
+        space = Workspace(self.weights, dtype, most_examples, self._clock[EXAMPLES, ...])
+        self._step = Step(template, self._recipe, self._feed, space)
         self.updates_at_a_time = max(1, _WORK_AT_A_TIME // (self.weights.all.size * largest))
 
     def start_epoch(self, lr_factors: Sequence[float]) -> None:
         self._factors, self._made[1] = np.array(lr_factors, np.float64), 0
 
     def train(self, cursor: Cursor, sizes: Sequence[int], standing: Standing) -> None:
-        self._follow(cursor)
-        self._clock[UPDATE], factors = self._made[0], self._factors[self._made[1] :]
+        if cursor not in self._gradients:
+            calls = [*self._gather(cursor), *self._step.gradients(Each(self._sums))]
+            self._gradients[cursor] = Program(calls)
+        self._clock[START], self._clock[UPDATE] = cursor.window[0], self._made[0]
+        stretch = np.array(sizes), self._factors[self._made[1] :]
         self._sums[:] = (sums := standing.totals.sums.numpy().T)
-        rates = np.array([trial.lr for trial in self._pack.trials], np.float64)
         for update, first, last in self._updates:
             running.train(
-                *(self._gradients.table, update.table, first, last, np.array(sizes), factors),
-                *(rates, self._rate, self._clock, self.weights.all, self._sums),
+                *(self._gradients[cursor].table, update.table, first, last, *stretch),
+                *(self._rates, self._rate, self._clock, self.weights.all, self._sums),
                 *(standing.healthy.numpy(), standing.steps_begun.numpy()),
             ).perform()
         sums[:] = self._sums
         self._made += len(sizes)
         cursor.window.add_(sum(sizes))
 
-    def _follow(self, cursor: Cursor) -> None:
-        self._clock[START] = cursor.window[0]
-        self._orders[:] = cursor.order.numpy()
-
     def _rows(self, orders: Array, order: Each | int) -> Rows:
         return Rows(orders, order, self._clock[START, ...], self._clock[EXAMPLES, ...])
 
-    @cached_property
-    def _batch(self) -> list[Call]:
-        x, y = cast(Split, self._feed.splits.train)
-        seeds = self._pack.seeds
+    def _gather(self, cursor: Cursor) -> list[Call]:
+        """Each trial's batch, in whatever order the cursor then holds for its seed."""
+        (x, y), seeds = cast(Split, self._feed.splits.train), self._pack.seeds
         own = Each(np.array([seeds.index(trial.seed) for trial in self._pack.trials]))
-        return self._step.gather(x.numpy(), y.numpy(), self._rows(self._orders, own))
-
-    @cached_property
-    def _gradients(self) -> Program:
-        return Program([*self._batch, *self._step.gradients(Each(self._sums))])
+        return self._step.gather(x.numpy(), y.numpy(), self._rows(cursor.order.numpy(), own))
 
     @cached_property
     def _updates(self) -> list[tuple[Program, int, int]]:
@@ -106,8 +102,8 @@ class CompiledLearner:
 
     def _scored(self, batches: Iterable[Batch]) -> Iterator[tuple[Score, Tensor]]:
         program, sums, outputs = self._evaluation
-        rows = self._rows(np.arange(self._most_examples)[None], 0)
         for x, y in batches:
+            rows = self._rows(np.arange(len(y))[None], 0)
             self._clock[START], self._clock[EXAMPLES], sums[:] = 0, len(y), 0
             for call in self._step.gather(x.numpy(), y.numpy(), rows):
                 call.perform()
@@ -128,16 +124,16 @@ class CompiledLearner:
         return Program([*self._step.evaluation(Each(sums)), keep]), sums, outputs
 
     def watch(self, cursor: Cursor, size: int, moment: Moment) -> list[Watched]:
-        program, found = self._probe
-        self._follow(cursor)
-        self._clock[EXAMPLES] = size
+        calls, found = self._probe
+        self._clock[START], self._clock[EXAMPLES] = cursor.window[0], size
+        program = Program([*self._gather(cursor), *calls])
         running.for_each(program.table, self._trials).perform()
         return list(map(Watched, layer_statistics.layer_records(found, moment)))
 
     @cached_property
-    def _probe(self) -> tuple[Program, Found]:
+    def _probe(self) -> tuple[list[Call], Found]:
         found: Found = {}
-        return Program([*self._batch, *self._step.probe(self._trials, found)]), found
+        return list(self._step.probe(self._trials, found)), found
 
     def replayable_state(self) -> list[Tensor]:
         return list(map(torch.from_numpy, (self.weights.all, self._slots, self._made)))
@@ -161,15 +157,8 @@ def log_softmax(outputs: Tensor) -> Tensor:
     return torch.from_numpy(turned).flatten(1)[:, : len(outputs)].T
 
 
-def _template(recipe: Recipe, inputs: tuple[TensorSpec, ...], outputs: int) -> nn.Module:
-    """For its layers' names and sizes."""
-    key = recipe.model.label, recipe.activation.label, recipe.norm.label, inputs, outputs
-    if not (held := _templates(key)):
-        with torch.device("meta"):
-            held.append(recipe.built(inputs, outputs, seed=0))
-    return held[0]
-
-
 @lru_cache(maxsize=64)
-def _templates(key: object) -> list[nn.Module]:
-    return []
+def _template(model: Model, blueprint: Blueprint) -> nn.Module:
+    """For its layers' names and sizes."""
+    with torch.device("meta"):
+        return model.build(blueprint)

@@ -53,7 +53,8 @@ def folder() -> Path:
 
 def has_fused_multiply_add() -> bool:
     """An x86 processor from before 2013 has none, and works each out slowly."""
-    return "-fma" not in _target()[2].split(",")
+    triple, _, features = _target()
+    return not triple.startswith("x86") or "+fma" in features.split(",")
 
 
 def _stored(path: Path) -> bytes | None:

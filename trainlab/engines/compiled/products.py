@@ -70,7 +70,8 @@ def weight_gradient(x: Array, gradient: Array, result: Array, examples: int, inp
             place = (row - lane) * x.shape[1] + lane
             sums = _tile(sums, x, place, 1, LANES, gradient, panel, 0, examples)
             store_four(sums, result, panel, row)
-        for row in range(inputs, inputs + -inputs % 4):  # padding must never learn
+        # Padding must never learn, nor keep a NaN that clipping spread in another trial.
+        for row in range(inputs, result.shape[1]):
             store(zero, result, panel, row)
 
 

@@ -1,7 +1,6 @@
 """The programs of one network: its training step, its evaluation and its probe."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from torch import nn
@@ -13,24 +12,25 @@ from trainlab.engines.compiled.forms import FORMS
 from trainlab.engines.compiled.kernels import Array, Call, Each
 from trainlab.engines.compiled.layers import (
     Activation,
-    Bench,
     Input,
     Layer,
     Linear,
     Mode,
     ScaleAndShift,
+    Workspace,
 )
 from trainlab.engines.compiled.objectives import OfClasses, OfNumbers
+from trainlab.engines.compiled.summaries import DEAD, FLAT, MEAN, MEAN_ABS, STD, WITHIN
 from trainlab.engines.recipe import Recipe
 
 Found = dict[str, dict[str, Array]]  # by linear layer and statistic, a value for each trial
 
 
 class Step:
-    def __init__(self, template: nn.Module, recipe: Recipe, feed: Feed, bench: Bench) -> None:
-        self._recipe, self._bench, shape = recipe, bench, feed.source.shape
+    def __init__(self, template: nn.Module, recipe: Recipe, feed: Feed, space: Workspace) -> None:
+        self._recipe, self._space, shape = recipe, space, feed.source.shape
         self._layers: list[Layer] = []
-        self.last: Layer = Input(bench, int(np.prod(shape)))
+        self.last: Layer = Input(space, int(np.prod(shape)))
         self._inputs = Gathering(self.last.y, shape, *FORMS[type(feed.scaling)](feed.splits))
         _, *modules = template.named_children()  # after the Flatten
         for name, module in modules:
@@ -38,18 +38,18 @@ class Step:
                 self._layers.append(layer)
                 self.last = layer
         kind = OfNumbers if recipe.task.numeric else OfClasses
-        self._objective = kind(bench, recipe.objective(feed.source), self.last)
+        self._objective = kind(space, recipe.objective(feed.source), self.last)
 
     def _made(self, name: str, module: nn.Module, is_last: bool) -> Iterator[Layer]:
-        bench, recipe = self._bench, self._recipe
+        space, recipe = self._space, self._recipe
         if isinstance(module, nn.Linear):
-            yield Linear(bench, name, module, self.last)
+            yield Linear(space, name, module, self.last)
         elif name.startswith("activation"):
-            yield Activation(bench, self.last, FORMS[type(recipe.activation)], is_last)
+            yield Activation(space, self.last, FORMS[type(recipe.activation)], is_last)
         else:
-            yield FORMS[type(recipe.norm)](bench, name, module, self.last)
-            if f"{name}.weight" in bench.weights:
-                yield ScaleAndShift(bench, name, self.last)
+            yield FORMS[type(recipe.norm)](space, name, module, self.last)
+            if f"{name}.weight" in space.weights:
+                yield ScaleAndShift(space, name, self.last)
 
     def gather(self, x: Array, y: Array, rows: Rows) -> list[Call]:
         return [self._inputs(x, rows), self._objective.gather(y, rows)]
@@ -61,7 +61,7 @@ class Step:
 
     def gradients(self, sums: Each) -> Iterator[Call]:
         """As the optimizer gets them."""
-        recipe, weights = self._recipe, self._bench.weights
+        recipe, weights = self._recipe, self._space.weights
         for layer in self._layers:
             yield from layer.forward(Mode.TRAINING)
         yield from self._backward(sums)
@@ -78,30 +78,28 @@ class Step:
 
     def probe(self, trials: int, found: Found) -> Iterator[Call]:
         """A training pass that changes nothing, and fills what it has put in `found`."""
-        bench, examples = self._bench, self._bench.examples
+        space, examples = self._space, self._space.examples
 
-        def into(layer: Linear, *names: str) -> Each:
-            numbers = np.zeros((trials, len(names)))
-            found.setdefault(layer.name, {}).update(
-                each for each in zip(names, numbers.T, strict=True) if each[0]
-            )
+        def into(layer: Linear, **places: int) -> Each:
+            numbers = np.zeros((trials, summaries.MOST_FOUND))
+            found.setdefault(layer.name, {}).update({n: numbers[:, at] for n, at in places.items()})
             return Each(numbers)
 
-        linears: list[Any] = []
+        linears: list[Linear] = []
         for layer in self._layers:
             yield from layer.forward(Mode.PROBING)
             if isinstance(layer, Linear):
                 linears.append(layer)
-                of_input = into(layer, "input_mean", "input_std", "", "")
+                of_input = into(layer, input_mean=MEAN, input_std=STD)
                 yield summaries.moments(layer.before.y, of_input, examples, layer.before.width)
-                of_output = into(layer, "output_mean", "output_std", "unit_variance", "")
+                of_output = into(layer, output_mean=MEAN, output_std=STD, unit_variance=WITHIN)
                 yield summaries.moments(layer.y, of_output, examples, layer.width)
             elif isinstance(layer, Activation):
-                threshold, bounded = summaries.flatness(layer.kernel, bench.dtype)
-                shares = into(linears[-1], "saturated" if bounded else "", "dead")
+                threshold, bounded = summaries.flatness(layer.kernel, space.dtype)
+                shares = into(linears[-1], dead=DEAD, **({"saturated": FLAT} if bounded else {}))
                 yield summaries.flat_shares(layer.slopes, shares, examples, layer.width, threshold)
         yield from self._backward(Each(np.zeros((trials, 3))))
         for layer in linears:
-            gradient = bench.weights.gradient(f"{layer.name}.weight")
-            of_gradient = into(layer, "", "gradient_std", "", "gradient_mean_abs")
+            gradient = space.weights.gradient(f"{layer.name}.weight")
+            of_gradient = into(layer, gradient_std=STD, gradient_mean_abs=MEAN_ABS)
             yield summaries.moments(gradient, of_gradient, layer.before.width, layer.width)

@@ -11,7 +11,8 @@ from trainlab.engines.compiled.memory import load, zeros
 from trainlab.engines.compiled.vectors import LANES, fma, places, total, where, widened
 from trainlab.engines.layer_statistics import LANDMARKS, flat_below
 
-MEAN, STD, COLUMN_VARIANCE, MEAN_ABS = range(4)
+MOST_FOUND = 4
+MEAN, STD, WITHIN, MEAN_ABS = range(MOST_FOUND)  # the third is the variance within a column
 FLAT, DEAD = range(2)
 
 
@@ -36,7 +37,7 @@ def moments(x: Array, found: Array, rows: int, columns: int) -> None:
         within += where(counts, squares / rows, zero)
         between += where(counts, (own - mean) * (own - mean), zero)
     found[MEAN], found[STD] = mean, np.sqrt(total(within + between) / columns)
-    found[COLUMN_VARIANCE] = total(within) / columns
+    found[WITHIN] = total(within) / columns
     found[MEAN_ABS] = total(sizes) / (rows * columns)
 
 

@@ -224,5 +224,5 @@ def _under_the_new_engines(samples: pd.DataFrame, cases: pd.DataFrame) -> pd.Dat
     """A change that sends a combination to a slower engine has slowed it."""
     stacked = cases[(cases[["engine", "engine_base"]] != PLAIN_ENGINE).all(axis=1)]
     names = stacked.set_index(["cell", "engine_base"]).engine.to_dict()
-    pairs = zip(samples.cell, samples.engine, strict=True)
-    return samples.assign(engine=[names.get(pair, pair[1]) for pair in pairs])
+    engines = [names.get(pair, pair[1]) for pair in zip(samples.cell, samples.engine, strict=True)]
+    return samples.assign(engine=pd.array(engines, samples.engine.dtype))
