@@ -61,7 +61,7 @@ class Pack:
     def cell(self) -> Cell:
         return self.trials[0].cell
 
-    @property
+    @cached_property
     def seeds(self) -> list[int]:
         return sorted({trial.seed for trial in self.trials})
 

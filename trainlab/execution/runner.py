@@ -1,11 +1,12 @@
 """Training whatever a study still lacks, and storing each pack as it finishes."""
 
+import gc
 import math
 import random
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from statistics import fmean
@@ -68,7 +69,8 @@ class Runner:
         self._dispatcher.add(pack for packs in reversed(rounds) for pack in packs[:-1])
         self._dispatcher.add(packs[-1] for packs in reversed(rounds))
 
-        with Progress(self._title, self._trials_ahead(), "trials", shown=progress) as bar, workers:
+        bar = Progress(self._title, self._trials_ahead(), "trials", shown=progress)
+        with bar, workers, _imports_left_uncollected():
             reported = -math.inf
 
             def report(at_most_every: float = 1) -> None:
@@ -185,6 +187,16 @@ class Runner:
             trials, self._device, lambda t: t.phase == "final" and _keeps_weights(t.cell, study)
         )
         return (replace(pack, results=self._checkpoints) for pack in packs)
+
+
+@contextmanager
+def _imports_left_uncollected() -> Iterator[None]:
+    """Records come so fast that the collector would walk all of PyTorch again and again."""
+    with ExitStack() as undo:
+        if not gc.get_freeze_count():  # else the caller has seen to it
+            gc.freeze()
+            undo.callback(gc.unfreeze)
+        yield
 
 
 def _seconds_ahead(families: Sequence[_Family], workers: int) -> float | None:

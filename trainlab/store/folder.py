@@ -65,6 +65,7 @@ _RECEIPT, _REPRODUCTION = "shard.json", "reproduction.json"
 # The names that trainlab gives. A folder that was shrunk for publishing has one part, 0.
 _PART = re.compile(r"(\d{20}-[0-9a-f]{8}|0)\.parquet")
 _WEIGHTS = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}-\d+\.npz")
+_SMALL_FILES = {"use_dictionary": False, "write_statistics": False}  # they would only add to one
 _PREPROCESSING = ".preprocessing"  # no module can have a weight of this name
 
 
@@ -145,7 +146,9 @@ class Store:
         table = pa.Table.from_pylist([record.model_dump() for record in records], schema(kind))
         name = f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}.parquet"
         with atomic_write(self.folder / FOLDERS[kind] / name) as file:
-            pq.write_table(table, file, compression="zstd", write_page_checksum=True)
+            pq.write_table(
+                table, file, compression="zstd", write_page_checksum=True, **_SMALL_FILES
+            )
 
     def parts(self, kind: Stored) -> list[Path]:
         """The files that hold one kind of record, oldest first."""

@@ -25,14 +25,23 @@ from trainlab.engines.compiled.vectors import fma, lanewise, where
 Pair = tuple[Any, Any]
 
 
-def _activation(level: type[Activation]) -> Callable[[Callable[[Any], Pair]], Kernel]:
-    def register(formula: Callable[[Any], Pair]) -> Kernel:
+def _activation(
+    level: type[Activation], first: Callable[[Any], Any] | None = None
+) -> Callable[[Callable[[Any, Any], Pair]], Kernel]:
+    """The formula takes x, and `first(x)` from a pass of its own. The processor would wait on so
+    long a chain of operations as both together."""
+    two_passes, inner = first is not None, lanewise(first) if first else abs
+
+    def register(formula: Callable[[Any, Any], Pair]) -> Kernel:
         lanewise(formula)
 
         def activate(x: Array, y: Array, slopes: Array, examples: int) -> None:
+            # y is x. Told so, the compiler would give ReLU a masked store, which is slow.
             for panel in range(len(x)):
+                for row in range(0, examples if two_passes else 0, 2):
+                    store(inner(load_two(x, panel, row)), slopes, panel, row)
                 for row in range(0, examples, 2):
-                    value, slope = formula(load_two(x, panel, row))
+                    value, slope = formula(load_two(x, panel, row), load_two(slopes, panel, row))
                     store(value, y, panel, row)
                     store(slope, slopes, panel, row)
 
@@ -45,44 +54,44 @@ form_of(Identity)(None)  # a network leaves it out
 
 
 @_activation(Sigmoid)
-def sigmoid(x: Any) -> Pair:
+def sigmoid(x: Any, _: Any) -> Pair:
     y = 1 / (1 + exp(-x))
-    return y, y * (1 - y)
+    return y, fma(-y, y, y)
 
 
-@_activation(Tanh)
-def tanh(x: Any) -> Pair:
-    y = functions.tanh(x)
+@_activation(Tanh, first=functions.before_tanh)
+def tanh(x: Any, before: Any) -> Pair:
+    y = functions.tanh_from(x, before)
     return y, fma(-y, y, 1)
 
 
 @_activation(ReLU)
-def relu(x: Any) -> Pair:
+def relu(x: Any, _: Any) -> Pair:
     return where(x <= 0, 0, x), where(x <= 0, 0, x.like(1))
 
 
-@_activation(Softplus)
-def softplus(x: Any) -> Pair:
-    small = where(x > 20, 0, exp_of_negative(-abs(x)))  # PyTorch's is x itself from there on
+# PyTorch's is x itself from 20 on.
+@_activation(Softplus, first=lambda x: where(x > 20, 0, exp_of_negative(-abs(x))))
+def softplus(x: Any, small: Any) -> Pair:
     y = where(x < 0, 0, x) + functions.log1p_of_share(small)
     return y, where(x < 0, small, 1) / (1 + small)
 
 
 @_activation(GELU)
-def gelu(x: Any) -> Pair:
+def gelu(x: Any, _: Any) -> Pair:
     below = fma(functions.erf(x * math.sqrt(0.5)), 0.5, 0.5)
     density = exp_of_negative(x * x * -0.5) * math.sqrt(0.5 / math.pi)
     return x * below, fma(x, density, below)
 
 
 @_activation(SiLU)
-def silu(x: Any) -> Pair:
+def silu(x: Any, _: Any) -> Pair:
     gate = 1 / (1 + exp(-x))
     return x * gate, gate * fma(x, 1 - gate, 1)
 
 
 @_activation(ELU)
-def elu(x: Any) -> Pair:
+def elu(x: Any, _: Any) -> Pair:
     return where(x > 0, x, functions.expm1_of_negative(x)), where(x > 0, 1, exp(x))
 
 

@@ -11,7 +11,7 @@ from trainlab.engines.compiled.matrices import in_vectors
 from trainlab.engines.compiled.memory import load, prefetch, store, stretch
 from trainlab.engines.compiled.vectors import LANES
 
-_AT_A_TIME = 8  # examples; the rows of the next so many are fetched from memory meanwhile
+_AHEAD = 8  # examples, whose rows are fetched from memory meanwhile
 
 # Each scaling as what it subtracts, and what it then divides by.
 form_of(Raw)(lambda _: (0, 1))
@@ -34,24 +34,20 @@ def _gather(
     source: Array, shifts: Array, factors: Array, batch: Array,
     orders: Array, order: int, start: int, examples: int,
 ) -> None:  # fmt: skip
-    columns, end = source.shape[1], start + examples
-    for first in range(start, end, _AT_A_TIME):
-        for panel in range(len(shifts)):
-            shift, factor = load(shifts, panel), load(factors, panel)
-            for at in range(first, min(first + _AT_A_TIME, end)):
-                coming = orders[order, min(at + _AT_A_TIME, orders.shape[1] - 1)]
-                prefetch(source, coming * columns + panel * LANES)
-                place = orders[order, at] * columns + panel * LANES
-                # A row's last vector may take in some of the next row, for which its factors are 0.
-                if place + LANES <= source.size:
-                    values = stretch(source, place, shift)
-                    store((values - shift) * factor, batch, panel, at - start)
-                else:
-                    for lane in range(min(LANES, columns - panel * LANES)):
-                        value = (
-                            source[orders[order, at], panel * LANES + lane] - shifts[panel, lane]
-                        )
-                        batch[panel, at - start, lane] = value * factors[panel, lane]
+    columns, rows = source.shape[1], orders[order, start:]
+    for example in range(examples):
+        place = rows[example] * columns
+        coming = rows[min(example + _AHEAD, len(rows) - 1)] * columns
+        # A row's last vector may take in some of the next row, for which its factors are 0.
+        whole = min(len(shifts), (source.size - place) >> 4)
+        for panel in range(whole):
+            prefetch(source, coming + panel * LANES)
+            shift = load(shifts, panel)
+            values = stretch(source, place + panel * LANES, shift)
+            store((values - shift) * load(factors, panel), batch, panel, example)
+        for lane in range(columns - whole * LANES):
+            value = source[rows[example], whole * LANES + lane] - shifts[whole, lane]
+            batch[whole, example, lane] = value * factors[whole, lane]
 
 
 @Kernel

@@ -91,10 +91,17 @@ def log(x: Any) -> Any:
     return where(x < float(about.tiny), small, where(x < math.inf, usual, x))
 
 
+def before_tanh(x: Any) -> Any:
+    return expm1_of_negative(-abs(x + x))
+
+
+def tanh_from(x: Any, before: Any) -> Any:
+    return (before / (before + 2)).called("copysign", x)
+
+
 @lanewise
 def tanh(x: Any) -> Any:
-    t = expm1_of_negative(-abs(x + x))
-    return (t / (t + 2)).called("copysign", x)
+    return tanh_from(x, before_tanh(x))
 
 
 def _erf_near_zero(x: Any) -> Any:

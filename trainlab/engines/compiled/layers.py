@@ -7,14 +7,10 @@ Its `backward` turns the gradient at y into that at x.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any
 
 from torch import nn
 
-from trainlab.components import norms as levels
-from trainlab.engines.compiled import norms
 from trainlab.engines.compiled.activations import through_slopes
-from trainlab.engines.compiled.forms import form_of
 from trainlab.engines.compiled.kernels import Array, Call, Kernel
 from trainlab.engines.compiled.matrices import matrix, panels, vectors
 from trainlab.engines.compiled.products import column_sums, product, transpose, weight_gradient
@@ -52,7 +48,6 @@ class Layer:
     y: Array
     width: int
     gradient: Array  # at y
-    keeps_y = False  # whether the backward pass needs y as it left it
 
     def forward(self, mode: Mode) -> Iterator[Call]:
         raise NotImplementedError
@@ -97,111 +92,17 @@ class Linear(Layer):
             yield product(*factors, before.gradient, examples, self.width)
 
 
-class SameShape(Layer):
-    """It works in place where it may, and so does its gradient."""
+class Activation(Layer):
+    """It works in place, and so does its gradient."""
 
-    def __init__(self, space: Workspace, before: Layer) -> None:
-        self._space, self._x = space, before.y
-        self.width, self.gradient = before.width, before.gradient
-        self.y = space.signal(self.width) if before.keeps_y else before.y
-
-
-class Activation(SameShape):
     def __init__(self, space: Workspace, before: Layer, kernel: Kernel, is_last: bool) -> None:
-        super().__init__(space, before)
-        self.kernel, self.slopes, self._is_last = kernel, space.signal(self.width), is_last
+        self._examples, self.kernel, self._is_last = space.examples, kernel, is_last
+        self.y, self.width, self.gradient = before.y, before.width, before.gradient
+        self.slopes = space.signal(self.width)
 
     def forward(self, mode: Mode) -> Iterator[Call]:
-        yield self.kernel(self._x, self.y, self.slopes, self._space.examples)
+        yield self.kernel(self.y, self.y, self.slopes, self._examples)
 
     def backward(self) -> Iterator[Call]:
         if self._is_last:  # else the next layer's product has applied them
-            yield through_slopes(self.gradient, self.slopes, self._space.examples)
-
-
-form_of(levels.NoNorm)(None)  # a network leaves it out
-
-
-class Norm(SameShape):
-    keeps_y = True
-
-    def __init__(self, space: Workspace, name: str, module: Any, before: Layer) -> None:
-        super().__init__(space, before)
-        self._name, self._module = name, module
-
-
-@form_of(levels.PlainBatchNorm, levels.BatchNorm)
-class BatchNorm(Norm):
-    def __init__(self, space: Workspace, name: str, module: Any, before: Layer) -> None:
-        super().__init__(space, name, module, before)
-        self._found = vectors(space.dtype, panels(self.width), 1, 3)
-
-    def forward(self, mode: Mode) -> Iterator[Call]:
-        examples, eps = self._space.examples, self._module.eps
-        tracked = [self._space.weights[f"{self._name}.running_{each}"] for each in ("mean", "var")]
-        if mode is Mode.EVALUATING:
-            yield norms.standardise_as_tracked(self.y, *tracked, examples, eps)
-            return
-        yield norms.standardise(self.y, self._found, self.width, examples, eps)
-        if mode is Mode.TRAINING:
-            yield norms.track(*tracked, self._found, examples, self._module.momentum)
-
-    def backward(self) -> Iterator[Call]:
-        yield norms.through_standardising(
-            self.gradient, self.y, self._found, self.width, self._space.examples
-        )
-
-
-@form_of(levels.GroupNorm, levels.LayerNorm)
-def group_norm(space: Workspace, name: str, module: Any, before: Layer) -> Norm:
-    is_of_fours = before.width == 4 * getattr(module, "num_groups", 1)
-    return (GroupsOfFour if is_of_fours else GroupNorm)(space, name, module, before)
-
-
-class GroupsOfFour(Norm):
-    def __init__(self, space: Workspace, name: str, module: Any, before: Layer) -> None:
-        super().__init__(space, name, module, before)
-        self._found = matrix(space.dtype, space.most_examples // 4 + 1, self.width)
-
-    def forward(self, mode: Mode) -> Iterator[Call]:
-        yield norms.standardise_fours(self.y, self._found, self._space.examples, self._module.eps)
-
-    def backward(self) -> Iterator[Call]:
-        yield norms.through_fours(self.gradient, self.y, self._found, self._space.examples)
-
-
-class GroupNorm(Norm):
-    def __init__(self, space: Workspace, name: str, module: Any, before: Layer) -> None:
-        super().__init__(space, name, module, before)
-        groups = getattr(module, "num_groups", 1)
-        self._size, self._turned = self.width // groups, space.turned(self.width)
-        self._found = vectors(space.dtype, panels(space.most_examples), groups, 3)
-
-    def forward(self, mode: Mode) -> Iterator[Call]:
-        examples = self._space.examples
-        yield transpose(self.y, self._turned, examples, self.width)
-        yield norms.standardise(self._turned, self._found, examples, self._size, self._module.eps)
-        yield transpose(self._turned, self.y, self.width, examples)
-
-    def backward(self) -> Iterator[Call]:
-        examples = self._space.examples
-        turned = self._space.scratch("group", self.width, self._space.most_examples)
-        yield transpose(self.gradient, turned, examples, self.width)
-        yield norms.through_standardising(turned, self._turned, self._found, examples, self._size)
-        yield transpose(turned, self.gradient, self.width, examples)
-
-
-class ScaleAndShift(SameShape):
-    def __init__(self, space: Workspace, name: str, before: Layer) -> None:
-        super().__init__(space, before)
-        self._names = f"{name}.weight", f"{name}.bias"
-
-    def forward(self, mode: Mode) -> Iterator[Call]:
-        scales, shifts = (self._space.weights[name] for name in self._names)
-        yield norms.scale_and_shift(self._x, scales, shifts, self.y, self._space.examples)
-
-    def backward(self) -> Iterator[Call]:
-        weights = self._space.weights
-        given = self.gradient, self._x, weights[self._names[0]]
-        of_scales, of_shifts = map(weights.gradient, self._names)
-        yield norms.through_scale_and_shift(*given, of_scales, of_shifts, self._space.examples)
+            yield through_slopes(self.gradient, self.slopes, self._examples)

@@ -44,11 +44,9 @@ def cross_entropy(
             store(weight, logits, block, n)
             odds += weight
         each, scale = 1 / odds, 1 / (examples * temperature)
-        for n in range(classes):
+        for n in range(0 if evaluating else classes):
             truth = where(label == n, -1, zero)
             store(fma(load(logits, block, n), each, truth) * scale, logits, block, n)
-        for n in range(classes, classes + -classes % 4):  # padding must never learn
-            store(zero, logits, block, n)
         loss = fma(top - own, 1 / temperature, log(odds))
         counts = places(zero) < examples - block * LANES
         losses += widened(where(counts, loss + spoilt if evaluating else loss, zero))

@@ -8,71 +8,54 @@ MEAN, VARIANCE, INVERSE_STD = range(3)  # the last axis but one of `found`
 
 
 @Kernel
-def standardise(x: Array, found: Array, columns: int, size: int, eps: float) -> None:
-    """In place, over each run of `size` rows. `found` is (panel, run, statistic, lane)."""
+def standardise(
+    x: Array, scales: Array, shifts: Array, y: Array, found: Array,
+    columns: int, size: int, eps: float,
+) -> None:  # fmt: skip
+    """Over each run of `size` rows. `found` is (panel, run, statistic, lane)."""
     share = 1 / size
     for panel in range((columns + LANES - 1) // LANES):
         for run in range(found.shape[1]):
             first, last = run * size, (run + 1) * size
-            a = b = zeros(x)
+            a = b = c = d = zeros(x)
             for row in range(first, last):
-                a, b = b, a + load(x, panel, row)
-            mean = (a + b) * share
-            a = b = zeros(x)
+                a, b, c, d = b, c, d, a + load(x, panel, row)
+            mean = (a + b + (c + d)) * share
+            a = b = c = d = zeros(x)
             for row in range(first, last):
                 centred = load(x, panel, row) - mean
-                a, b = b, fma(centred, centred, a)
-            variance = (a + b) * share
+                a, b, c, d = b, c, d, fma(centred, centred, a)
+            variance = (a + b + (c + d)) * share
             inverse_std = 1 / sqrt(variance + eps)
+            scale, shift = inverse_std * load(scales, panel), load(shifts, panel)
             for row in range(first, last):
-                store((load(x, panel, row) - mean) * inverse_std, x, panel, row)
+                store(fma(load(x, panel, row) - mean, scale, shift), y, panel, row)
             store(mean, found, panel, run, MEAN)
             store(variance, found, panel, run, VARIANCE)
             store(inverse_std, found, panel, run, INVERSE_STD)
 
 
 @Kernel
-def through_standardising(gradient: Array, y: Array, found: Array, columns: int, size: int) -> None:
-    share = -1 / size
+def through_standardising(
+    gradient: Array, x: Array, scales: Array, of_scales: Array, of_shifts: Array, found: Array,
+    columns: int, size: int,
+) -> None:  # fmt: skip
     for panel in range((columns + LANES - 1) // LANES):
         for run in range(found.shape[1]):
             first, last = run * size, (run + 1) * size
-            a = b = c = d = zeros(y)
+            mean, inverse_std = load(found, panel, run, MEAN), load(found, panel, run, INVERSE_STD)
+            a = b = c = d = zeros(x)
             for row in range(first, last):
                 g = load(gradient, panel, row)
-                a, b, c, d = b, a + g, d, fma(g, load(y, panel, row), c)
-            less_mean, less_along_y = (a + b) * share, (c + d) * share
-            inverse_std = load(found, panel, run, INVERSE_STD)
+                a, b, c, d = b, a + g, d, fma(g, load(x, panel, row) - mean, c)
+            of_shift, of_scale = a + b, (c + d) * inverse_std
+            store(of_shift, of_shifts, panel)
+            store(of_scale, of_scales, panel)
+            less_mean, less_along = of_shift * (-1 / size), of_scale * inverse_std * (-1 / size)
+            scale = inverse_std * load(scales, panel)
             for row in range(first, last):
-                g = fma(load(y, panel, row), less_along_y, load(gradient, panel, row) + less_mean)
-                store(g * inverse_std, gradient, panel, row)
-
-
-@Kernel
-def standardise_fours(x: Array, inverse_stds: Array, examples: int, eps: float) -> None:
-    """Over each four columns, the usual group, whose transpose fits in registers."""
-    for panel in range(len(x)):
-        for row in range(0, examples, 4):
-            a, b, c, d = turned_in_fours(*load_four(x, panel, row))
-            mean = (a + b + (c + d)) * 0.25
-            a, b, c, d = a - mean, b - mean, c - mean, d - mean
-            by = 1 / sqrt(fma(fma(a, a, b * b) + fma(c, c, d * d), 0.25, eps))
-            store(by, inverse_stds, panel, row >> 2)
-            store_four(turned_in_fours(a * by, b * by, c * by, d * by), x, panel, row)
-
-
-@Kernel
-def through_fours(gradient: Array, y: Array, inverse_stds: Array, examples: int) -> None:
-    for panel in range(len(y)):
-        for row in range(0, examples, 4):
-            a, b, c, d = turned_in_fours(*load_four(gradient, panel, row))
-            ya, yb, yc, yd = turned_in_fours(*load_four(y, panel, row))
-            by = load(inverse_stds, panel, row >> 2)
-            less = by * -0.25
-            mean, along = (a + b + (c + d)) * less, (fma(a, ya, b * yb) + fma(c, yc, d * yd)) * less
-            a, b = fma(ya, along, fma(a, by, mean)), fma(yb, along, fma(b, by, mean))
-            c, d = fma(yc, along, fma(c, by, mean)), fma(yd, along, fma(d, by, mean))
-            store_four(turned_in_fours(a, b, c, d), gradient, panel, row)
+                g = load(gradient, panel, row) + less_mean
+                store(fma(load(x, panel, row) - mean, less_along, g) * scale, gradient, panel, row)
 
 
 @Kernel
@@ -86,12 +69,72 @@ def track(means: Array, variances: Array, found: Array, examples: int, momentum:
 
 @Kernel
 def standardise_as_tracked(
-    x: Array, means: Array, variances: Array, examples: int, eps: float
-) -> None:
+    x: Array, scales: Array, shifts: Array, y: Array, means: Array, variances: Array,
+    examples: int, eps: float,
+) -> None:  # fmt: skip
     for panel in range(len(x)):
-        mean, inverse_std = load(means, panel), 1 / sqrt(load(variances, panel) + eps)
+        mean, shift = load(means, panel), load(shifts, panel)
+        scale = load(scales, panel) / sqrt(load(variances, panel) + eps)
         for row in range(examples):
-            store((load(x, panel, row) - mean) * inverse_std, x, panel, row)
+            store(fma(load(x, panel, row) - mean, scale, shift), y, panel, row)
+
+
+@Kernel
+def standardise_fours(
+    x: Array, scales: Array, shifts: Array, y: Array, inverse_stds: Array, examples: int, eps: float
+) -> None:
+    """Over each four columns, the usual group, whose transpose fits in registers. That transpose,
+    standardised, takes the place of x."""
+    for panel in range(len(x)):
+        scale, shift = load(scales, panel), load(shifts, panel)
+        for row in range(examples, examples + -examples % 4):
+            store(zeros(x), x, panel, row)
+        for row in range(0, examples, 4):
+            a, b, c, d = turned_in_fours(*load_four(x, panel, row))
+            mean = (a + b + (c + d)) * 0.25
+            a, b, c, d = a - mean, b - mean, c - mean, d - mean
+            by = 1 / sqrt(fma(fma(a, a, b * b) + fma(c, c, d * d), 0.25, eps))
+            store(by, inverse_stds, panel, row >> 2)
+            store_four((a * by, b * by, c * by, d * by), x, panel, row)
+        for row in range(0, examples, 4):
+            a, b, c, d = turned_in_fours(*load_four(x, panel, row))
+            a, b = fma(a, scale, shift), fma(b, scale, shift)
+            store_four((a, b, fma(c, scale, shift), fma(d, scale, shift)), y, panel, row)
+
+
+@Kernel
+def through_fours(
+    gradient: Array, normal: Array, scales: Array, of_scales: Array, of_shifts: Array,
+    inverse_stds: Array, examples: int,
+) -> None:  # fmt: skip
+    for panel in range(len(normal)):
+        shifted = sum_a = sum_b = sum_c = sum_d = zeros(normal)
+        for row in range(examples, examples + -examples % 4):
+            store(shifted, gradient, panel, row)
+        for row in range(0, examples, 4):
+            a, b, c, d = load_four(gradient, panel, row)
+            shifted += a + b + (c + d)
+            a, b, c, d = turned_in_fours(a, b, c, d)
+            store_four((a, b, c, d), gradient, panel, row)
+            na, nb, nc, nd = load_four(normal, panel, row)
+            sum_a, sum_b = fma(a, na, sum_a), fma(b, nb, sum_b)
+            sum_c, sum_d = fma(c, nc, sum_c), fma(d, nd, sum_d)
+        a, b, c, d = turned_in_fours(sum_a, sum_b, sum_c, sum_d)
+        store(a + b + (c + d), of_scales, panel)
+        store(shifted, of_shifts, panel)
+        scale = load(scales, panel)
+        scale_a, scale_b, scale_c, scale_d = turned_in_fours(scale, scale, scale, scale)
+        for row in range(0, examples, 4):
+            a, b, c, d = load_four(gradient, panel, row)
+            a, b, c, d = a * scale_a, b * scale_b, c * scale_c, d * scale_d
+            na, nb, nc, nd = load_four(normal, panel, row)
+            by = load(inverse_stds, panel, row >> 2)
+            less = by * -0.25
+            mean = (a + b + (c + d)) * less
+            along = (fma(a, na, b * nb) + fma(c, nc, d * nd)) * less
+            a, b = fma(na, along, fma(a, by, mean)), fma(nb, along, fma(b, by, mean))
+            c, d = fma(nc, along, fma(c, by, mean)), fma(nd, along, fma(d, by, mean))
+            store_four(turned_in_fours(a, b, c, d), gradient, panel, row)
 
 
 @Kernel

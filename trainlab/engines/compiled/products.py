@@ -12,7 +12,7 @@ from trainlab.engines.compiled.memory import (
     store_four,
     zeros,
 )
-from trainlab.engines.compiled.vectors import LANES, fma
+from trainlab.engines.compiled.vectors import LANES, fma, places, where
 
 _RUN = 8  # terms, written out with no loop
 _BLOCK = 4 * LANES  # terms, whose rows of the right matrix stay in the nearest cache
@@ -86,8 +86,13 @@ def column_sums(x: Array, sums: Array, rows: int) -> None:
 
 @Kernel
 def transpose(x: Array, turned: Array, rows: int, columns: int) -> None:
+    """Its padding is 0, whatever an earlier trial has left in the spare rows of x."""
     for row in range(0, rows, LANES):
+        real = places(zeros(x)) < rows - row
         for column in range(0, columns, 4):
             lane = column % LANES
-            place = (column - lane) * x.shape[1] + row * LANES + lane
-            store_four(four_columns(x, place), turned, row // LANES, column)
+            a, b, c, d = four_columns(x, (column - lane) * x.shape[1] + row * LANES + lane)
+            if rows - row < LANES:
+                a, b = where(real, a, 0), where(real, b, 0)
+                c, d = where(real, c, 0), where(real, d, 0)
+            store_four((a, b, c, d), turned, row // LANES, column)

@@ -6,19 +6,15 @@ import numpy as np
 from torch import nn
 
 from trainlab.data.feed import Feed
-from trainlab.engines.compiled import optimizers, summaries
+from trainlab.engines.compiled import (
+    norm_layers,  # noqa: F401 (its forms)
+    optimizers,
+    summaries,
+)
 from trainlab.engines.compiled.batches import Gathering, Rows
 from trainlab.engines.compiled.forms import FORMS
 from trainlab.engines.compiled.kernels import Array, Call, Each
-from trainlab.engines.compiled.layers import (
-    Activation,
-    Input,
-    Layer,
-    Linear,
-    Mode,
-    ScaleAndShift,
-    Workspace,
-)
+from trainlab.engines.compiled.layers import Activation, Input, Layer, Linear, Mode, Workspace
 from trainlab.engines.compiled.objectives import OfClasses, OfNumbers
 from trainlab.engines.compiled.summaries import DEAD, FLAT, MEAN, MEAN_ABS, STD, WITHIN
 from trainlab.engines.recipe import Recipe
@@ -34,22 +30,17 @@ class Step:
         self._inputs = Gathering(self.last.y, shape, *FORMS[type(feed.scaling)](feed.splits))
         _, *modules = template.named_children()  # after the Flatten
         for name, module in modules:
-            for layer in self._made(name, module, is_last=name == modules[-1][0]):
-                self._layers.append(layer)
-                self.last = layer
+            self.last = self._layer(name, module, is_last=name == modules[-1][0])
+            self._layers.append(self.last)
         kind = OfNumbers if recipe.task.numeric else OfClasses
         self._objective = kind(space, recipe.objective(feed.source), self.last)
 
-    def _made(self, name: str, module: nn.Module, is_last: bool) -> Iterator[Layer]:
-        space, recipe = self._space, self._recipe
+    def _layer(self, name: str, module: nn.Module, is_last: bool) -> Layer:
         if isinstance(module, nn.Linear):
-            yield Linear(space, name, module, self.last)
-        elif name.startswith("activation"):
-            yield Activation(space, self.last, FORMS[type(recipe.activation)], is_last)
-        else:
-            yield FORMS[type(recipe.norm)](space, name, module, self.last)
-            if f"{name}.weight" in space.weights:
-                yield ScaleAndShift(space, name, self.last)
+            return Linear(self._space, name, module, self.last)
+        if name.startswith("activation"):
+            return Activation(self._space, self.last, FORMS[type(self._recipe.activation)], is_last)
+        return FORMS[type(self._recipe.norm)](self._space, name, module, self.last)
 
     def gather(self, x: Array, y: Array, rows: Rows) -> list[Call]:
         return [self._inputs(x, rows), self._objective.gather(y, rows)]
