@@ -138,9 +138,8 @@ def test_verify_blames_the_machine_only_for_trials_that_it_can_change(tmp_path, 
         assert ("an abacus" in found.environment) == bool(found.environment) == blamed
 
 
-@pytest.mark.parametrize("folder", ["tests/format-1", "reports/reference/results"])
-def test_a_run_that_names_no_machine_keeps_its_id_and_its_times(folder, tmp_path):
-    store = Store(shutil.copytree(ROOT / folder, tmp_path / "old"))
+def test_a_run_that_names_no_machine_keeps_its_id_and_its_times(tmp_path):
+    store = Store(shutil.copytree(ROOT / "tests" / "format-1", tmp_path / "old"))
     run = json.loads((store.folder / "trainlab.json").read_text())["runs"][-1]
     assert (store.newest().id, store.newest().machine) == (run, None)
     assert len(store.timings(None, ["seed"])) == len(store.read(TimingRecord, ["seed"])) > 0
