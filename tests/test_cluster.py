@@ -123,17 +123,22 @@ def test_the_plan_describes_the_workers_and_not_the_client(cluster, tmp_path, mo
         )
 
 
+def survey_finds(monkeypatch, **facts):
+    """Of the worker that answers first, and of no other."""
+    survey = cluster_module.Cluster.machine
+
+    def altered(self, device):
+        machine = survey(self, device)
+        machine.environment.update(facts)
+        return machine
+
+    monkeypatch.setattr(cluster_module.Cluster, "machine", altered)
+
+
 def test_portable_trials_train_on_any_processor_and_are_timed_as_this_ones(
     cluster, tmp_path, monkeypatch
 ):
-    survey = cluster_module.Cluster.machine
-
-    def unlike_the_other_workers(self, device):
-        machine = survey(self, device)
-        machine.environment["cpu"] = "the first to answer"
-        return machine
-
-    monkeypatch.setattr(cluster_module.Cluster, "machine", unlike_the_other_workers)
+    survey_finds(monkeypatch, cpu="the first to answer")
     monkeypatch.setattr(provenance, "_cpu_name", lambda: "a login node")
     options = OPTIONS | {"out": tmp_path, "scheduler": cluster.client}
     cells = (results := trainlab.bench(study(), engine="compiled", **options)).cells
@@ -144,14 +149,7 @@ def test_portable_trials_train_on_any_processor_and_are_timed_as_this_ones(
 
 
 def test_a_worker_that_is_unlike_the_plan_trains_nothing(cluster, tmp_path, monkeypatch):
-    survey = cluster_module.Cluster.machine
-
-    def with_another_torch(self, device):
-        machine = survey(self, device)
-        machine.environment["torch"] = "0.4.1"
-        return machine
-
-    monkeypatch.setattr(cluster_module.Cluster, "machine", with_another_torch)
+    survey_finds(monkeypatch, torch="0.4.1")
     with pytest.raises(TrainlabError, match=r"workers differ in torch \(0.4.1 against"):
         trainlab.run(study(), tmp_path, scheduler=cluster.client, **OPTIONS)
     assert trainlab.load(tmp_path).trials.empty

@@ -62,13 +62,14 @@ def _joined(manifests: list[Manifest]) -> Manifest:
 
 def _one_run(runs: list[Results]) -> dict[Shard, Results]:
     parts: dict[Shard, Results] = {}
+    work = _manifest(runs[0]).work
     for run in runs:
         if "shard" not in run.environment:
             raise TrainlabError(f"{run.folder} is no shard: it was not run with --shard")
         shard = Shard.parse(run.environment["shard"])
         first_shard, first = next(iter(parts.items()), (shard, run))
         both = f"{first.folder} and {run.folder}"
-        if _manifest(run).work != _manifest(first).work:
+        if _manifest(run).work != work:
             raise TrainlabError(f"{both} are not of one run: they differ in {_cause(first, run)}")
         if shard.count != first_shard.count:
             raise TrainlabError(f"{both} were divided differently: {first_shard} against {shard}")

@@ -42,7 +42,7 @@ class _Case:
             learner.state()[name][0].copy_(torch.tensor(values))
         return learner
 
-    def update(self, learner: Any, lr_factor: float = 1) -> float:
+    def update(self, learner: FusedLearner | ReferenceLearner, lr_factor: float = 1) -> float:
         """It returns the loss before, without penalties."""
         learner.start_epoch([lr_factor])
         score = learner.step(Batch(self.batch.x[None], self.batch.y[None]))
