@@ -1,4 +1,4 @@
-"""Trials that meet every kernel of the compiled engine, and a checksum of all that each stores.
+"""Trials over the compiled engine's levels, and a checksum of all that each stores.
 
 If its arithmetic is changed on purpose: python tests/portable_trials.py > tests/fingerprints.json
 """
