@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from trainlab.analysis.budgets import BUDGETS
 from trainlab.analysis.design import validation_scores
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.results import Results
@@ -94,8 +95,17 @@ def _by_seed(side: Overview, cells: pd.Series) -> pd.DataFrame:
     )
 
 
+def _at_one_budget(base: Overview, new: Overview) -> Match:
+    """The longest that both have, or else each one's longest."""
+    pairs = [Match(one, other) for one in base.parts for other in new.parts]
+    return next((pair for pair in pairs if not pair.differences.keys() & BUDGETS), pairs[0])
+
+
 def matches(base: Results, new: Results) -> Iterator[Match]:
-    """Each study of `base` with its namesake, or else with a study that has the same axes."""
+    """Each study of `base` with its namesake, or else with a study that has the same axes.
+
+    They are held to one budget, since any two runs agree that training longer helps.
+    """
     names = {study.name for study in base.studies}
     for study in base.studies:
         rivals = [other for other in new.studies if other.name == study.name] or [
@@ -104,7 +114,7 @@ def matches(base: Results, new: Results) -> Iterator[Match]:
             if other.name not in names and set(other.axes) == set(study.axes)
         ]
         if rivals:
-            match = Match(Overview(base, study), Overview(new, rivals[0]))
+            match = _at_one_budget(Overview(base, study), Overview(new, rivals[0]))
             comparable = all(
                 axis in side.cells for side in (match.base, match.new) for axis in match.axes
             )

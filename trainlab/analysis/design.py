@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from trainlab.analysis import budgets
 from trainlab.store.records import LOSS, Metric, StudyRecord
 
 _LEAST_GAIN = 0.05  # over the trivial baseline
@@ -23,6 +24,13 @@ def trivial(study: StudyRecord, rows: pd.DataFrame, column: str) -> pd.Series:
 def gain(metric: Metric, values: pd.Series, trivial: pd.Series) -> pd.Series:
     """Over the trivial baseline: in points, or as a share of it."""
     return metric.sign * (values - trivial) / (trivial.abs() if metric.relative else 1)
+
+
+def margin(metric: Metric, score: float) -> float:
+    """A difference too small to act on: the gate's margin, but less near a perfect score."""
+    if metric.relative:
+        return metric.margin / 100 * abs(score)
+    return min(metric.margin / 100, abs(1 - score) / 10) if metric.percent else metric.margin / 100
 
 
 def scores(study: StudyRecord, trials: pd.DataFrame, column: str | None = None) -> pd.Series:
@@ -58,7 +66,8 @@ def fails(study: StudyRecord, cells: pd.DataFrame) -> pd.Series:
     """Whether each combination has a diverged seed, or has finished and learned next to nothing."""
     metric, floor = study.metric, trivial(study, cells, study.metric.val)
     gains = gain(metric, cells[metric.val], floor).where(cells.status == "ok")
-    best = gains.groupby(cells.dataset).transform("max")
+    budget = {c.cell: str(name) for name, part in budgets.parts(study).items() for c in part.cells}
+    best = gains.groupby([cells.dataset, cells.cell.map(budget)]).transform("max")
     # One class may be 97%.
     least = _LEAST_GAIN if metric.relative else ((1 - floor) / 10).clip(upper=_LEAST_GAIN)
     # Where classes overlap, the best possible model wins little, and only its loss shows the gain.
@@ -72,7 +81,10 @@ def broken_levels(study: StudyRecord, cells: pd.DataFrame) -> list[tuple[str, st
     """The levels to leave out, worst first, so that hardly any of the other combinations fail.
 
     Dropping single combinations would keep only the lucky ones of a bad level, and flatter it.
+    They are judged at the longest budget: a level that is only slow is not broken.
     """
+    study = budgets.longest(study)
+    cells = budgets.within(cells, study)
     left = cells.assign(**{axis: cells[axis].map(str) for axis in study.axes})
     metric = study.metric
     merit = metric.sign * left[metric.val]
@@ -107,7 +119,7 @@ def trains_well(study: StudyRecord, cells: pd.DataFrame) -> pd.Series:
     well = pd.Series(is_whole(study) and cells.status.isin(["ok", "diverged"]).all(), cells.index)
     for axis, level in broken_levels(study, cells):
         well &= cells[axis].map(str) != level
-    return well & (cells.fails[well].mean() < _MOSTLY)
+    return well & (budgets.within(cells[well], budgets.longest(study)).fails.mean() < _MOSTLY)
 
 
 def varied(rows: pd.DataFrame, axes: Sequence[str]) -> list[str]:

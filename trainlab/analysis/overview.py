@@ -1,12 +1,13 @@
 """One study in words and rounded numbers, as both the terminal and the report show it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
+from trainlab.analysis import budgets
 from trainlab.analysis.causes import grave_sign
 from trainlab.analysis.design import broken_levels
 from trainlab.analysis.ranking import ranked
@@ -36,14 +37,44 @@ class Overview:
     results: Results
     study: StudyRecord
     target: float | None = None  # the score that `tradeoffs` times
+    budget: str | None = None  # where this is one of a study's `parts`
 
     def table(self, name: str) -> pd.DataFrame:
-        """This study's rows."""
+        """This study's rows. Its `history` is that of the final trials."""
         if name not in self._tables:
-            timed = name == "tradeoffs" and self.target is not None
-            whole = self.results.time_to(self.target) if timed else self.results.table(name)
-            self._tables[name] = of_study(whole, self.study)
+            rows = of_study(self._of_the_run(name), self.study)
+            if self.budget and "cell" in rows:
+                rows = budgets.within(rows, self.study)
+            elif self.budget and "budget" in rows:
+                rows = rows[rows.budget == self.budget]
+            self._tables[name] = rows
         return self._tables[name]
+
+    def _of_the_run(self, name: str) -> pd.DataFrame:
+        if name == "tradeoffs" and self.target is not None:
+            return self.results.time_to(self.target)
+        return self.results.final_history if name == "history" else self.results.table(name)
+
+    @cached_property
+    def parts(self) -> list["Overview"]:
+        """One for each budget, the longest first; or itself, if it is not divided."""
+        return [
+            replace(self, study=part, budget=budget) if budget else self
+            for budget, part in budgets.parts(self.study).items()
+        ]
+
+    @property
+    def longest(self) -> "Overview":
+        return self.parts[0]
+
+    @property
+    def at_budget(self) -> str:
+        """Such as " at 40 epochs", for a part."""
+        return f" at {self.budget}" if self.budget else ""
+
+    @property
+    def compares_only_models(self) -> bool:
+        return self.study.axes == ["model"]
 
     @property
     def metric(self) -> Metric:
@@ -109,7 +140,9 @@ class Overview:
     @cached_property
     def broken_levels(self) -> list[tuple[str, str]]:
         """Those without which the study trains well."""
-        return broken_levels(self.study, self.cells) if self.cells.trains_well.any() else []
+        whole = next(study for study in self.results.studies if study.name == self.study.name)
+        cells = of_study(self.results.cells, whole)
+        return broken_levels(whole, cells) if cells.trains_well.any() else []
 
     @property
     def probed(self) -> pd.DataFrame:
@@ -148,7 +181,9 @@ class Overview:
     @property
     def size(self) -> str:
         seeds = plural(len(self.study.seeds), "seed")
-        return f"{plural(len(self.cells), 'combination')} × {seeds}"
+        sizes = {len(part.study.cells) for part in self.parts}
+        each = f" ({min(sizes):,} at each budget)" * (len(self.parts) > len(sizes) == 1)
+        return f"{plural(len(self.cells), 'combination')}{each} × {seeds}"
 
     @property
     def outcome(self) -> str:
@@ -168,7 +203,9 @@ class Overview:
     @property
     def effects_caveat(self) -> str:
         """Effects use only the seeds that every combination has finished."""
-        used = 0 if self.main_effects.empty else self.main_effects.seeds.iloc[0]
+        used = min(
+            0 if part.main_effects.empty else part.main_effects.seeds.iloc[0] for part in self.parts
+        )
         if self.is_small or used == len(self.study.seeds):
             return ""
         if not used and self.cells.status.isin(["ok", "diverged"]).all():

@@ -2,11 +2,10 @@
 
 import math
 
-import numpy as np
 import pandas as pd
 
 from trainlab.analysis.design import validation_scores
-from trainlab.analysis.stats import dunnett
+from trainlab.analysis.stats import dunnett, residual_spread
 from trainlab.store.records import Metric, StudyRecord
 
 _POOLED = 50  # combinations that hardly learn have less noise than the contenders
@@ -46,13 +45,10 @@ def leaderboard(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -
 def tie_margin(by_seed: pd.DataFrame) -> float:
     """Gupta's rule: the true best lies this near the leader in 95% of studies, however many run.
 
-    Rows are combinations, best first. What a seed does to all of them is not noise.
+    Rows are combinations, best first.
     """
-    values = by_seed.head(_POOLED).to_numpy(float)
-    count, seeds = values.shape
+    count, seeds = by_seed.shape
     if count < 2 or seeds < 2:
         return math.nan
-    residuals = values - values.mean(0) - values.mean(1, keepdims=True) + values.mean()
-    freedom = (count - 1) * (seeds - 1)
-    spread = math.sqrt(np.square(residuals).sum() / freedom)
+    spread, freedom = residual_spread(by_seed.head(_POOLED))
     return dunnett(len(by_seed) - 1, freedom) * spread * math.sqrt(2 / seeds)

@@ -10,8 +10,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainlab.analysis import causes, effects, ranking, rates, tradeoffs, versus
+from trainlab.analysis import budgets, causes, effects, ranking, rates, tradeoffs, versus
 from trainlab.analysis.cells import summarise
+from trainlab.analysis.convergence import convergence
+from trainlab.analysis.leads import leads
+from trainlab.analysis.rescues import rescues
 from trainlab.analysis.timings import by_combination, newest_series
 from trainlab.errors import TrainlabError, unknown
 from trainlab.store.folder import Store
@@ -36,6 +39,7 @@ TABLES = (
     *("cells", "trials", "history", "layers", "timings", "samples", "repeats", "inputs"),
     *("notes", "unwatched"),
     *("effects", "variance", "leaderboard", "tuning", "failures", "tradeoffs", "rivals"),
+    *("leads", "convergence", "rescues"),
     *("curves", "flow", "histograms", "blocks", "filters"),
 )
 
@@ -103,7 +107,12 @@ class Results:
     @cached_property
     def history(self) -> pd.DataFrame:
         """A row for each trial and epoch."""
-        return self._nested("history", [name for name in self._scores if name[:5] != "test_"])
+        return self._nested("history", self._epoch_scores)
+
+    @cached_property
+    def final_history(self) -> pd.DataFrame:
+        """`history` without the tuning trials, which are most of it."""
+        return self._nested("history", self._epoch_scores, phases=["final"])
 
     @cached_property
     def layers(self) -> pd.DataFrame:
@@ -130,7 +139,7 @@ class Results:
     @cached_property
     def timings(self) -> pd.DataFrame:
         """A row for each timed combination."""
-        timed = by_combination(self._passes.drop(columns=["sitting", "samples"]))
+        timed = by_combination(self._passes.drop(columns=["sitting", "samples"]), self.studies)
         return _identifiers_last(self._settings.merge(timed, on=KEYS))
 
     @cached_property
@@ -185,13 +194,30 @@ class Results:
         return self._narrowed(table, "lr", "diverged", *(metric.val for metric in self._metrics))
 
     @cached_property
+    def rescues(self) -> pd.DataFrame:
+        """A row for each broken level, with the company in which it does best."""
+        return self._across_budgets(rescues, self.trials)
+
+    @cached_property
+    def leads(self) -> pd.DataFrame:
+        """A row for each two levels of an axis, in a study of several budgets."""
+        return self._across_budgets(leads, self.trials)
+
+    @cached_property
+    def convergence(self) -> pd.DataFrame:
+        """A row for each budget and data set: whether its leaders are still improving."""
+        return self._across_budgets(convergence, self.final_history)
+
+    @cached_property
     def tradeoffs(self) -> pd.DataFrame:
         """`time_to` a target near each study's best score."""
         return self.time_to(None)
 
     def time_to(self, target: float | None) -> pd.DataFrame:
         """Each combination's time to train, and to reach this validation score."""
-        table = self._derived(partial(tradeoffs.tradeoffs, target=target), self.history)
+        table = self._across_budgets(
+            partial(tradeoffs.tradeoffs, target=target), self.final_history
+        )
         return self._narrowed(table, "lr", "updates", *self._headline)
 
     @cached_property
@@ -289,6 +315,10 @@ class Results:
         return list(dict.fromkeys(name for study in self.studies for name in study.scores))
 
     @property
+    def _epoch_scores(self) -> list[str]:
+        return [name for name in self._scores if not name.startswith("test_")]
+
+    @property
     def _metrics(self) -> list[Metric]:
         """Those that its studies are ranked by, or that their tasks track."""
         return [metric for study in self.studies for metric in (study.metric, study.tracked)]
@@ -302,11 +332,23 @@ class Results:
         return self._planned[["study", *self.studies[0].cells[0].settings, *KEYS]]
 
     def _each_study(self, table_of: Callable[[StudyRecord], pd.DataFrame]) -> pd.DataFrame:
-        tables = list(map(table_of, self.studies))
-        filled = [table for table in tables if not table.empty] or tables[:1]
-        return _identifiers_last(pd.concat(filled, ignore_index=True))
+        return _identifiers_last(_stacked(map(table_of, self.studies)))
 
     def _derived(self, table_of: Callable[..., pd.DataFrame], *more: pd.DataFrame) -> pd.DataFrame:
+        """As `_across_budgets`, from each budget alone and the longest first."""
+
+        def at(budget: str | None, part: StudyRecord, *tables: pd.DataFrame) -> pd.DataFrame:
+            table = table_of(part, *(budgets.within(each, part) for each in tables))
+            return table if "cell" in table else table.assign(budget=budget)
+
+        def at_each(study: StudyRecord, *tables: pd.DataFrame) -> pd.DataFrame:
+            return _stacked(at(*each, *tables) for each in budgets.parts(study).items())
+
+        return self._across_budgets(at_each, *more)
+
+    def _across_budgets(
+        self, table_of: Callable[..., pd.DataFrame], *more: pd.DataFrame
+    ) -> pd.DataFrame:
         """From each study, its cells, and its rows of some more tables."""
         return self._each_study(
             lambda study: table_of(study, *(of_study(t, study) for t in (self.cells, *more)))
@@ -335,9 +377,18 @@ class Results:
         own = own[wanted | (own.phase == "tune")].sort_values(["order", "seed", "lr"])
         return _identifiers_last(own.drop(columns="order").reset_index(drop=True))
 
-    def _nested(self, column: str, scores: Iterable[str] = ()) -> pd.DataFrame:
+    def _nested(
+        self, column: str, scores: Iterable[str] = (), phases: Iterable[str] = ("tune", "final")
+    ) -> pd.DataFrame:
         stored = self._store.read(TrialRecord, [*TRIAL_KEYS, "status", column], self._trial_parts)
-        return _unnested(self._own_trials(stored.drop_columns(column)), stored[column], scores)
+        trials = self._own_trials(stored.drop_columns(column))
+        return _unnested(trials[trials.phase.isin(phases)], stored[column], scores)
+
+
+def _stacked(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """An empty table would change the types of the others' columns."""
+    every = list(tables)
+    return pd.concat([table for table in every if len(table)] or every[:1], ignore_index=True)
 
 
 def _unnested(trials: pd.DataFrame, stored: pa.ChunkedArray, scores: Iterable[str]) -> pd.DataFrame:

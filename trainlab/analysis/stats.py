@@ -1,6 +1,7 @@
 """Intervals. Combinations share their random draws, so the unit of replication is the seed."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -24,6 +25,31 @@ def mean_interval(by_seed: pd.DataFrame) -> pd.DataFrame:
     quantile = stdtrit((count - 1).clip(lower=1), (1 + CONFIDENCE) / 2)
     margin = quantile * values.std(axis=1, ddof=1) / np.sqrt(count)
     return pd.DataFrame({"mean": mean, "low": mean - margin, "high": mean + margin})
+
+
+def pair_intervals(by_seed: pd.DataFrame, one: Sequence[str], other: Sequence[str]) -> pd.DataFrame:
+    """As `mean_interval`, for differences of its rows, and widened to hold for all pairs at once.
+
+    Bonferroni's correction on each pair's own few seeds would be vast, so it uses the rows' noise.
+    """
+    from scipy.special import stdtrit
+
+    gaps = by_seed.loc[list(one)].to_numpy() - by_seed.loc[list(other)].to_numpy()
+    table, (rows, seeds) = mean_interval(pd.DataFrame(gaps)), by_seed.shape
+    if seeds < 2:
+        return table
+    spread, freedom = residual_spread(by_seed)
+    quantile = stdtrit(freedom, 1 - (1 - CONFIDENCE) / (rows * (rows - 1)))
+    margin = (table.high - table["mean"]).clip(lower=quantile * spread * math.sqrt(2 / seeds))
+    return table.assign(low=table["mean"] - margin, high=table["mean"] + margin)
+
+
+def residual_spread(by_seed: pd.DataFrame) -> tuple[float, int]:
+    """With its degrees of freedom. What a seed does to all rows is not noise."""
+    values = by_seed.to_numpy(float)
+    residuals = values - values.mean(0) - values.mean(1, keepdims=True) + values.mean()
+    freedom = (len(values) - 1) * (values.shape[1] - 1)
+    return math.sqrt(np.square(residuals).sum() / freedom), freedom
 
 
 def f_test(between: float, within: float, freedom: int, within_freedom: int) -> float:

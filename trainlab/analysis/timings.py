@@ -1,8 +1,13 @@
 """The `timings` table: each case's passes, reduced to one row for each combination."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
-from trainlab.store.records import KEYS
+from trainlab.analysis.budgets import without_budget
+from trainlab.store.records import KEYS, StudyRecord
+
+Key = tuple[str, str]  # a cell and its provenance
 
 _CASE = [*KEYS, "weights"]
 _TIMED_TWICE = (
@@ -12,10 +17,30 @@ _TIMED_TWICE = (
 )
 
 
-def by_combination(records: pd.DataFrame) -> pd.DataFrame:
+def timed_as(studies: Sequence[StudyRecord]) -> dict[Key, Key]:
+    """A first step is the same at any budget, so the shortest one's timing serves them all."""
+    firsts: dict[object, Key] = {}
+    found = {}
+    every = [(study, cell) for study in studies for cell in study.cells]
+    for study, cell in sorted(every, key=lambda pair: pair[1].updates):
+        own = cell.cell, cell.provenance
+        # Across studies, only the provenance shows that equal names mean equal things.
+        kin = [(without_budget(cell), scope) for scope in (study.name, cell.provenance)]
+        found[own] = next((firsts[each] for each in kin if each in firsts), own)
+        for each in kin:
+            firsts.setdefault(each, found[own])
+    return found
+
+
+def by_combination(records: pd.DataFrame, studies: Sequence[StudyRecord]) -> pd.DataFrame:
     """From each case's passes. Figures on trained weights get `trained_` columns."""
     cases = _fastest_passes(records)
-    initial = cases[cases.weights == "initial"].drop(columns="weights")
+    measured = cases[cases.weights == "initial"].drop(columns="weights").set_index(KEYS)
+    known = set(measured.index)
+    sources = {own: own if own in known else other for own, other in timed_as(studies).items()}
+    columns = [*KEYS, "timed_as", "timed_under"]
+    initial = pd.DataFrame([(*own, *other) for own, other in sources.items()], columns=columns)
+    initial = initial.join(measured, columns[2:], how="inner").drop(columns="timed_under")
     trained = cases[cases.weights == "trained"].set_index(KEYS)[list(_TIMED_TWICE)]
     return initial.merge(trained.add_prefix("trained_").reset_index(), "outer", on=KEYS)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from trainlab.analysis import budgets
 from trainlab.analysis.design import scores
 from trainlab.analysis.stats import mean_interval
 from trainlab.errors import TrainlabError, unknown
@@ -14,6 +15,7 @@ from trainlab.study.filters import meant
 COLUMNS = (
     *("study", "axis", "level", "against", "factor", "within", "combinations"),
     *("difference", "low", "high", "outcome", "diverged", "diverged_against", "metric"),
+    "budget",
 )
 OVER_ALL = "all"
 _MOST_RIVALS = 4
@@ -55,6 +57,18 @@ def named(
 def versus(
     study: StudyRecord, trials: pd.DataFrame, axis: str, level: str, against: str
 ) -> pd.DataFrame:
+    """At each budget, the longest first."""
+    parts = {None: study} if axis in budgets.BUDGETS else budgets.parts(study)
+    tables = (
+        _at_one_budget(part, budgets.within(trials, part), axis, level, against).assign(budget=name)
+        for name, part in parts.items()
+    )
+    return pd.concat(tables, ignore_index=True)[list(COLUMNS)]
+
+
+def _at_one_budget(
+    study: StudyRecord, trials: pd.DataFrame, axis: str, level: str, against: str
+) -> pd.DataFrame:
     """In the test score, on the combinations that both levels have finished on every seed."""
     others = [other for other in study.axes if other != axis]
     final = trials[(trials.phase == "final") & (trials.status != "error")]
@@ -78,4 +92,4 @@ def versus(
     above, below = ["wins", "loses"][:: study.metric.sign]
     outcome = np.select([table.low > 0, table.high < 0], [above, below], "undecided")
     names = {"study": study.name, "axis": axis, "level": level, "against": against}
-    return table.assign(outcome=outcome, metric=study.metric.name, **names)[list(COLUMNS)]
+    return table.assign(outcome=outcome, metric=study.metric.name, **names)
