@@ -10,6 +10,8 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
+from trainlab.analysis.budgets import BUDGETS
+from trainlab.analysis.timings import timed_as
 from trainlab.components.models.odenet import SolverError
 from trainlab.engines.base import Cell
 from trainlab.engines.execute import error_message
@@ -36,6 +38,7 @@ class Case:
     weights: Moment
     pass_number: int = 1
     names_its_study: bool = False  # only where it must, or `-k odenet` would match the ResNets
+    for_any_budget: bool = False
 
     @property
     def key(self) -> tuple[str, str, Moment]:
@@ -46,6 +49,8 @@ class Case:
         """Such as mlp-kaiming-relu-batch-adam-bs32, in characters that `pytest -k` accepts."""
         words = [self.study.name] if self.names_its_study else []
         for setting in dict.fromkeys(["model", *self.study.axes]):
+            if self.for_any_budget and setting in BUDGETS:
+                continue
             level = self.cell.recipe.settings[setting]
             prefix = "bs" if setting == "batch_size" else f"{setting}_"
             words.append(level if isinstance(level, str) else f"{prefix}{level}")
@@ -57,16 +62,23 @@ class Case:
         return self.id
 
 
-def cases(plan: Plan) -> list[Case]:
-    """Shuffled, so that a machine's drift over the minutes cannot pass for a level's effect."""
+def cases(plan: Plan, each_budget: bool = False) -> list[Case]:
+    """Shuffled, so that a machine's drift over the minutes cannot pass for a level's effect.
+
+    On initial weights one case stands for all budgets, unless `each_budget` is to have its own.
+    """
+    timed = {planned.study.name for planned in plan.studies if planned.timed}
+    stand_ins = timed_as([study for study in plan.manifest.studies if study.name in timed])
     found: dict[tuple[object, ...], Case] = {}
     for planned in plan.studies:
         for cell in planned.cells if planned.timed else []:
-            moments: list[Moment] = ["initial"]
+            stands_alone = each_budget or stand_ins[cell.key] == cell.key
+            moments: list[Moment] = ["initial"] if stands_alone else []
             if cell.recipe.model.timed_when_trained:
                 moments.append("trained")
             for weights in moments:
-                case = Case(planned.study, cell, weights)
+                shared = weights == "initial" and not each_budget
+                case = Case(planned.study, cell, weights, for_any_budget=shared)
                 found.setdefault(case.key, case)
     uses = Counter(case.id for case in found.values())
     named = [replace(case, names_its_study=uses[case.id] > 1) for case in found.values()]

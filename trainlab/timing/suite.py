@@ -65,7 +65,7 @@ class Suite:
             for source in sources or default_studies(self.machine.device.type)
         ]
         plan = make_plan(studies, self.machine, rates=self._rates)
-        return [Marked(case, train, passes) for case in cases(plan)]
+        return [Marked(case, train, passes) for case in cases(plan, each_budget=train)]
 
     @contextmanager
     def running(self, selected: Sequence[Marked], out: Path, timed: bool) -> Iterator[None]:

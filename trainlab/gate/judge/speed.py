@@ -28,7 +28,11 @@ class Speed:
 
     def __init__(self, pairing: Pairing, rules: Rules) -> None:
         self._pairing, self._rules = pairing, rules
-        self._combinations = pairing.cases.drop_duplicates("cell")
+        cases = pairing.cases.drop_duplicates("cell")
+        # A timing that several budgets share is one piece of evidence.
+        shared = pd.concat(run.timings[["cell", "timed_as"]] for run in pairing.runs.values())
+        shared = shared[(shared.cell != shared.timed_as) & shared.timed_as.isin(cases.cell)]
+        self._combinations = cases[~cases.cell.isin(shared.cell)]
         samples = {side: self._own(side, "samples").query("weights == 'initial'") for side in SIDES}
         samples["base"] = _under_the_new_engines(samples["base"], pairing.cases)
         timed = pd.concat(samples.values())
