@@ -3,8 +3,11 @@
 import numpy as np
 
 import trainlab
+from trainlab.analysis.overview import Overview
+from trainlab.reporting.document import spans
+from trainlab.reporting.findings import findings
 from trainlab.store.folder import Store
-from trainlab.store.records import Sample, TimingRecord, TrialRecord
+from trainlab.store.records import EpochRecord, Sample, TimingRecord, TrialRecord
 
 YARDSTICK = 0.1
 
@@ -50,8 +53,13 @@ def timed(
     return _stored(folder, manifest, records, environment)
 
 
-def trained(folder, manifest, accuracy, *, draws="same", bits="same", environment=None):
-    """`accuracy(settings, seed)` is None for a trial that diverged."""
+def trained(
+    folder, manifest, accuracy, *, validation=None, draws="same", bits="same", environment=None
+):
+    """`accuracy(settings, seed)` is None for a trial that diverged.
+
+    `validation(settings, seed)` gives a score for each epoch, where that split is to differ.
+    """
     study, records = manifest.studies[0], []
     for cell in study.cells:
         for seed in study.seeds:
@@ -61,6 +69,13 @@ def trained(folder, manifest, accuracy, *, draws="same", bits="same", environmen
                 [study.metric.test, study.metric.val, study.tracked.train], score
             )
             outcome["scores"] = {"train_loss": 1.0} | scores
+            if validation:
+                curve = validation(cell.settings, seed)
+                outcome["scores"][study.metric.val] = curve[-1]
+                outcome["history"] = [
+                    EpochRecord(epoch=n, step=n, scores={study.metric.val: value})
+                    for n, value in enumerate(curve, 1)
+                ]
             if score is None:
                 outcome = {"status": "diverged", "diverged_step": 1}
             keys = {"cell": cell.cell, "provenance": cell.provenance, "seed": seed, "lr": 0.01}
@@ -68,6 +83,12 @@ def trained(folder, manifest, accuracy, *, draws="same", bits="same", environmen
                 TrialRecord(**keys, **outcome, phase="final", engine="fused", draws=draws)
             )
     return _stored(folder, manifest, records, environment)
+
+
+def found(results):
+    """The first study's findings, as plain text."""
+    sentences = findings(Overview(results, results.studies[0]))
+    return "\n".join("".join(part for _, part in spans(sentence)) for sentence in sentences)
 
 
 def _stored(folder, manifest, records, environment):

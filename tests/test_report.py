@@ -14,15 +14,13 @@ import pytest
 from helpers import ROOT, assert_same_tables, bench, plan, run, study
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up import trained
+from made_up import found, trained
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
 import trainlab
-from trainlab.analysis.overview import Overview
 from trainlab.cli import app
-from trainlab.reporting.document import Paragraph, Table, code, spans
-from trainlab.reporting.findings import findings
+from trainlab.reporting.document import Paragraph, Table, code
 from trainlab.reporting.markdown import as_markdown
 from trainlab.store.folder import Store
 
@@ -45,9 +43,7 @@ def files(folder):
 
 
 def said(folder, accuracy, seeds=(0, 1, 2), **axes):
-    results = trained(folder, plan(study(seeds=seeds, **axes)).manifest, accuracy)
-    sentences = findings(Overview(results, results.studies[0]))
-    return "\n".join("".join(part for _, part in spans(sentence)) for sentence in sentences)
+    return found(trained(folder, plan(study(seeds=seeds, **axes)).manifest, accuracy))
 
 
 @pytest.mark.usefixtures("real_figures")
@@ -121,7 +117,8 @@ def test_no_lead_is_negative(tmp_path):
 def test_budgets_stay_whole_numbers_beside_each_other(tmp_path):
     both = study(name="a", steps=[2, 4], norm=["none", "layer"]), study(name="b", epochs=[1, 2])
     results = trainlab.bench(*both, out=tmp_path, device="cpu", workers=0, progress=False)
-    assert set(results.effects.level) == {"1", "2", "4", "none", "layer"}
+    assert set(results.effects.level) == {"1", "2", "none", "layer"}
+    assert set(results.effects.budget.dropna()) == {"2 steps", "4 steps"}
     assert not re.search(r"`[124]\.0`", text(results, tmp_path).replace("temperature `1.0`", ""))
 
 
@@ -138,7 +135,8 @@ def test_models_that_do_not_differ_are_said_not_to(tmp_path):
     def accuracy(settings, seed):
         return 0.8 + 0.02 * (seed - 1) * (1 if settings["model"] == "mlp" else -1)
 
-    assert "No detectable difference. All 2" in said(tmp_path, accuracy, model=["mlp", "resmlp"])
+    words = said(tmp_path, accuracy, model=["mlp", "resmlp"])
+    assert "A tie at this budget. The 2 ranked models cannot be told apart" in words
 
 
 def test_one_seed_establishes_nothing(tmp_path):
@@ -162,6 +160,7 @@ def test_one_seed_establishes_nothing(tmp_path):
         (run, {"lr": 1e-9, "norm": ["none", "layer"]}, "Nothing trains"),
         (run, {"lr": "tune", "steps": 5, "batch_size": [64, 256]}, "usual rate"),
         (run, GRID | {"init": ["xavier", "kaiming", "torch"], "combinations": 12}, "only some"),
+        (run, {"norm": ["none", "layer"], "epochs": [1, 2]}, "### Side by side at 1 epoch"),
     ],
     ids=[
         "one trial",
@@ -172,6 +171,7 @@ def test_one_seed_establishes_nothing(tmp_path):
         "idle",
         "tuned",
         "part",
+        "budgets",
     ],
 )
 def test_any_study_gives_a_sensible_report(tmp_path, make, settings, words):

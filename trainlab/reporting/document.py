@@ -7,11 +7,12 @@ words with control characters.
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
-from trainlab.reporting.canvas import Canvas
+if TYPE_CHECKING:  # the terminal shows these words too, and matplotlib is slow to import
+    from trainlab.reporting.canvas import Canvas
 
 Style = Literal["plain", "code", "bold"]
 
@@ -73,7 +74,7 @@ class Picture:
     name: str
     title: str
     caption: str
-    draw: Callable[[Canvas], None]
+    draw: Callable[["Canvas"], None]
 
 
 @dataclass(frozen=True)

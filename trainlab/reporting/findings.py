@@ -9,30 +9,31 @@ from trainlab.analysis.effects import SEED_NOISE, differences
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.ranking import tie_margin
 from trainlab.analysis.stats import CONFIDENCE
-from trainlab.reporting import rivals
+from trainlab.reporting import budgets, models, rescues, rivals
 from trainlab.reporting.document import bold, code, printable
 from trainlab.wording import listed, ordinal, percent, plural, short, three_digits
 
-_MOST_NAMED, _MOST_AVOIDED = 4, 6
+_MOST_NAMED = 4
 _NOTABLE = 0.05  # about twice what one trial's accuracy varies by; or of a relative metric
 
 
 def findings(overview: Overview) -> list[str]:
-    parts = [
-        _caveats,
-        _rivals_of_own,
-        _best,
-        _trivial,
-        _avoid,
-        _shares,
-        _levels,
-        _failures,
-        _tuning,
-        _speed,
+    """In a study of several budgets, what is not about them is found at the longest."""
+    longest = overview.longest
+    topics = [
+        _caveats(overview),
+        budgets.introduction(overview),
+        _rivals_of_own(overview),
+        *map(_best, [longest, *overview.parts[1:][-1:]]),
+        budgets.progress(overview),
+        _trivial(overview),
+        *([_costs(longest)] if longest.is_small else [rescues.advice(longest), _shares(longest)]),
+        levels(overview),
+        _failures(longest),
+        _tuning(longest),
+        () if overview.is_small else _speed(overview),
     ]
-    if overview.is_small:
-        parts = [_caveats, _rivals_of_own, _best, _trivial, _costs, _levels, _failures, _tuning]
-    return [sentence for part in parts for sentence in part(overview)]
+    return [sentence for topic in topics for sentence in topic]
 
 
 def _some(names: list[str], last: str = "and") -> str:
@@ -68,6 +69,10 @@ def _rivals_of_own(overview: Overview) -> Iterator[str]:
 
 
 def _best(overview: Overview) -> Iterator[str]:
+    if models.applies(overview):
+        yield models.sentence(overview)
+        return
+    when = overview.at_budget
     board = overview.table("leaderboard")
     board, scale = board.assign(name=overview.names(board)), overview.scale
     for dataset, ranked in board.groupby("dataset", sort=False):
@@ -79,18 +84,18 @@ def _best(overview: Overview) -> Iterator[str]:
             reached += f" ({scale.value(low)} to {scale.value(high)})"
         leader = code(first["name"])
         if overview.cells.set_index("cell").fails[first.cell]:
-            yield f"{bold('Nothing trains.')} The best{where}, {leader}, reaches {reached}."
+            yield f"{bold(f'Nothing trains{when}.')} The best{where}, {leader}, reaches {reached}."
         elif len(overview.cells) == 1:
-            yield f"{bold('Result.')} {leader} reaches {reached}."
+            yield f"{bold(f'Result{when}.')} {leader} reaches {reached}."
         elif len(tied) == len(ranked) > 1:
             yield (
-                f"{bold('No detectable difference.')} All {len(ranked):,} ranked combinations"
-                f"{where} lie within noise ({scale.amount(first.tie_margin)}) of the best on "
-                f"validation, {leader}, which reaches {reached}."
+                f"{bold(f'No detectable difference{when}.')} All {len(ranked):,} ranked "
+                f"combinations{where} lie within noise ({scale.amount(first.tie_margin)}) of the "
+                f"best on validation, {leader}, which reaches {reached}."
             )
         else:
-            lead = f"{bold('Best.')} {leader} leads on validation{where}, and reaches {reached}."
-            yield lead + _rivals(overview, ranked, tied)
+            lead = f"{leader} leads on validation{where}, and reaches {reached}."
+            yield f"{bold(f'Best{when}.')} {lead}{_rivals(overview, ranked, tied)}"
 
 
 def _trivial(overview: Overview) -> Iterator[str]:
@@ -117,32 +122,6 @@ def _rivals(overview: Overview, ranked: pd.DataFrame, tied: pd.DataFrame) -> str
     return f" {plural(len(tied) - 1, 'other')} cannot be told from it{shared}."
 
 
-def _avoid(overview: Overview) -> Iterator[str]:
-    cells = overview.cells
-    if not (broken := overview.broken_levels[:_MOST_AVOIDED]):
-        return
-    names = [f"{axis} {code(overview.spelled(axis, level))}" for axis, level in broken]
-    members = [cells[cells[axis].map(str) == level] for axis, level in broken]
-    shares = listed(f"{percent(rows.fails.mean(), 0)}%" for rows in members)
-    their, them = ("their", "them") if len(broken) > 1 else ("its", "it")
-    more = len(overview.broken_levels) - len(broken)
-    others = f" and {plural(more, 'more level')}" if more else ""
-    well = cells[cells.trains_well]
-    exceptions = f", with {plural(well.fails.sum(), 'exception')}" if well.fails.any() else ""
-    board = overview.table("leaderboard")
-    tied = board.cell[board.tied.fillna(False)]
-    rescued = [n for n, rows in zip(names, members, strict=True) if rows.cell.isin(tied).any()]
-    yield (
-        f"{bold('Avoid')} {listed(names)}: {shares} of {their} combinations fail. Without "
-        f"{them}{others}, the other {len(well):,} train well{exceptions}."
-        + (
-            f" In the right company, {listed(rescued)} can still tie with the best."
-            if rescued
-            else ""
-        )
-    )
-
-
 def _shares(overview: Overview) -> Iterator[str]:
     table = overview.table("variance").set_index("term")
     terms = table[table.factor.notna()]
@@ -162,19 +141,28 @@ def _shares(overview: Overview) -> Iterator[str]:
     yield sentence
 
 
-def _levels(overview: Overview) -> Iterator[str]:
+def levels(overview: Overview) -> Iterator[str]:
+    if overview.cells.fails.all() or overview.unvalidated:
+        return
+    said = dict(budgets.verdicts(overview) if len(overview.parts) > 1 else _verdicts(overview))
+    if "batch_size" in overview.study.axes:
+        said["batch_size"] = f"{said.get('batch_size', '')} {budgets.of_batch_sizes(overview)}"
+    yield from (f"{bold(f'{axis}.')} {verdict.strip()}" for axis, verdict in said.items())
+
+
+def _verdicts(overview: Overview) -> Iterator[tuple[str, str]]:
     table, everything = overview.table("variance"), design.scored(overview.study, overview.trials)
     well = everything[everything.cell.isin(overview.cells.cell[overview.cells.trains_well])]
     axes = table[table.factor.notna() & table.factor_2.isna()]
     # With one axis, the leaderboard has said it all.
-    if len(axes) < 2 or overview.cells.fails.all() or overview.unvalidated:
+    if len(axes) < 2:
         return
     for term in axes[axes.factor != "dataset"].itertuples():
         if overview.broken_levels and well[term.factor].nunique() > 1:
             verdict = _verdict(overview, term.factor, term.well_p, well, everything)
         else:
             verdict = _verdict(overview, term.factor, term.p, everything)
-        yield f"{bold(f'{term.factor}.')} {verdict}"
+        yield term.factor, verdict
 
 
 def _verdict(
@@ -212,12 +200,6 @@ def _verdict(
     tied = means.index[near & (leads.low[means.index] <= 0)].drop(best, errors="ignore")
     if close := [overview.spelled(axis, level) for level in tied]:
         sentence += f" {_some(close)} cannot be told from {named(best)}."
-    updates = final.cell.map(overview.cells.set_index("cell").updates).groupby(final[axis]).mean()
-    if axis == "batch_size" and updates[best] != updates[worst]:
-        sentence += (
-            f" But {named(best)} makes {updates[best]:,.0f} updates and {named(worst)} makes "
-            f"{updates[worst]:,.0f}; the setting {code('steps')} makes them equal."
-        )
     return sentence
 
 
@@ -281,6 +263,8 @@ def _speed(overview: Overview) -> Iterator[str]:
 
 
 def _costs(overview: Overview) -> Iterator[str]:
+    if models.applies(overview):
+        return
     board = overview.table("leaderboard")
     cells = overview.cells[overview.cells.cell.isin(board.cell[board.tied.fillna(True)])]
     cells = cells.assign(ms=cells.trained_step_ms.fillna(cells.step_ms)).dropna(subset="ms")

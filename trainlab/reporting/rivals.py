@@ -25,13 +25,18 @@ def caution(scale: Scale) -> str:
 
 
 def each(table: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    return (rows for _, rows in table.groupby(["study", "axis", "level", "against"], sort=False))
+    pairs = table.groupby(["study", "axis", "level", "against", "budget"], sort=False, dropna=False)
+    return (rows for _, rows in pairs)
+
+
+def at_budget(rows: pd.DataFrame) -> str:
+    return "" if pd.isna(budget := rows.budget.iloc[0]) else f" at {budget}"
 
 
 def sentence(rows: pd.DataFrame, scale: Scale, name: Callable[[object], str] = str) -> str:
     whole, parts = rows.iloc[0], rows[rows.factor != OVER_ALL]
     text = (
-        f"{name(whole.level)} {_VERBS[whole.outcome]} {name(whole.against)}: "
+        f"{name(whole.level)} {_VERBS[whole.outcome]} {name(whole.against)}{at_budget(rows)}: "
         f"{scale.difference(whole.difference, whole.low, whole.high)} {scale.gap_unit} over "
         f"{plural(whole.combinations, 'combination')}."
     )

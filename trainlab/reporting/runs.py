@@ -169,7 +169,8 @@ def _ranking_findings(matched: Sequence[Match], base: str, new: str) -> Iterator
         ]
         unlike = [f"{name} {code(a)} to {code(b)}" for name, (a, b) in match.differences.items()]
         yield (
-            f"The ranking in {code(match.base.study.name)}, from {code(base)} to {code(new)}"
+            f"The ranking in {code(match.base.study.name)}{match.base.at_budget}, "
+            f"from {code(base)} to {code(new)}"
             f"{f' ({listed(unlike)})' if unlike else ''}: {'; '.join(verdicts)}."
             f"{_leader(match, base, new)}"
         )

@@ -9,7 +9,7 @@ from trainlab.analysis import rates
 from trainlab.analysis.design import varied
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.stats import rank_correlation
-from trainlab.reporting import explorer, rivals
+from trainlab.reporting import budgets, explorer, models, rivals
 from trainlab.reporting.document import (
     Block,
     Explorer,
@@ -21,6 +21,7 @@ from trainlab.reporting.document import (
     printable,
 )
 from trainlab.reporting.figures import costs, effects, learning, probes
+from trainlab.reporting.figures.budgets import effects_by_budget
 from trainlab.store.records import MOST_PROBED
 from trainlab.study.combination import VALIDATION_SHARE
 from trainlab.wording import MISSING, ordinal, plural, short, three_digits
@@ -36,26 +37,30 @@ def study_blocks(overview: Overview) -> Iterator[Block]:
     yield Paragraph(f"{description}{overview.size}: {overview.outcome}. {overview.effects_caveat}")
     yield Paragraph(_shared_settings(overview), minor=True)
     yield from _unlike_defaults(overview)
-    sections: dict[str, Callable[[Overview], Iterable[Block]]] = {
-        "Your data and code": _notes,
-        "Your own levels": _own_levels,
-        "Side by side": _side_by_side,
-        "Effects": _effects,
-        "Interactions": effects.interactions,
-        "Leaderboard": _leaderboard,
-        "Tuning": _tuning,
-        "Speed": _speed,
-        "Failures": _failures,
-        "Probes": _probes,
-        "Every combination": lambda overview: [Explorer(explorer.data(overview))],
+    whole, longest = [overview], [overview.longest]
+    sections: dict[str, tuple[Callable[[Overview], Iterable[Block]], list[Overview]]] = {
+        "Your data and code": (_notes, whole),
+        "Your own levels": (_own_levels, whole),
+        "Budgets": (_budgets, whole),
+        "Side by side": (_side_by_side, overview.parts),
+        "Effects": (_effects, longest),
+        "Interactions": (effects.interactions, longest),
+        "Leaderboard": (_leaderboard, overview.parts),
+        "Tuning": (_tuning, longest),
+        "Speed": (_speed, whole),
+        "Failures": (_failures, longest),
+        "Probes": (_probes, whole),
+        "Every combination": (lambda overview: [Explorer(explorer.data(overview))], whole),
     }
-    for title, section in sections.items():
-        if blocks := list(section(overview)):
-            yield Heading(3, title)
-        for block in blocks:
-            if isinstance(block, Picture):
-                block = replace(block, name=f"{study.name}-{block.name}")
-            yield block
+    for title, (section, parts) in sections.items():
+        for part in parts:
+            if blocks := list(section(part)):
+                yield Heading(3, title + part.at_budget)
+            for block in blocks:
+                if isinstance(block, Picture):
+                    suffix = "" if part.budget in (None, longest[0].budget) else part.at_budget
+                    block = replace(block, name=f"{study.name}-{block.name}{suffix}")
+                yield block
 
 
 def _shared_settings(overview: Overview) -> str:
@@ -103,16 +108,29 @@ def _unlike_defaults(overview: Overview) -> Iterator[Block]:
 
 def _own_levels(overview: Overview) -> Iterator[Block]:
     for rows in rivals.each(table := overview.table("rivals")):
-        yield Paragraph(f"{code(rows.level.iloc[0])} less {code(rows.against.iloc[0])}:")
+        pair = f"{code(rows.level.iloc[0])} less {code(rows.against.iloc[0])}"
+        yield Paragraph(f"{pair}{rivals.at_budget(rows)}:")
         yield Table(rivals.as_text(rows, overview.scale, code))
         yield from effects.duel(rows, overview.scale)
     if len(table):
         yield Paragraph(rivals.caution(overview.scale), minor=True)
 
 
+def _budgets(overview: Overview) -> Iterator[Block]:
+    yield from effects_by_budget(overview)
+    yield from budgets.table(overview)
+
+
 def _side_by_side(overview: Overview) -> Iterator[Block]:
     if not overview.is_small:
         return
+    if overview.budget or not models.applies(overview):  # or the findings have its table
+        yield from _each_combination(overview)
+    yield from costs.side_by_side(overview)
+    yield from learning.curves(overview)
+
+
+def _each_combination(overview: Overview) -> Iterator[Block]:
     rows = overview.rows(_BEST_SHOWN)
     rows["combination"] = rows.combination.map(code)
     tied = overview.cells.cell.map(overview.table("leaderboard").set_index("cell").tied)
@@ -121,8 +139,6 @@ def _side_by_side(overview: Overview) -> Iterator[Block]:
     yield Table(rows)
     if overview.legend:
         yield Paragraph(overview.legend, minor=True)
-    yield from costs.side_by_side(overview)
-    yield from learning.curves(overview)
 
 
 def _yes_or_no(flag: object) -> str:

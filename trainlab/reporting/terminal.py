@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 from rich.console import Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.results import Results
 from trainlab.analysis.scale import Scale
-from trainlab.reporting import rivals
+from trainlab.reporting import budgets, findings, models, rescues, rivals
+from trainlab.reporting.document import spans
 from trainlab.store.records import StudyRecord
 from trainlab.wording import MISSING, plural, short
 
@@ -127,10 +129,10 @@ def _study(overview: Overview) -> Iterator[RenderableType]:
     yield Text.assemble((overview.study.name, "bold"), f": {overview.size}")
     yield Text(overview.outcome)
 
-    scale = overview.scale
-    rows = overview.rows(_BEST_SHOWN).drop(columns=scale.column("val"))  # to fit 80 columns
-    if not overview.is_small:
-        rows = rows.rename(columns={"combination": "best on validation"})
+    scale, shown = overview.scale, overview if overview.is_small else overview.longest
+    rows = shown.rows(_BEST_SHOWN).drop(columns=scale.column("val"))  # to fit 80 columns
+    title = "combination" if shown.is_small else "best on validation"
+    rows = rows.rename(columns={"combination": title + shown.at_budget})
     if not rows.empty:
         yield _table(rows)
         if overview.legend:
@@ -138,18 +140,40 @@ def _study(overview: Overview) -> Iterator[RenderableType]:
 
     yield Text(f" Trivial baseline: {overview.trivial}", "dim")
 
-    if not overview.is_small and not overview.main_effects.empty:
-        floored = "a diverged seed" if scale.metric.percent else "a diverged or worse seed"
-        yield Text(f" mean {scale.column('test')} by level, counting {floored} as that", "dim")
-        levels = Table.grid(padding=(0, 0, 0, 1), pad_edge=True)
-        for factor, effects in overview.main_effects.groupby("factor", sort=False):
-            ranked = effects.sort_values("score", ascending=overview.metric.sign < 0, kind="stable")
-            means = (
-                f"{row.level}: {scale.value(row.score, brief=True)}" for row in ranked.itertuples()
-            )
-            levels.add_row(factor, Text("  ".join(means)))
-        yield levels
+    if not shown.is_small and not shown.main_effects.empty:
+        yield from _means_by_level(overview)
     for rows in rivals.each(overview.table("rivals")):
         yield Text(f" {rivals.sentence(rows, scale)}")
     if overview.effects_caveat:
         yield Text(f" {overview.effects_caveat}")
+    for sentence in _sentences(overview):
+        words = ((part, "bold" if style == "bold" else "") for style, part in spans(sentence))
+        yield Padding(Text.assemble(*words), (0, 0, 0, 1), expand=False)
+
+
+def _means_by_level(overview: Overview) -> Iterator[RenderableType]:
+    scale, parts = overview.scale, overview.parts[::-1]
+    floored = "a diverged seed" if scale.metric.percent else "a diverged or worse seed"
+    when = f" at {'→'.join(str(part.budget) for part in parts)}" * (len(parts) > 1)
+    yield Text(f" mean {scale.column('test')} by level{when}, counting {floored} as that", "dim")
+    scores = [part.main_effects.set_index(["factor", "level"]).score for part in parts]
+    levels = Table.grid(padding=(0, 0, 0, 1), pad_edge=True)
+    for factor, own in scores[-1].groupby("factor", sort=False):
+        means = (
+            f"{key[1]}: " + "→".join(scale.value(each.get(key), brief=True) for each in scores)
+            for key in own.sort_values(ascending=overview.metric.sign < 0, kind="stable").index
+        )
+        levels.add_row(factor, Text("  ".join(means)))
+    yield levels
+
+
+def _sentences(overview: Overview) -> Iterator[str]:
+    """The findings that the figures above could mislead about."""
+    if models.applies(overview.longest):
+        yield models.sentence(overview.longest)
+    if len(overview.parts) > 1:
+        yield from budgets.introduction(overview)
+        yield from findings.levels(overview)
+    if not overview.longest.is_small:
+        yield from rescues.advice(overview)
+    yield from budgets.progress(overview, only_warnings=True)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.results import Results
 from trainlab.own_files import OwnFiles
-from trainlab.reporting import origin
+from trainlab.reporting import models, origin
 from trainlab.reporting.canvas import drawn, render
 from trainlab.reporting.document import (
     Block,
@@ -29,7 +29,10 @@ from trainlab.reporting.page import as_html
 from trainlab.reporting.runs import comparison
 from trainlab.reporting.sections import study_blocks
 
-_TABLES = ("cells", "effects", "variance", "leaderboard", "tuning", "failures", "rivals")
+_TABLES = (
+    *("cells", "effects", "variance", "leaderboard", "tuning", "failures", "rivals"),
+    *("leads", "convergence", "rescues"),
+)
 _CONTENTS = ".trainlab-report"
 
 
@@ -75,6 +78,8 @@ def run_blocks(run: Results, target: float | None = None) -> Iterator[Block]:
     for overview in overviews:
         yield Paragraph(f"{code(overview.study.name)}, {overview.size}:")
         yield Bullets(findings(overview))
+        if models.applies(overview.longest):
+            yield from models.table(overview.longest)
     for overview in overviews:
         yield from study_blocks(overview)
     yield from origin.origin(run)

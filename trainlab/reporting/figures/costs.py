@@ -19,8 +19,9 @@ _NUMBER_GAP = 0.04  # of the panel's width
 
 
 def step_times(overview: Overview) -> Iterator[Picture]:
-    timed = overview.cells.dropna(subset="step_ms")
-    levels = {axis: list(timed[axis].map(str).unique()) for axis in overview.study.axes}
+    longest = overview.longest  # a step takes as long at any budget
+    timed = longest.cells.dropna(subset="step_ms")
+    levels = {axis: list(timed[axis].map(str).unique()) for axis in longest.study.axes}
     levels = {axis: names for axis, names in levels.items() if 1 < len(names) <= MOST_LEVELS}
     if not levels:
         return

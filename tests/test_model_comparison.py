@@ -1,0 +1,40 @@
+"""A study whose only axis is the model gets one sentence and one table."""
+
+import numpy as np
+import pytest
+from helpers import plan, study
+from made_up import found, timed, trained
+
+from trainlab.reporting.document import Table
+from trainlab.reporting.writing import run_blocks
+
+MODELS = [{"name": "mlp", "depth": 2}, {"name": "mlp", "depth": 2, "width": 64}]
+
+
+def compared(folder, *accuracies):
+    manifest = plan(study(model=[*MODELS, {"name": "mlp", "depth": 3}], seeds=[0, 1, 2])).manifest
+    names = [cell.settings["model"] for cell in manifest.studies[0].cells]
+    draws = np.random.default_rng(0)
+    timed(folder, manifest, lambda settings, _: 3 - names.index(settings["model"]))
+    return names, trained(
+        folder, manifest, lambda s, _: accuracies[names.index(s["model"])] + draws.normal(0, 0.01)
+    )
+
+
+def test_what_cannot_be_separated_is_a_tie_and_costs_decide(tmp_path):
+    (small, wide, deep), results = compared(tmp_path, 0.8, 0.8, 0.6)
+    words = found(results)
+    assert "A tie at this budget." in words
+    assert f"cannot be told apart in accuracy, and {deep} is behind" in words
+    assert f"{small} has the fewest parameters, and {wide} has the shortest training." in words
+
+    table = next(block.rows for block in run_blocks(results) if isinstance(block, Table))
+    assert list(table)[2:] == ["test % (95%)", "parameters", "training s", "peak MB"]
+    assert list(table.standing) == ["tie", "tie", "behind"]
+    seconds = dict(zip(table.model.str.strip("\x02"), table["training s"], strict=True))
+    assert float(seconds[small]) == pytest.approx(15 * 0.003, rel=0.1)
+
+
+def test_a_clear_winner_is_named(tmp_path):
+    (_, wide, _), results = compared(tmp_path, 0.6, 0.8, 0.6)
+    assert f"Best at this budget. {wide} leads by more than noise" in found(results)
