@@ -32,7 +32,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 	@echo
 	@echo 'STUDY="$(STUDY)" DEVICE=$(DEVICE) OUT=$(OUT) REPORT=$(REPORT) VENV=$(VENV)'
-	@echo 'With no STUDY: grid and resnet-vs-odenet, and on CUDA also throughput.'
+	@echo 'With no STUDY: grid, equal-updates and resnet-vs-odenet, and on CUDA also throughput.'
 	@echo 'BASELINE=$(BASELINE) VERDICT=$(VERDICT); for baseline and regress, STUDY defaults to gate.'
 	@echo 'CLAIMS="$(CLAIMS)"; for reproduce, OUT is runs/reproduce and REPORT is reports/claims.'
 	@echo 'RUNS="$(RUNS)" COMPARED=$(COMPARED)'

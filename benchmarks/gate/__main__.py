@@ -26,7 +26,7 @@ def main() -> None:
         elif part == "one-model":
             accuracy.one_model(options.draws // 2, options.out)
         elif part == "grid":
-            accuracy.simulate(accuracy.measure("grid", 2, options.out))
+            accuracy.simulate(accuracy.measure("short-grid", 2, options.out))
         else:
             timing.measure(part, options.count, options.out)
 

@@ -66,13 +66,16 @@ def race(setup: Setup) -> Figures:
     cut = {"activation": "tanh", "norm": ["none", "batch"], "batch_size": [32, 256]}
     machine = this_machine(setup.device)
     warm_up = Study(
-        **Study.read("grid").written | _CORNER | {"lr": 0.01, "epochs": 1, "seeds": [0]}
+        **Study.read("short-grid").written | _CORNER | {"lr": 0.01, "epochs": 1, "seeds": [0]}
     )
-    for study in (warm_up, setup.study("grid", _CORNER, **cut)):  # the first loads the kernels
+    for study in (
+        warm_up,
+        setup.study("short-grid", _CORNER, **cut),
+    ):  # the first loads the kernels
         with tempfile.TemporaryDirectory(prefix="trainlab_") as folder:
             seconds = run_race(study, machine, Path(folder)).sum()
     yield {
-        "study": "grid, cut to tanh, the norms none and batch, and batches 32 and 256",
+        "study": "short-grid, cut to tanh, the norms none and batch, and batches 32 and 256",
         "trainings, on one worker": int(seconds.trials),
         "ms a training": round(1000 * seconds.trainlab / seconds.trials, 2),
         "times as fast as the plain loop": round(seconds.plain / seconds.trainlab, 1),
@@ -100,7 +103,7 @@ def tests(setup: Setup) -> Figures:
 
 
 def grid(setup: Setup) -> Figures:
-    study = setup.study("grid", _CORNER)
+    study = setup.study("short-grid", _CORNER)
     yield from _trained(setup, study, setup.workers)
     plan = make_plan([study], this_machine(setup.device))
     sample = study.model_copy(

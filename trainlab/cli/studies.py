@@ -33,7 +33,7 @@ from trainlab.study.settings import Study, built_in_studies
 app = typer.Typer()
 
 
-_DEFAULT_HELP = " By default grid and resnet-vs-odenet, and on CUDA also throughput."
+_DEFAULT_HELP = " By default grid, equal-updates and resnet-vs-odenet, and on CUDA also throughput."
 
 
 @app.command()

@@ -153,5 +153,6 @@ def with_included(studies: Sequence[Study], device: str) -> list[Study]:
 
 
 def default_studies(device: str) -> list[str]:
-    """What `bench` runs if no study is named. The first two alone would leave a GPU idle."""
-    return ["grid", "resnet-vs-odenet", *(["throughput"] if device == "cuda" else [])]
+    """What `bench` runs if no study is named. The small networks would leave a GPU idle."""
+    large = ["throughput"] if device == "cuda" else []
+    return ["grid", "equal-updates", "resnet-vs-odenet", *large]
