@@ -122,9 +122,15 @@ def gated(tmp_path_factory):
     return trainlab.load(results.folder)
 
 
+@pytest.fixture(scope="module")
+def runs(benched, probed, gated, tmp_path_factory):
+    budgets = run(tmp_path_factory.mktemp("budgets"), lr=[0.01, 0.02, 0.03], epochs=[1, 2])
+    return benched, probed, gated, budgets
+
+
 @pytest.mark.parametrize("table", TABLES)
-def test_show_prints_each_table_without_rounding_its_data(cli, benched, probed, gated, table):
-    results = next(run for run in (benched, probed, gated) if len(run.table(table)))
+def test_show_prints_each_table_without_rounding_its_data(cli, runs, table):
+    results = next(run for run in runs if len(run.table(table)) > 1)
 
     def show(form):
         return cli("show", results.folder, "--table", table, "--format", form)[1]

@@ -40,4 +40,4 @@ def test_a_step_that_raises_is_shown():
 def test_the_command_needs_no_folder():
     shown = CliRunner().invoke(app, ["run", "quick", "--dry-run"], catch_exceptions=False)
     assert shown.exit_code == 0
-    assert "128 trials to train" in shown.stdout
+    assert "320 trials to train" in shown.stdout

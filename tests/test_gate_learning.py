@@ -40,7 +40,7 @@ def base(tmp_path_factory):
 
 def test_the_gate_study_covers_every_pair_of_the_grids_levels_on_both_engines():
     stacked, plain, networks = plan(trainlab.Study.read("gate")).manifest.studies
-    grid = plan(trainlab.Study.read("grid")).manifest.studies[0]
+    grid = plan(trainlab.Study.read("short-grid")).manifest.studies[0]
     for axes in itertools.combinations(grid.axes, 2):
         met = [{tuple(c.settings[a] for a in axes) for c in s.cells} for s in (stacked, grid)]
         assert met[0] == met[1]

@@ -21,7 +21,7 @@ NO_FLOOR = Floor(own=0, shared=0, weight=0)
 
 @pytest.fixture(scope="module")
 def grid():
-    return plan(trainlab.Study.read("grid")).manifest
+    return plan(trainlab.Study.read("short-grid")).manifest
 
 
 @pytest.fixture(scope="module")

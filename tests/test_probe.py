@@ -178,7 +178,7 @@ def test_a_probe_never_displaces_a_run_but_may_follow_a_probe(tmp_path):
 
 
 def test_the_command_tells_of_a_sign_even_without_a_rival(tmp_path):
-    levels = "init=normal", "activation=tanh", "norm=none", "optimizer=adam"
+    levels = "init=normal", "activation=tanh", "norm=none", "optimizer=adam", "epochs=5"
     options = [f"--where={level}" for level in levels]
     printed = CliRunner().invoke(
         app, ["probe", "quick", f"--out={tmp_path}", "--workers=0", *options]
@@ -217,5 +217,5 @@ def test_an_activation_that_steepens_is_not_flat_near_zero():
 )
 def test_a_bad_choice_is_refused_before_any_work(tmp_path, where, words):
     with pytest.raises(TrainlabError, match=words):
-        trainlab.probe("grid", tmp_path / "out", where=where, device="cpu")
+        trainlab.probe("short-grid", tmp_path / "out", where=where, device="cpu")
     assert not (tmp_path / "out").exists()

@@ -122,7 +122,7 @@ def test_a_shard_from_another_machine_is_refused(shards, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def grid():
-    return plan(trainlab.Study.read("grid")).manifest.studies
+    return plan(trainlab.Study.read("short-grid")).manifest.studies
 
 
 @given(count=st.integers(1, 70))

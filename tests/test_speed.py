@@ -159,7 +159,7 @@ def test_each_kind_is_sampled_once_and_a_search_spreads_them_out():
 def test_the_warm_up_meets_every_level_and_none_of_the_studys_seeds(monkeypatch):
     plans = []
     monkeypatch.setattr(race, "_run", lambda plan, *_, **__: plans.append(plan))
-    grid = trainlab.Study.read("grid")
+    grid = trainlab.Study.read("short-grid")
     race._warm_up(grid, this_machine("cpu"))
     ((planned,),) = (plan.studies for plan in plans)
     assert len({sampling.kind(cell.recipe) for cell in planned.cells}) == len(planned.cells) == 300

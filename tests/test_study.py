@@ -119,15 +119,16 @@ def test_defaults_follow_the_model():
 def test_the_built_in_studies():
     sizes = {name: len(list(recipes(Study.read(name)))) for name in built_in_studies()}
     assert sizes == {
-        "grid": 1500,
+        "grid": 3000,
+        "short-grid": 1500,
         "cifar10-grid": 1500,
         "cifar10-competition": 4,
         "resnet-vs-odenet": 6,
         "odenet-mnist": 6,
-        "quick": 16,
+        "quick": 32,
         "gate": 60,
         "gate-networks": 4,
         "throughput": 6,
         "nanogpt": 1,
-        "equal-updates": 48,
+        "equal-updates": 96,
     }

@@ -187,7 +187,7 @@ def test_adjoint_memory_stays_flat_while_direct_memory_grows():
 
 
 def test_ids_name_their_study_where_they_would_collide():
-    planned = plan(study(name="a"), study(name="b", epochs=2), study(model="cnn"))
+    planned = plan(study(name="a"), study(name="b", lr=0.02), study(model="cnn"))
     assert sorted(case.id for case in cases(planned)) == ["a-mlp_depth_3", "b-mlp_depth_3", "cnn"]
 
 
