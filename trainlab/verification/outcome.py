@@ -142,7 +142,8 @@ def _gaps(
     fingerprint = None if pd.isna(trial["fingerprint"]) else trial["fingerprint"]
     epochs = [
         (epoch.step, gap)
-        for stored, epoch in zip(history, now.history, strict=False)
+        for stored in history
+        for epoch in now.history[stored["epoch"] - 1 : stored["epoch"]]
         for gap in _unequal(stored, [*epoch.scores.items(), *epoch])
     ]
     tests = list(
