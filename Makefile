@@ -26,7 +26,7 @@ INTERLEAVED = $(if $(BASE),--base "$(BASE)") $(if $(BASE_VENV),--base-venv "$(BA
 AGAINST     = $(or $(strip $(INTERLEAVED)),--baseline "$(BASELINE)")
 
 .DEFAULT_GOAL := help
-.PHONY: help install bench report compare reference reproduce baseline regress gate-rates speed gpu-check test test-browser test-gpu test-lowest lint pins
+.PHONY: help install bench report compare reference reproduce baseline regress gate-rates search-rates speed gpu-check test test-browser test-gpu test-lowest lint pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -73,6 +73,9 @@ endif
 
 gate-rates: install ## Measure how often the gate is wrong, for over an hour; ARGS=quiet picks one part
 	@$(PY) -m benchmarks.gate $(ARGS)
+
+search-rates: install ## Measure the search on its stored table; ARGS=real trains, for four minutes
+	@$(PY) -m benchmarks.search $(ARGS)
 
 speed: install ## Measure trainlab against other loops, for half an hour; ARGS=grid picks one part
 	@$(PY) -m benchmarks.speed --device $(DEVICE) $(ARGS)

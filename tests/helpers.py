@@ -74,7 +74,7 @@ def cells(engine="auto", **settings):
 
 
 def pack(members, seed=0, device=CPU, phase="final"):
-    trials = tuple(Trial(cell, phase, seed, cell.recipe.lr) for cell in members)
+    trials = tuple(Trial(cell, phase, seed, cell.recipe.untuned) for cell in members)
     return Pack(trials, device, keep_weights=True)
 
 

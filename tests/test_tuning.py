@@ -1,92 +1,160 @@
-import math
-
+import numpy as np
+import pandas as pd
 import pytest
-from helpers import assert_same_tables, run
-from hypothesis import given
-from hypothesis import strategies as st
+import torch
+from helpers import assert_agree, assert_same_tables, cells, run, study
 
-from trainlab.engines import fused
+import trainlab
+from trainlab.analysis.stats import is_unlike, mean_interval
+from trainlab.engines.base import Pack, Trial
 from trainlab.engines.execute import execute
-from trainlab.execution import dispatch
-from trainlab.search import ladder
+from trainlab.search.base import Point
+
+DECAY, BETA = "optimizer.weight_decay", "optimizer.betas[0]"
+ADAMW = {
+    "name": "adamw",
+    "weight_decay": {"tune": [0.005, 1]},
+    "betas": [{"tune": [0.5, 0.98]}, 0.99],
+}
+SEARCHED = {"optimizer": ["sgd", ADAMW], "lr": "tune", "seeds": [0, 1, 2], "keep_weights": True}
 
 
-def tune(cost, usual=0.01):
-    costs = {}
-    while (search := ladder.Ladder(usual).proposal(costs)).pending:
-        costs |= {lr: cost(lr) for lr in search.pending}
-    return search.chosen, sorted(costs)
+@pytest.fixture(scope="module")
+def searched(tmp_path_factory):
+    return run(tmp_path_factory.mktemp("searched"), **SEARCHED)
 
 
-def test_the_first_ladder_spans_a_hundredfold_around_the_usual_rate():
-    assert ladder.Ladder(0.01).proposal({}).pending == (0.001, 0.00316, 0.01, 0.0316, 0.1)
-
-
-@given(st.integers(ladder.LOWEST_RUNG + 1, ladder.HIGHEST_RUNG - 1))
-def test_it_finds_the_bottom_of_a_bowl_and_stops_one_rung_past_it(rung):
-    best = 0.01 * 10 ** (rung / 2)
-    chosen, tried = tune(lambda lr: 1 + math.log10(lr / best) ** 2)
-    assert chosen == pytest.approx(best, rel=0.01)
-    assert tried[0] < chosen < tried[-1]
-    assert len(tried) == max(5, abs(rung) + 4)
-
-
-@pytest.mark.parametrize(("cost", "bound"), [(lambda lr: lr, 1e-10), (lambda lr: 1 / lr, 100)])
-def test_it_stops_at_the_stated_bounds(cost, bound):
-    assert tune(cost)[0] == bound
-
-
-def test_an_edge_that_barely_wins_does_not_widen():
-    chosen, tried = tune(lambda lr: 2.3 - lr / 1000)
-    assert (chosen, len(tried)) == (0.1, 5)
-
-
-def test_a_tie_goes_to_the_usual_rate():
-    assert tune(lambda lr: 2.3)[0] == 0.01
-
-
-def test_it_goes_down_while_every_rate_diverges():
-    assert tune(lambda lr: math.inf if lr > 2e-7 else 2 - lr * 1e6)[0] == 1e-7
-    assert tune(lambda lr: math.inf)[0] == 1e-10
-
-
-def test_a_lucky_survivor_among_diverging_rates_does_not_end_the_search():
-    assert tune(lambda lr: {0.01: 2.3, 1e-5: 2.1, 3.16e-5: 2.0}.get(lr, math.inf))[0] == 3.16e-5
-
-
-@pytest.mark.parametrize(
-    ("tune_on", "metric"), [("loss", "val_loss"), ("accuracy", "val_accuracy")]
-)
-def test_each_combination_gets_its_best_rate_on_validation(tmp_path, tune_on, metric):
-    settings = {"optimizer": ["sgd", "adagrad", "adam"], "init": ["kaiming", "wide_normal"]}
-    results = run(tmp_path, lr="tune", tune_on=tune_on, seeds=[0, 1], **settings)
-    tried = results.trials.query("phase == 'tune'")
-    final = results.trials.query("phase == 'final'")
-
+def test_rivals_get_equal_searches_that_never_see_the_test_split_or_a_reported_seed(searched):
+    tried, final = (searched.trials.query(f"phase == '{phase}'") for phase in ("tune", "final"))
+    assert list(tried.search_trial) == 2 * list(range(1, 20))
     assert not set(tried.seed) & set(final.seed)
     assert tried[["test_loss", "test_accuracy"]].isna().all(axis=None)
-    assert tried.groupby("cell").size().max() > 5
-    assert results.cells.lr.nunique() > 2
-    for cell in results.cells.itertuples():
-        scores = tried[tried.cell == cell.cell].set_index("lr")[metric]
-        assert scores[cell.lr] == (scores.min() if tune_on == "loss" else scores.max())
-        assert cell.lr_on_edge == (cell.lr in (scores.index.min(), scores.index.max()))
-        assert list(final[final.cell == cell.cell].lr) == [cell.lr, cell.lr]
+    assert list(searched.tuning.search_trials) == [19, 19]
 
 
-def test_rates_tried_ahead_save_rounds_and_leave_no_trace(tmp_path, monkeypatch):
-    settings = {"model": "mlp", "init": ["normal", "xavier"], "activation": "identity"}
-    settings |= {"optimizer": ["sgd", "adagrad"], "lr": "tune", "batch_size": 64, "engine": "fused"}
-    packs = []
-    monkeypatch.setattr(dispatch, "execute", lambda pack: packs.append(pack) or execute(pack))
-    ahead, rounds = run(tmp_path / "ahead", **settings), len(packs)
-    assert sum(len(pack.trials) for pack in packs) > len(ahead.trials)
-    monkeypatch.setattr(fused.FusedEngine, "nearly_free", lambda *_: 0)
-    assert_same_tables(ahead, run(tmp_path / "in turn", **settings))
-    assert rounds < len(packs) - rounds
+def test_the_seeds_train_at_the_choice_which_the_tables_show(searched):
+    columns = ["lr", DECAY, BETA]
+    final = searched.trials.query("phase == 'final'")[columns].drop_duplicates()
+    for table in (searched.cells, searched.tuning):
+        pd.testing.assert_frame_equal(table[columns], final.reset_index(drop=True))
+    assert searched.cells[DECAY].isna().tolist() == [True, False]
+    tried = searched.trials.dropna(subset=DECAY)
+    assert tried[DECAY].between(0.005, 1).all()
+    assert tried[BETA].between(0.5, 0.98).all()
+    assert tried[DECAY].nunique() > 10
+
+
+def test_a_choice_trains_as_if_it_had_been_written(searched, tmp_path):
+    lr, decay, beta, fingerprint = searched.trials.iloc[-1][["lr", DECAY, BETA, "fingerprint"]]
+    written = {"name": "adamw", "weight_decay": decay, "betas": [beta, 0.99]}
+    assert run(tmp_path, optimizer=written, lr=lr, seeds=[2]).trials.fingerprint[0] == fingerprint
+
+
+@pytest.mark.usefixtures("pinned_switches")
+@pytest.mark.parametrize(
+    ("engine", "name"),
+    [("compiled", "adamw"), ("fused", "adamw"), ("reference", "torch.optim:AdamW")],
+)
+def test_each_trial_of_a_pack_gets_its_own_values(engine, name):
+    def trained(engine, optimizer, *points):
+        (cell,) = cells(engine, optimizer=optimizer, dtype="float64", steps=4)
+        trials = [Trial(cell, "final", 0, point) for point in points]
+        packs = [[trial] for trial in trials] if engine == "reference" else [trials]
+        cpu = torch.device("cpu")
+        return [o.weights for own in packs for o in execute(Pack(tuple(own), cpu, True))]
+
+    values = [(0.6, 0.9), (0.95, 0.01)]
+    points = [Point(0.01, ((BETA, beta), (DECAY, decay))) for beta, decay in values]
+    found = trained(engine, ADAMW | {"name": name}, *points)
+    for weights, (beta, decay) in zip(found, values, strict=True):
+        written = {"name": "adamw", "weight_decay": decay, "betas": [beta, 0.99]}
+        for key, expected in trained("reference", written, Point(0.01))[0].items():
+            assert_agree(weights[key], expected)
+
+
+def test_another_run_takes_all_that_was_chosen(searched, tmp_path):
+    options = {"device": "cpu", "workers": 0, "progress": False, "rates_from": searched}
+    again = trainlab.run(study(**SEARCHED), tmp_path, **options).trials
+    assert list(again.fingerprint) == list(searched.trials.query("phase == 'final'").fingerprint)
+
+
+def test_every_trial_of_a_search_can_be_verified(searched):
+    found = trainlab.verify(searched.folder, sample=None, device="cpu", workers=0, progress=False)
+    assert (found.same, found.trials) == (True, 44)
+
+
+def test_a_search_goes_on_from_whatever_is_left_of_it(searched, tmp_path):
+    run(tmp_path, **SEARCHED)
+    for part in sorted((tmp_path / "trials").iterdir())[1::2]:
+        part.unlink()
+    assert_same_tables(run(tmp_path, **SEARCHED), searched)
+
+
+def test_options_are_searched_at_a_fixed_rate_too(tmp_path):
+    results = run(tmp_path, optimizer=["adam", ADAMW], search_trials=6)
+    tried = results.trials.query("phase == 'tune'")
+    assert (len(tried), tried[DECAY].nunique(), set(results.trials.lr)) == (6, 6, {0.01})
+    assert not results.cells.lr_on_edge.any()
+    assert results.tuning.usual_accuracy.tolist() == [tried.val_accuracy.iloc[0]]
+
+
+def test_another_budget_or_score_pairs_with_the_same_combination_and_reuses_nothing():
+    changes = [{}, {"search_trials": 7}, {"tune_on": "loss"}]
+    keys, provenances = zip(*(cells(lr="tune", **each)[0].key for each in changes), strict=True)
+    assert (len(set(keys)), len(set(provenances))) == (1, 3)
+
+
+def test_intervals_add_the_luck_of_the_searches_to_that_of_the_seeds(searched):
+    final = searched.trials.query("phase == 'final'")
+    scores = final.test_accuracy.to_numpy().reshape(2, 3)
+    luck = np.array(final.search_luck.tolist()[::3])
+    assert luck.std(1).max() > 0
+
+    def reach(scores, luck):  # Student's quantiles for 2 and for 7 degrees of freedom
+        return np.hypot(4.302653 * scores.std(ddof=1) / 3**0.5, 2.364624 * luck.std(ddof=1))
+
+    above = searched.cells.test_accuracy_high - searched.cells.test_accuracy
+    assert list(above) == pytest.approx(list(map(reach, scores, luck)), rel=1e-5)
+    gap = reach(scores[0] - scores[1], luck[0] - luck[1])
+    versus = searched.versus("sgd", "adamw").iloc[0]
+    assert versus.high - versus.difference == pytest.approx(gap, rel=1e-5)
+    effect = searched.effects.iloc[0]
+    assert effect.effect_high - effect.effect == pytest.approx(gap / 2, rel=1e-5)
+
+
+def test_redraws_alone_give_no_interval():
+    assert mean_interval(pd.DataFrame([[0.5, 0.1, -0.1]], columns=[0, -1, -2])).low.isna().all()
+
+
+def test_one_more_seed_is_seldom_unlike_the_others():
+    draws = np.random.default_rng(0).normal(size=(400, 4))
+    assert 10 <= sum(is_unlike(first, pd.Series(others)) for first, *others in draws) <= 30
 
 
 def test_a_list_of_rates_is_an_axis_and_is_not_tuned(tmp_path):
     results = run(tmp_path, lr=[0.01, 0.001])
     assert list(results.cells.lr) == [0.01, 0.001]
     assert set(results.trials.phase) == {"final"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"optimizer": {"name": "adam", "eps": {"tune": [1e-3, 1e-8]}}}, "eps: write .* lower"),
+        ({"optimizer": {"name": "adam", "eps": {"tune": True}}}, r"tune = \[low, high\]"),
+        ({"optimizer": {"name": "adam", "eps": {"tune": ["a", 1]}}}, "two numbers"),
+        ({"optimizer": {"name": "sgd", "momentum": {"tune": [0.5, 1.5]}}}, "momentum"),
+        ({"optimizer": {"name": "sgd", "nesterov": {"tune": [0, 1]}}}, "nesterov"),
+        ({"optimizer": {"name": "sgd", "decay": {"tune": [0, 1]}}}, "decay"),
+        ({"optimizer": {"name": "torch.optim:SGD", "lr": {"tune": [0, 1]}}}, "setting of the"),
+        ({"model": {"name": "mlp", "depth": {"tune": [2, 8]}}}, "only an optimizer's"),
+        ({"lr": {"tune": [0.001, 0.1]}}, 'lr = "tune"'),
+        ({"optimizer": ADAMW, "validation": 0}, "nothing to tune on"),
+        ({"search_trials": 9}, "no effect"),
+        ({"lr": "tune", "search_trials": 4}, "search_trials"),
+        ({"lr": "tune", "search_trials": 201}, "search_trials"),
+    ],
+)
+def test_what_cannot_be_searched_is_refused(settings, message):
+    with pytest.raises(trainlab.TrainlabError, match=message):
+        cells(**settings)

@@ -22,6 +22,7 @@ from trainlab.execution.plan import Plan, make_plan
 from trainlab.execution.provenance import Machine
 from trainlab.execution.runner import Runner
 from trainlab.execution.workers import ThisProcess
+from trainlab.search.base import Point
 from trainlab.store.folder import Store
 from trainlab.store.records import TrialRecord
 from trainlab.timing.footprint import device_rates
@@ -88,7 +89,7 @@ class _Contenders(ThisProcess):
         records = [outcome.record for outcome in done.result or []]
         if all(record.status != "error" for record in records):
             pairs = zip(job.cells, records, strict=True)
-            pack = Pack(tuple(Trial(c, r.phase, r.seed, r.lr) for c, r in pairs), job.device)
+            pack = Pack(tuple(Trial(c, r.phase, r.seed, Point(r.lr)) for c, r in pairs), job.device)
             self._compare(pack, records, done.seconds)
         self.seconds_aside += time.monotonic() - start
         return done

@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 
 from trainlab.analysis import design
+from trainlab.analysis.luck import with_luck
 from trainlab.analysis.stats import mean_interval
 from trainlab.store.records import Metric, StudyRecord
 
+_NEAR = 2  # times; a search leans away from the rates that it has not tried
 _TIMED = ("step_ms", "trained_step_ms", "peak_bytes", "trained_peak_bytes", "compile_seconds")
 
 
@@ -23,8 +25,10 @@ def summarise(
         return rows.groupby("cell").size().reindex(cells.index, fill_value=0)
 
     cells["lr"] = cells.lr.fillna(final.groupby("cell").lr.first())
-    edges = [edge.reindex(cells.index) for edge in (tuning.min(), tuning.max())]
-    cells["lr_on_edge"] = (cells.lr == edges[0]) | (cells.lr == edges[1])
+    cells = cells.join(final.groupby("cell")[study.tuned].first())
+    lowest, highest = (edge.reindex(cells.index) for edge in (tuning.min(), tuning.max()))
+    near_an_end = (cells.lr < lowest * _NEAR) | (cells.lr > highest / _NEAR)
+    cells["lr_on_edge"] = near_an_end & (lowest < highest)
 
     finished = count(final[final.status != "error"])
     diverged = count(final[final.status == "diverged"])
@@ -36,7 +40,7 @@ def summarise(
     cells["seeds"], cells["diverged"] = finished, diverged
 
     for metric in reversed(study.metrics):
-        cells = cells.join(_tested(metric, survivors))
+        cells = cells.join(_tested(study, metric, survivors))
     averaged = [
         "train_loss",
         *(metric.val for metric in study.metrics),
@@ -52,10 +56,12 @@ def summarise(
     return cells
 
 
-def _tested(metric: Metric, survivors: pd.DataFrame) -> pd.DataFrame:
+def _tested(study: StudyRecord, metric: Metric, survivors: pd.DataFrame) -> pd.DataFrame:
     """If a seed has no score on the test split, a mean over the others would flatter."""
     values = survivors[metric.test]
     whole = survivors[values.notna().groupby(survivors.cell).transform("all").astype(bool)]
+    if metric == study.metric:
+        whole = with_luck(study, whole, metric.test)
     test = mean_interval(whole.pivot(index="cell", columns="seed", values=metric.test))
     lowest = 0 if metric.percent or (metric.relative and not (values < 0).any()) else None
     test = test.clip(lowest, None if metric.relative else 1)

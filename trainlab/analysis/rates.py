@@ -1,23 +1,33 @@
-"""The `tuning` table: what each search for a learning rate changed."""
+"""The `tuning` table: what each search changed."""
 
 import numpy as np
 import pandas as pd
 
 from trainlab.analysis.design import validation_scores
+from trainlab.analysis.stats import is_unlike
+from trainlab.search.base import SCOUTING_SEED
 from trainlab.store.records import StudyRecord
 
-_FIRST_RATES = 1.01  # every search tries those within a decade of the usual one
+_NEAR = 1.01  # decades
 
 
 def searched(study: StudyRecord, trials: pd.DataFrame) -> pd.DataFrame:
     """The finished tuning trials, with their validation `score` and their search's `usual_lr`."""
     tried = trials[(trials.phase == "tune") & (trials.status != "error")]
     usual = tried.cell.map({cell.cell: cell.usual_lr for cell in study.cells}).astype(float)
+    scouts = tried.seed == SCOUTING_SEED
     return tried.assign(
         score=validation_scores(study, tried),
         usual_lr=usual,
-        among_first=np.log10(tried.lr / usual).abs() < _FIRST_RATES,
+        untuned=scouts & (tried.lr == usual),
+        near_usual=scouts & (np.log10(tried.lr / usual).abs() < _NEAR),
     )
+
+
+def best_so_far(study: StudyRecord, trials: pd.DataFrame) -> pd.DataFrame:
+    """Each tuning trial, with the `best` score of its search up to then."""
+    tried, sign = searched(study, trials).sort_values("search_trial"), study.metric.sign
+    return tried.assign(best=sign * (sign * tried.score).groupby(tried.cell).cummax())
 
 
 def score_columns(study: StudyRecord) -> tuple[str, str]:
@@ -31,17 +41,15 @@ def tuning(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -> pd.
     done = cells[cells.cell.isin(tried.cell) & cells.status.isin(["ok", "diverged"])]
     final = trials[trials.phase == "final"]
     tuned = validation_scores(study, final).groupby(final.cell).mean()
-    at_usual = tried[tried.lr == tried.usual_lr].set_index("cell")
-    tried = tried.assign(merit=study.metric.sign * tried.score)
-    first = tried[tried.among_first].groupby("cell").merit
-    chosen = tried.merge(done[["cell", "lr"]]).set_index("cell").merit
+    at_usual = tried[tried.untuned].set_index("cell")
+    near = (study.metric.sign * tried.score)[tried.near_usual].groupby(tried.cell)
     untuned, when_tuned = score_columns(study)
     by_cell = {
         "usual_lr": at_usual.usual_lr,
         untuned: at_usual.score,
         when_tuned: tuned,
-        "sensitivity": first.max() - first.mean(),
-        "forgone": tried.groupby("cell").merit.max() - chosen,
+        "sensitivity": near.max() - near.mean(),
+        "search_trials": tried.groupby("cell").size(),
         "lowest_lr": tried.groupby("cell").lr.min(),
         "highest_lr": tried.groupby("cell").lr.max(),
     }
@@ -51,3 +59,12 @@ def tuning(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -> pd.
     ranks = table.groupby("dataset")[[untuned, when_tuned]]
     ranks = ranks.rank(method="min", ascending=not study.metric.higher_is_better).astype("Int64")
     return table.assign(usual_rank=ranks[untuned], tuned_rank=ranks[when_tuned])
+
+
+def gain(study: StudyRecord, tuned: pd.DataFrame, trials: pd.DataFrame) -> float | None:
+    """Of these rows of `tuning` on average, or None if it could be the luck of the usual rate's
+    one seed."""
+    final = trials[(trials.phase == "final") & trials.cell.isin(tuned.cell)]
+    by_seed = validation_scores(study, final).groupby(final.seed).mean()
+    untuned = tuned[score_columns(study)[0]].mean()
+    return study.metric.sign * (by_seed.mean() - untuned) if is_unlike(untuned, by_seed) else None

@@ -45,7 +45,7 @@ TABLES = (
 
 _NOT_SHOWN = {
     *("settings", "stack_size", "classes", "trivial", "usual_lr", "owner", "init_by_name"),
-    "portable",
+    *("portable", "ranges"),
 }
 _NESTED = ("history", "layers", "unwatched", "inputs")
 # Without these, pandas would turn whole numbers into floats wherever one is missing.
@@ -95,7 +95,9 @@ class Results:
     def _trials_of(self, seeds: str) -> pd.DataFrame:
         columns = [name for name in TrialRecord.model_fields if name not in _NESTED]
         stored = self._store.read(TrialRecord, columns, self._trial_parts)
-        own = self._own_trials(spread(stored, {"scores": self._scores}), seeds)
+        maps = {"scores": self._scores, "hyperparameters": self._tuned}
+        own = self._own_trials(spread(stored, maps), seeds)
+        own["search_luck"] = own.search_luck.map(lambda each: tuple(each.tolist()))
         return own.drop(columns="row").astype({"diverged_step": "Int64", "graphed": "boolean"})
 
     @cached_property
@@ -272,9 +274,14 @@ class Results:
 
     @property
     def rates(self) -> Rates:
-        """The learning rate of each combination that has one yet."""
-        chosen = self.cells.dropna(subset="lr")
-        return dict(zip(chosen.cell, chosen.lr, strict=True))
+        """The learning rate of each combination that has one yet, with whatever else was tuned."""
+        tuned = {cell.cell: cell.ranges for study in self.studies for cell in study.cells}
+        chosen = self.cells.dropna(subset="lr").set_index("cell")
+        return {
+            cell: {name: row[name] for name in ("lr", *tuned[cell])} if tuned[cell] else row["lr"]
+            for cell, row in chosen[["lr", *self._tuned]].iterrows()
+            if row[list(tuned[cell])].notna().all()
+        }
 
     def weights(self, cell: str, seed: int) -> Weights:
         """A final trial's `state_dict` as NumPy arrays, by its `cell` and `seed` in the tables."""
@@ -313,6 +320,11 @@ class Results:
     @cached_property
     def _scores(self) -> list[str]:
         return list(dict.fromkeys(name for study in self.studies for name in study.scores))
+
+    @cached_property
+    def _tuned(self) -> list[str]:
+        """The columns of what searches choose beside the rate."""
+        return list(dict.fromkeys(name for study in self.studies for name in study.tuned))
 
     @property
     def _epoch_scores(self) -> list[str]:
@@ -356,7 +368,8 @@ class Results:
 
     def _narrowed(self, table: pd.DataFrame, *kept: str) -> pd.DataFrame:
         """Without the figures that it took over from `cells`, but for those kept."""
-        return table.drop(columns=self.cells.columns.difference([*self._settings, *kept]))
+        kept = *self._settings, *self._tuned, *kept
+        return table.drop(columns=self.cells.columns.difference(kept))
 
     def _probed(self, column: str) -> pd.DataFrame:
         stored = self._store.read(ProbeRecord, [*KEYS, "seed", column], self._probe_parts)
@@ -374,8 +387,9 @@ class Results:
         own = settings.merge(newest, on=KEYS)
         seeds = [(study.name, seed) for study in self.studies for seed in getattr(study, which)]
         wanted = pd.MultiIndex.from_frame(own[["study", "seed"]]).isin(seeds)
-        own = own[wanted | (own.phase == "tune")].sort_values(["order", "seed", "lr"])
-        return _identifiers_last(own.drop(columns="order").reset_index(drop=True))
+        own = own[wanted | (own.phase == "tune")].assign(final=lambda t: t.phase == "final")
+        own = own.sort_values(["order", "final", "search_trial", "seed", "lr"])
+        return _identifiers_last(own.drop(columns=["order", "final"]).reset_index(drop=True))
 
     def _nested(
         self, column: str, scores: Iterable[str] = (), phases: Iterable[str] = ("tune", "final")

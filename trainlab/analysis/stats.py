@@ -16,15 +16,28 @@ _NODES = 500  # of a midpoint rule in two dimensions
 def mean_interval(by_seed: pd.DataFrame) -> pd.DataFrame:
     """Each row's `mean`, and Student's interval from `low` to `high`. Columns are seeds.
 
-    Missing values are left out, and fewer than two values give no interval.
+    Missing values are left out, and fewer than two values give no interval. Negative seeds are the
+    redraws of `with_luck`, which widen it.
     """
+    values = by_seed.astype(float)
+    seeds, redraws = (values.loc[:, (values.columns >= 0) == real] for real in (True, False))
+    mean, of_seeds = seeds.mean(axis=1), _reach(seeds) / np.sqrt(seeds.count(axis=1))
+    margin = np.hypot(of_seeds, _reach(redraws).fillna(0))
+    return pd.DataFrame({"mean": mean, "low": mean - margin, "high": mean + margin})
+
+
+def is_unlike(value: float, by_seed: pd.Series) -> bool:
+    """Whether it lies outside the interval in which one more seed would."""
+    reach = _reach(by_seed.to_frame().T).iloc[0] * math.sqrt(1 + 1 / len(by_seed))
+    return bool(abs(value - by_seed.mean()) > reach)
+
+
+def _reach(values: pd.DataFrame) -> pd.Series:
+    """Each row's standard deviation, times Student's quantile."""
     from scipy.special import stdtrit  # slow to import, and `--help` has no need of it
 
-    values = by_seed.astype(float)
-    count, mean = values.count(axis=1), values.mean(axis=1)
-    quantile = stdtrit((count - 1).clip(lower=1), (1 + CONFIDENCE) / 2)
-    margin = quantile * values.std(axis=1, ddof=1) / np.sqrt(count)
-    return pd.DataFrame({"mean": mean, "low": mean - margin, "high": mean + margin})
+    quantile = stdtrit((values.count(axis=1) - 1).clip(lower=1), (1 + CONFIDENCE) / 2)
+    return quantile * values.std(axis=1, ddof=1)
 
 
 def pair_intervals(by_seed: pd.DataFrame, one: Sequence[str], other: Sequence[str]) -> pd.DataFrame:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from trainlab.analysis import budgets
 from trainlab.analysis.design import scores
+from trainlab.analysis.luck import with_luck
 from trainlab.analysis.stats import mean_interval
 from trainlab.errors import TrainlabError, unknown
 from trainlab.store.records import StudyRecord
@@ -75,9 +76,10 @@ def _at_one_budget(
     final = final[final.groupby("cell").seed.transform("size") == len(study.seeds)]
     final = final.assign(
         score=scores(study, final),
-        diverged=final.status == "diverged",
         **{name: final[name].map(str) for name in study.axes},
     )
+    final = with_luck(study, final)
+    final["diverged"] = (final.status == "diverged") & (final.seed >= 0)
     one, other = (final[final[axis] == label] for label in (level, against))
     pairs = one.merge(other, on=[*others, "seed"], suffixes=("", "_against"))
     pairs = pairs.assign(difference=pairs.score - pairs.score_against, **{OVER_ALL: OVER_ALL})

@@ -5,14 +5,16 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr, ValidationError
 from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
 
 from trainlab.components import live_code, user_code
 from trainlab.errors import TrainlabError, explain, unknown
-from trainlab.study.level_spec import CODE, LevelSpec
+from trainlab.search.ranges import Range
+from trainlab.study.level_spec import CODE, LevelSpec, filled
 
 
 class Level(BaseModel):
@@ -23,15 +25,33 @@ class Level(BaseModel):
     name: ClassVar[str]
     _folder: Path = PrivateAttr(Path())  # where its study's paths start
     _held: dict[str, Any] = PrivateAttr(default_factory=dict)  # as in `LevelSpec`
+    # The options that hold a range, as written. Their fields hold its middle.
+    _tuned: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     @cached_property
     def label(self) -> str:
         """The name, with the options that differ from their defaults."""
-        return _label(self.name, self.model_dump(mode="json", by_alias=True, exclude_defaults=True))
+        options = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        return _label(self.name, options | self._tuned)
 
     @property
     def options(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", by_alias=True)
+        return self.model_dump(mode="json", by_alias=True) | self._tuned
+
+    @cached_property
+    def ranges(self) -> dict[str, Range]:
+        """Of the options that a search chooses."""
+        found: dict[str, Range] = {}
+        filled(self._tuned, lambda name, ends: found.setdefault(name, Range(*ends)))
+        return found
+
+    def at(self, values: Mapping[str, float]) -> Self:
+        """With a value for each of its `ranges`, and still under its own label."""
+        chosen = filled(self._tuned, lambda name, _: self.ranges[name].typed(values[name]))
+        return self.model_copy(update=self._as_fields(chosen))
+
+    def _as_fields(self, options: dict[str, Any]) -> dict[str, Any]:
+        return options
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -68,7 +88,10 @@ class UserLevel(Level):
     @property
     def options(self) -> dict[str, Any]:
         own = self.model_fields_set - UserLevel.model_fields.keys()
-        return self.arguments | self.model_dump(mode="json", include=own)
+        return self.arguments | self.model_dump(mode="json", include=own) | self._tuned
+
+    def _as_fields(self, options: dict[str, Any]) -> dict[str, Any]:
+        return {"arguments": self.arguments | options}
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -145,8 +168,8 @@ C = TypeVar("C", bound=type[Level])
 
 
 class Catalog(Generic[L]):
-    def __init__(self, setting: str) -> None:
-        self.setting = setting
+    def __init__(self, setting: str, tunable: bool = False) -> None:
+        self.setting, self._tunable = setting, tunable
         self._user_level: Any = None
         self._levels: dict[str, Any] = {}
 
@@ -180,8 +203,30 @@ class Catalog(Generic[L]):
         return level
 
     def resolve(self, spec: LevelSpec, folder: Path | None = None) -> L:
+        if spec.ranges:
+            return self._with_ranges(spec, folder)
         level = self._users(spec, folder) if ":" in spec.name else self._built_in(spec)
         level._folder = (folder or Path.cwd()).absolute()
+        return level
+
+    def _with_ranges(self, spec: LevelSpec, folder: Path | None) -> L:
+        """Both ends must be values that the option takes."""
+        about = f"{self.setting} {spec.name}: {', '.join(spec.ranges)}"
+        if not self._tunable:
+            raise TrainlabError(
+                f"{about}: only an optimizer's options can be tuned; list several levels instead"
+            )
+        try:
+            ranges = {name: Range.parse(ends) for name, ends in spec.ranges.items()}
+        except ValueError as error:
+            raise TrainlabError(f"{about}: {error}") from None
+
+        def at(share: float) -> L:
+            options = filled(spec.options, lambda name, _: ranges[name].at(share))
+            return self.resolve(spec.model_copy(update=options), folder)
+
+        *_, level = map(at, (0, 1, 0.5))
+        level._tuned = to_jsonable_python(filled(spec.options, lambda _, ends: {"tune": ends}))
         return level
 
     def _users(self, spec: LevelSpec, folder: Path | None) -> L:

@@ -30,7 +30,7 @@ class Optimizer(Level):
         return True
 
     def usual_lr(self) -> float:
-        """The centre of the learning-rate search."""
+        """Where the search for its rate starts."""
         raise NotImplementedError
 
     def build(self, parameters: Iterable[Tensor], lr: float) -> torch.optim.Optimizer:
@@ -51,7 +51,8 @@ class StackableOptimizer(Optimizer):
 
     @property
     def stackable(self) -> bool:
-        return self.model_dump(exclude_defaults=True).keys() <= {*self.in_direction, "weight_decay"}
+        given = self.model_dump(exclude_defaults=True) | self._tuned
+        return given.keys() <= {*self.in_direction, "weight_decay"}
 
     @property
     def slots(self) -> int:
@@ -95,7 +96,7 @@ def matrices_and_others(parameters: Sequence[Tensor]) -> list[dict[str, Any]]:
     ]
 
 
-OPTIMIZERS = Catalog[Optimizer]("optimizer")
+OPTIMIZERS = Catalog[Optimizer]("optimizer", tunable=True)
 
 
 def _root(squares: Tensor) -> Tensor:

@@ -9,11 +9,13 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from trainlab.components.optimizers import Optimizer
 from trainlab.data.feed import Cursor
 from trainlab.data.source import Source
 from trainlab.data.splits import Batch
 from trainlab.engines.recipe import Recipe
 from trainlab.runtime.inputs import Inputs
+from trainlab.search.base import Point
 from trainlab.store.checkpoints import Checkpoint
 from trainlab.store.records import LayerRecord, Moment, Phase, Scores, UnwatchedRecord, digest
 from trainlab.tasks.scoring import Totals
@@ -31,7 +33,7 @@ class Cell:
     stack_size: int  # how many trials may share a pack
     parameters: int
     provenance: str
-    given_lr: float | None = None  # another run's choice, which takes the place of tuning
+    given: Point | None = None  # another run's choice, which takes the place of tuning
     tuned_under: str | None = None  # the provenance of the search whose choice it shares
     inputs: Inputs = field(default_factory=dict)  # what the user's code in it is known to read
     ending: str = ""  # how its rehearsal ended the process that it ran in, if it did
@@ -45,7 +47,16 @@ class Trial(NamedTuple):
     cell: Cell
     phase: Phase
     seed: int
-    lr: float
+    point: Point
+    search_trial: int = 0
+
+    @property
+    def lr(self) -> float:
+        return self.point.lr
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return self.cell.recipe.optimizer_at(self.point)
 
 
 @dataclass(frozen=True)
@@ -149,10 +160,6 @@ class Engine:
 
     def mixes_seeds(self, source: Source) -> bool:
         return False
-
-    def nearly_free(self, cell: Cell, device: torch.device) -> int:
-        """Up to this many trials cost about what one does."""
-        return 0
 
     def models_trained(self, pack: Pack) -> int:
         """With the copies that fill it up."""

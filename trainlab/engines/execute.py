@@ -168,6 +168,8 @@ def _record(trial: Trial, status: Status, **details: Any) -> TrialRecord:
         phase=trial.phase,
         seed=trial.seed,
         lr=trial.lr,
+        search_trial=trial.search_trial,
+        hyperparameters=dict(trial.point.others),
         engine=trial.cell.engine,
         status=status,
         **details,

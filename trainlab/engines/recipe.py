@@ -26,6 +26,8 @@ from trainlab.data.splits import Batch, Splits
 from trainlab.data.transforms import AUGMENTS, SCALINGS, Augment, Scaling, Standard
 from trainlab.runtime.seeding import CPU, seeded
 from trainlab.runtime.switches import compiling, eagerly, pinned
+from trainlab.search.base import BOTH, Point
+from trainlab.search.ranges import Range
 from trainlab.store.records import (
     LOSS,
     Metric,
@@ -55,6 +57,7 @@ _IN_EVERY_KEY = {
     *("dataset", "model", "init", "activation", "norm", "optimizer", "batch_size", "lr", "tune_on"),
     *("epochs", "schedule", "l1", "l2", "temperature", "scaling", "augment", "dtype"),
 }
+_TUNED = "optimizer."
 _DEFAULTS = {name: value for name, value in DEFAULTS.items() if name not in _IN_EVERY_KEY}
 
 
@@ -74,6 +77,7 @@ class Recipe(Combination):
     loss: Loss
     task: type[Task]
     metric: MetricLevel
+    search_trials: int
     deterministic: bool
     timeout: float | None
     checkpoint_seconds: float
@@ -99,13 +103,39 @@ class Recipe(Combination):
     @cached_property
     def key(self) -> str:
         unsaid = (_DEFAULTS | {"loss": self.task.losses[0]}).items()
-        key = digest(dict(item for item in self.settings.items() if item not in unsaid))
+        # The default was once "loss", and what is stored under it must still find its partner.
+        settings = self.settings | ({"tune_on": "loss"} if self.tune_on == BOTH else {})
+        key = digest(dict(item for item in settings.items() if item not in unsaid))
         return digest([key, self.owner]) if self.owner else key
 
     @cached_property
     def metrics(self) -> tuple[Metric, Metric, Metric]:
         """The loss, the task's tracked metric, and the study's."""
         return LOSS, METRICS[self.task.metrics[0]]().about, self.metric.about
+
+    @cached_property
+    def ranges(self) -> dict[str, Range]:
+        """Of what a search chooses beside the rate, by its column in the tables."""
+        return {_TUNED + name: each for name, each in sorted(self.optimizer.ranges.items())}
+
+    @property
+    def is_tuned(self) -> bool:
+        return not self.lr or bool(self.ranges)
+
+    @property
+    def search(self) -> tuple[str | None, int] | None:
+        """What decides its search's choice, and is not in its key."""
+        return (self.tune_on, self.search_trials) if self.is_tuned else None
+
+    @cached_property
+    def untuned(self) -> Point:
+        """Where a search starts, and what is timed or tried out without one."""
+        middles = tuple((name, each.at(0.5)) for name, each in self.ranges.items())
+        return Point(self.lr or self.optimizer.usual_lr(), middles)
+
+    def optimizer_at(self, point: Point) -> Optimizer:
+        values = {name.removeprefix(_TUNED): value for name, value in point.others}
+        return self.optimizer.at(values) if values else self.optimizer
 
     @cached_property
     def user_levels(self) -> list[UserLevel]:

@@ -192,7 +192,7 @@ def _as_real(tensor: Tensor) -> Tensor:
 def _stepper(pack: Pack, network: nn.Module) -> Stepper:
     (trial,), device = pack.trials, pack.device
     recipe, source = trial.cell.recipe, trial.cell.source
-    level, found = recipe.optimizer, Convention()
+    level, found = trial.optimizer, Convention()
     if isinstance(level, UserLevel):
         found = recipe.remembered("convention", source, device, partial(_convention, pack))
     with seeded(trial.seed, "optimizer", device=device):  # a user's may draw as it is built
@@ -219,7 +219,7 @@ def _convention(pack: Pack) -> Convention:
     """The same for every trial of a combination."""
     cell, device = pack.cell, pack.device
     recipe = cell.recipe
-    trial = Trial(cell, "final", 0, recipe.lr or recipe.optimizer.usual_lr())
+    trial = Trial(cell, "final", 0, recipe.untuned)
     batch = recipe.first_batch(cell.source, trial.seed, device)
 
     def spare() -> Spare:

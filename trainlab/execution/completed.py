@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from trainlab.engines.base import Cell
-from trainlab.search.base import Fixed, Proposal, Search
-from trainlab.search.ladder import Ladder
+from trainlab.search.base import BOTH, Attempt, Cost, Fixed, Point, Proposal, Search
+from trainlab.search.narrowing import Narrowing
 from trainlab.store.folder import Store
-from trainlab.store.records import TRIAL_KEYS, InputRecord, Metric, TrialRecord
+from trainlab.store.records import LOSS, TRIAL_KEYS, InputRecord, Metric, TrialRecord
 
-_COLUMNS = (*TRIAL_KEYS, "status", "scores")
+_COLUMNS = (*TRIAL_KEYS, "hyperparameters", "status", "scores")
 _STORED_COLUMNS = (*_COLUMNS, "message", "inputs")
 
 
@@ -20,11 +20,11 @@ class CompletedTrials:
     """The trials that need no more training: stored earlier, or finished in this run."""
 
     def __init__(self, store: Store | None) -> None:
-        self._rows: dict[Hashable, dict[Hashable, Mapping[str, Any]]] = defaultdict(dict)
+        self._rows: dict[Hashable, dict[Any, Mapping[str, Any]]] = defaultdict(dict)
         self._inputs: dict[Hashable, set[tuple[tuple[str, str], ...]]] = defaultdict(set)
         self._errors: dict[Hashable, dict[Hashable, str]] = defaultdict(dict)
         for row in store.rows(TrialRecord, _STORED_COLUMNS) if store else []:
-            key, trial = (row["cell"], row["provenance"]), (row["seed"], row["lr"])
+            key, trial = (row["cell"], row["provenance"]), _identity(row)
             self._inputs[key].update(tuple(each.items()) for each in row.pop("inputs") or ())
             if row["status"] == "error":  # an earlier run's error gets another try
                 self._errors[key][trial] = row["message"]
@@ -46,8 +46,7 @@ class CompletedTrials:
         self._enter({column: getattr(record, column) for column in _COLUMNS})
 
     def _enter(self, row: Mapping[str, Any]) -> None:
-        which = row["lr"] if row["phase"] == "tune" else row["seed"]
-        self._rows[row["cell"], row["provenance"], row["phase"]][which] = row
+        self._rows[row["cell"], row["provenance"], row["phase"]][_identity(row)] = row
 
     def finals(self, cell: Cell) -> dict[int, str]:
         """Each finished seed's status."""
@@ -68,22 +67,37 @@ class CompletedTrials:
         """What its search makes of the trials so far."""
         if cell.tuned_under:
             tuned = replace(cell, provenance=cell.tuned_under, tuned_under=None)
-            return Proposal(chosen=self.proposal(tuned).chosen)
-        recipe, rows = cell.recipe, self._rows[*cell.key, "tune"].values()
-        if any(row["status"] == "error" for row in rows):
-            return Proposal()  # a choice without that rate might not be the best
-        scored = {each.name: each for each in recipe.metrics}
-        metric = scored[recipe.tune_on or "loss"]
-        return search_of(cell).proposal({row["lr"]: _cost(row, metric) for row in rows})
+            return self.proposal(tuned)._replace(pending=(), later=0)
+        recipe, rows = cell.recipe, self._rows[*cell.key, "tune"]
+        if any(row["status"] == "error" for row in rows.values()):
+            return Proposal()  # a choice without that trial might not be the best
+        scored, reported = {each.name: each for each in recipe.metrics}, recipe.metric.about
+        metrics = LOSS, scored.get(str(recipe.tune_on), reported), reported
+        costs = {at: Cost(*(_cost(row, each) for each in metrics)) for at, row in rows.items()}
+        return search_of(cell).proposal(costs)
 
 
 def search_of(cell: Cell) -> Search:
-    lr = cell.recipe.lr or cell.given_lr
-    return Fixed(lr) if lr else Ladder(cell.recipe.optimizer.usual_lr())
+    recipe = cell.recipe
+    if cell.given or not recipe.is_tuned:
+        return Fixed(cell.given or recipe.untuned)
+    tunes_lr, with_the_loss = not recipe.lr, recipe.tune_on == BOTH
+    return Narrowing(
+        recipe.untuned.lr, recipe.search_trials, tunes_lr, recipe.ranges, with_the_loss
+    )
+
+
+def stored_point(row: Mapping[str, Any]) -> Point:
+    return Point.of({"lr": row["lr"], **row["hyperparameters"]})
+
+
+def _identity(row: Mapping[str, Any]) -> Attempt | int:
+    """Among a combination's trials of one phase."""
+    if row["phase"] == "final":
+        return row["seed"]
+    return Attempt(row["search_trial"], row["seed"], stored_point(row))
 
 
 def _cost(row: Mapping[str, Any], metric: Metric) -> float:
-    """On validation. Of a share, it is what is still wrong."""
-    if (value := row["scores"].get(metric.val)) is None:
-        return math.inf
-    return 1 - value if metric.higher_is_better and not metric.relative else -metric.sign * value
+    value = row["scores"].get(metric.val)
+    return math.inf if value is None else -metric.sign * value

@@ -51,7 +51,7 @@ class Job(Generic[T]):
                 if self.timeout and engine_of(cell).compiles and cell.key not in _compiled:
                     _compiled.add(cell.key)
                     brief = replace(cell, recipe=replace(cell.recipe, steps=1))
-                    execute(Pack((Trial(brief, "final", seed=0, lr=0),), self.device))
+                    execute(Pack((Trial(brief, "final", 0, brief.recipe.untuned),), self.device))
 
 
 @dataclass(frozen=True)

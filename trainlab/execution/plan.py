@@ -30,7 +30,8 @@ from trainlab.execution.sizing import Sizer
 from trainlab.execution.sources import Sources
 from trainlab.execution.workers import Workers
 from trainlab.runtime.switches import pinned
-from trainlab.search import ladder
+from trainlab.search.base import Point
+from trainlab.search.ranges import rounded
 from trainlab.store.folder import Store
 from trainlab.store.records import (
     PLAIN_ENGINE,
@@ -186,7 +187,7 @@ class Planner:
 
     def _twin(self, stacked: Cell) -> Cell:
         twin = self.cell(stacked.recipe, PLAIN_ENGINE)
-        if twin.recipe.lr or twin.given_lr:
+        if twin.given or not twin.recipe.is_tuned:
             return twin
         provenance = digest([twin.provenance, stacked.provenance])
         return replace(twin, provenance=provenance, tuned_under=stacked.provenance)
@@ -200,7 +201,8 @@ class Planner:
         engine = chosen_engine(recipe, source, self.device, rehearsal.parameters, requested_engine)
         stack_size = engine.stack_size(recipe, source, self.device, rehearsal.parameters)
         code = [level.code for level in recipe.user_levels], rehearsal.checksum
-        lr = None if recipe.lr else self._rates.get(recipe.key)
+        rate = self._rates.get(recipe.key) if recipe.is_tuned else None
+        given = Point.of(rate) if rate else None
         job = recipe.task.name, recipe.metric.label, [spec.dtype for spec in source.inputs]
         causes = [
             deciding(self.environment, engine.portable),
@@ -208,11 +210,13 @@ class Planner:
             job,
             engine.name,
             code,
-            lr,
+            given or recipe.search,
             recipe.deterministic,
         ]
         size = stack_size, rehearsal.parameters
-        return Cell(recipe, source, engine.name, *size, digest(causes), lr, ending=rehearsal.ending)
+        return Cell(
+            recipe, source, engine.name, *size, digest(causes), given, ending=rehearsal.ending
+        )
 
     def notes(self, found: Sequence[Recipe]) -> dict[str, list[str]]:
         """What was read, left out or replaced in the user's data and code, by a level's label."""
@@ -253,7 +257,8 @@ def _study_record(planned: PlannedStudy, planner: Planner) -> StudyRecord:
             updates=cell.recipe.updates(cell.source),
             classes=0 if cell.recipe.task.numeric else cell.source.task.outputs,
             trivial=planner.sources.trivial(cell.recipe),
-            usual_lr=None if cell.recipe.lr or cell.given_lr else _first_rate(cell.recipe),
+            usual_lr=_first_rate(cell),
+            ranges=dict(cell.recipe.ranges),
             deterministic=cell.recipe.deterministic,
             owner=cell.recipe.owner,
             init_by_name=cell.recipe.init_by_name,
@@ -281,5 +286,7 @@ def _study_record(planned: PlannedStudy, planner: Planner) -> StudyRecord:
     )
 
 
-def _first_rate(recipe: Recipe) -> float:
-    return ladder.rate(recipe.optimizer.usual_lr(), rung=0)
+def _first_rate(cell: Cell) -> float | None:
+    if cell.given or not cell.recipe.is_tuned:
+        return None
+    return cell.recipe.lr or rounded(cell.recipe.untuned.lr)

@@ -166,7 +166,7 @@ def _rehearse(cell: Cell, device: torch.device, trains: bool = True) -> Rehearsa
 def _first_updates(cell: Cell, device: torch.device) -> str:
     recipe = replace(cell.recipe, compile=False)  # it would take far longer than the updates
     cell = replace(cell, recipe=recipe)
-    pack = Pack((Trial(cell, "final", _SEED, recipe.lr or recipe.optimizer.usual_lr()),), device)
+    pack = Pack((Trial(cell, "final", _SEED, recipe.untuned),), device)
     feed, learner = recipe.feed(cell.source, device), ReferenceLearner(pack)
     initial = of_learner(learner)
     with seeded(_SEED, "dropout", device=device), solver_failures():

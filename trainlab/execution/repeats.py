@@ -4,6 +4,7 @@ import random
 from collections.abc import Collection
 
 from trainlab.engines.base import Trial
+from trainlab.execution.completed import stored_point
 from trainlab.execution.plan import Plan
 from trainlab.execution.retraining import retrained
 from trainlab.execution.workers import Workers
@@ -25,8 +26,8 @@ def repeat_a_sample(
     by combination, engine and seed. It returns those that came out otherwise."""
     cells = {c.key: c for study in plan.studies for c in study.cells if c.recipe.deterministic}
     stored = {
-        Trial(cell, "final", row["seed"], row["lr"]): row
-        for row in store.rows(TrialRecord, [*TRIAL_KEYS, *_BITS])
+        Trial(cell, "final", row["seed"], stored_point(row)): row
+        for row in store.rows(TrialRecord, [*TRIAL_KEYS, "hyperparameters", *_BITS])
         if (cell := cells.get((row["cell"], row["provenance"])))
         and row["phase"] == "final"
         and row["status"] != "error"

@@ -15,6 +15,7 @@ from trainlab.data.splits import Data
 from trainlab.engines.recipe import CATALOGS, Recipe
 from trainlab.errors import TrainlabError, unknown
 from trainlab.execution.sources import Sources
+from trainlab.search.base import BOTH
 from trainlab.study.combination import DEFAULTS
 from trainlab.study.level_spec import LevelSpec
 from trainlab.study.pairwise import covering
@@ -45,7 +46,7 @@ def recipes(study: Study, sources: Sources | None = None) -> Iterator[Recipe]:
     task = _one_task(opened.values())
     metric = _metric(study, axes, task, opened.values())
     whole: dict[str, Any] = whole_study(study) | {"task": task, "metric": metric}
-    whole["tune_on"] = None if study.lr else _tuned_on(study, task, metric)
+    whole["tune_on"] = _tuned_on(study, task, metric)
     wanted: Iterable[Sequence[Any]] = itertools.product(*axes.values())
     if study.combinations:
         wanted = covering(list(axes.values()), study.combinations)
@@ -57,7 +58,9 @@ def recipes(study: Study, sources: Sources | None = None) -> Iterator[Recipe]:
         recipe = Recipe(**_with_defaults(chosen, data, sources) | whole)
         if data.is_own_table and study.model_fields_set.isdisjoint(["epochs", "steps"]):
             recipe = _trained_enough(recipe, data)
-        yield recipe if recipe.optimizer.takes_a_rate() else _at_its_own_rate(recipe, study)
+        if not recipe.optimizer.takes_a_rate():
+            recipe = _at_its_own_rate(recipe, study)
+        yield recipe if recipe.is_tuned else replace(recipe, tune_on=None)
 
 
 def _trained_enough(recipe: Recipe, data: Data) -> Recipe:
@@ -71,7 +74,7 @@ def _at_its_own_rate(recipe: Recipe, study: Study) -> Recipe:
     """Its rate counts as 1, which a schedule then scales."""
     if "lr" in study.axes or (study.lr and "optimizer" not in study.axes):
         raise TrainlabError(f"{recipe.optimizer.label} takes no lr; leave lr out of the study")
-    return replace(recipe, lr=1.0, tune_on=None)
+    return replace(recipe, lr=1.0)
 
 
 def whole_study(study: Study) -> dict[str, Any]:
@@ -87,7 +90,7 @@ def told_apart(found: Sequence[tuple[Study, list[Recipe]]]) -> list[tuple[Study,
     meanings = defaultdict(set)
     for recipe in (recipe for _, own in found for recipe in own):
         levels = tuple(level.identity for level in recipe.levels.values())
-        meanings[recipe.key].add((levels, recipe.deterministic, recipe.task))
+        meanings[recipe.key].add((levels, recipe.deterministic, recipe.task, recipe.search))
     return [
         (study, [replace(r, owner=study.name) if len(meanings[r.key]) > 1 else r for r in own])
         for study, own in found
@@ -160,7 +163,7 @@ def _metric(study: Study, axes: Axes, task: type[Task], opened: Iterable[Data]) 
 
 def _tuned_on(study: Study, task: type[Task], metric: MetricLevel) -> str:
     scored = {name.lower(): name for name in ("loss", task.metrics[0], metric.about.name)}
-    scored["metric"] = metric.about.name
-    if (wanted := study.tune_on or "loss") not in scored:
+    scored |= {"metric": metric.about.name, BOTH: BOTH}
+    if (wanted := study.tune_on or BOTH) not in scored:
         raise TrainlabError(f"tune_on: {unknown('score', wanted, scored)}")
     return scored[wanted]

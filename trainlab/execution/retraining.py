@@ -15,6 +15,7 @@ from trainlab.execution.runner import packed
 from trainlab.execution.workers import Workers
 from trainlab.progress import Progress
 from trainlab.runtime.switches import pinned
+from trainlab.search.base import Point
 from trainlab.store.records import StudyRecord, TrialRecord
 from trainlab.study.settings import Study
 
@@ -39,10 +40,11 @@ class Retraining:
         self, wanted: Iterable[Mapping[str, Any]], workers: Workers, progress: bool
     ) -> list[TrialRecord]:
         """Rows of the `trials` table. Each new record carries its stored trial's provenance."""
-        trials = [
-            Trial(self._cell(row["cell"], row["provenance"]), row["phase"], row["seed"], row["lr"])
-            for row in wanted
-        ]
+        trials = []
+        for row in wanted:
+            cell = self._cell(row["cell"], row["provenance"])
+            point = Point.of(row, cell.recipe.ranges)
+            trials.append(Trial(cell, row["phase"], row["seed"], point, row["search_trial"]))
         return retrained(trials, self._planner.device, workers, "verify", progress)
 
     def _cell(self, key: str, provenance: str) -> Cell:

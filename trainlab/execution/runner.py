@@ -5,7 +5,7 @@ import math
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -20,7 +20,7 @@ from trainlab.execution.dispatch import Dispatcher
 from trainlab.execution.plan import PlannedStudy
 from trainlab.execution.workers import Workers
 from trainlab.progress import Progress
-from trainlab.search.base import TUNING_SEED, Proposal
+from trainlab.search.base import Proposal
 from trainlab.store.checkpoints import CHECKPOINTS
 from trainlab.store.folder import Store
 from trainlab.store.recorder import Outcome, Recorder
@@ -36,12 +36,10 @@ class _Family:
     study: Study
     cells: list[Cell]
     trials_out: int = 0
-    trials_ahead: int = 0  # as far as can be told before the search ends
+    trials_ahead: int = 0
     trials_done: int = 0
     seconds_spent: float = 0
-    # Rates that were trained before their search asked for them, by combination; None while out.
-    # They are stored only if it does ask, so the tables never depend on who shared a stack.
-    guesses: dict[tuple[str, float], Outcome | None] = field(default_factory=dict)
+    luck: dict[tuple[str, str], tuple[float, ...]] = field(default_factory=dict)  # by cell's key
 
 
 class Runner:
@@ -98,79 +96,34 @@ class Runner:
         return sum(family.trials_ahead for family in self._families)
 
     def _finish(self, family: _Family, outcomes: Sequence[Outcome], seconds: float) -> None:
-        wanted = []
+        self._recorder.trials([_with_luck(outcome, family) for outcome in outcomes])
         for outcome in outcomes:
-            record = outcome.record
-            if record.phase == "tune" and (record.cell, record.lr) in family.guesses:
-                family.guesses[record.cell, record.lr] = outcome
-            else:
-                wanted.append(outcome)
-        self._keep(family, wanted)
+            self._completed.add(outcome.record)
+        family.trials_done += len(outcomes)
         family.trials_out -= len(outcomes)
-        family.trials_ahead -= len(wanted)
+        family.trials_ahead -= len(outcomes)
         family.seconds_spent += seconds
         if not family.trials_out:
             # To the front: finishing a family first leaves whole results behind an interruption.
             self._dispatcher.add(self._next_round(family))
 
-    def _keep(self, family: _Family, outcomes: Sequence[Outcome]) -> None:
-        self._recorder.trials(outcomes)
-        for outcome in outcomes:
-            self._completed.add(outcome.record)
-        family.trials_done += len(outcomes)
-
-    def _searches(self, family: _Family) -> dict[Cell, Proposal]:
-        """Each combination's search, taken as far as the guesses allow."""
-        while True:
-            searches = {cell: self._completed.proposal(cell) for cell in family.cells}
-            asked = ((cell.recipe.key, lr) for cell, s in searches.items() for lr in s.pending)
-            guessed = [outcome for key in asked if (outcome := family.guesses.pop(key, None))]
-            if not guessed:
-                return searches
-            self._keep(family, guessed)
-
-    def _guess(self, family: _Family, searches: Mapping[Cell, Proposal]) -> list[Trial]:
-        """Fill a small round with the rates most likely to come next, which saves whole rounds."""
-        pending = sum(len(search.pending) for search in searches.values())
-        first = family.cells[0]
-        room = max(0, engine_of(first).nearly_free(first, self._device) - pending)
-        ranked = sorted(
-            (
-                (distance, Trial(cell, "tune", TUNING_SEED, lr))
-                for cell, search in searches.items()
-                for distance, lr in enumerate(search.beyond)
-                if (cell.recipe.key, lr) not in family.guesses
-            ),
-            key=lambda guess: guess[0],
-        )
-        trials = [trial for _, trial in ranked[:room]]
-        family.guesses |= {(trial.cell.recipe.key, trial.lr): None for trial in trials}
-        return trials
-
     def _next_round(self, family: _Family) -> list[Pack]:
-        searches = self._searches(family)
-        tuning_trials = [
-            Trial(cell, "tune", TUNING_SEED, lr)
-            for cell, search in searches.items()
-            for lr in search.pending
-        ]
-        final_trials = [
+        searches = {cell: self._completed.proposal(cell) for cell in family.cells}
+        tuning = [trial for cell, search in searches.items() for trial in pending(cell, search)]
+        final = [
             Trial(cell, "final", seed, search.chosen)
             for cell, search in searches.items()
             if search.chosen
             for seed in self._missing_seeds(cell, family.study)
         ]
-        undecided = sum(bool(search.pending) for search in searches.values())
-        family.trials_ahead = (
-            len(tuning_trials) + len(final_trials) + undecided * len(family.study.seeds)
-        )
-        if tuning_trials:
-            packs = list(self._packs(tuning_trials + self._guess(family, searches), family.study))
-        else:
-            packs = list(self._packs(final_trials, family.study))
-            family.guesses.clear()
-        family.trials_out = sum(len(pack.trials) for pack in packs)
-        return packs
+        family.luck = {
+            cell.key: tuple(-cell.recipe.metric.about.sign * cost for cost in search.luck)
+            for cell, search in searches.items()
+        }
+        later = sum(s.later + len(family.study.seeds) for s in searches.values() if s.pending)
+        family.trials_ahead = len(tuning) + len(final) + later
+        family.trials_out = len(tuning or final)
+        return list(self._packs(tuning or final, family.study))
 
     def _missing_seeds(self, cell: Cell, study: Study) -> Iterator[int]:
         statuses = self._completed.finals(cell)
@@ -187,6 +140,17 @@ class Runner:
             trials, self._device, lambda t: t.phase == "final" and _keeps_weights(t.cell, study)
         )
         return (replace(pack, results=self._checkpoints) for pack in packs)
+
+
+def _with_luck(outcome: Outcome, family: _Family) -> Outcome:
+    record = outcome.record
+    if luck := family.luck[record.cell, record.provenance]:  # only a finished search has any
+        return outcome._replace(record=record.model_copy(update={"search_luck": luck}))
+    return outcome
+
+
+def pending(cell: Cell, search: Proposal) -> list[Trial]:
+    return [Trial(cell, "tune", seed, point, number) for number, seed, point in search.pending]
 
 
 @contextmanager

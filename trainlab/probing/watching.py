@@ -97,10 +97,10 @@ def inspect(
     completed, trials, seeds = CompletedTrials(store), [], planned.study.seeds
     known = store.read(ProbeRecord, ["cell", "provenance", "seed"]).to_pylist()
     for cell, among in product(planned.cells, [[s] for s in seeds] if every_seed else [seeds]):
-        seed, lr = completed.worst_seed(cell, among), completed.proposal(cell).chosen
+        seed, point = completed.worst_seed(cell, among), completed.proposal(cell).chosen
         key = {"cell": cell.recipe.key, "provenance": cell.provenance, "seed": seed}
-        if seed is not None and lr and key not in known:
-            trials.append(Trial(cell, "final", seed, lr))
+        if seed is not None and point and key not in known:
+            trials.append(Trial(cell, "final", seed, point))
     columns = ["cell", "provenance", "seed", "fingerprint"]
     stored = {tuple(row.values()) for row in store.read(TrialRecord, columns).to_pylist()}
     with Progress("probe", len(trials), "trials", shown=progress) as bar:

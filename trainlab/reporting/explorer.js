@@ -91,7 +91,7 @@ function curveCharts({ trials, search, score }, chosen) {
   return [
     chart("Training loss", "Updates", losses, { logY }),
     chart(score.title, "Updates", curves((curve) => scaled(curve[2]))),
-    chart("The same on the tuning seed", "Learning rate", tried, { logX: true }),
+    chart("The same in the search", "Learning rate", tried, { logX: true }),
   ].flat();
 }
 

@@ -30,6 +30,7 @@ def data(overview: Overview) -> dict[str, Any]:
     }
     numbers = {
         "tuned lr": cells.lr.where(cells.tune_on.notna()),
+        **{name: cells[name] for name in overview.study.tuned},
         scale.column("val"): scale.factor * cells[scale.metric.val],
         scale.column("test"): scale.factor * cells[scale.metric.test],
         "step ms": cells.step_ms,
@@ -67,7 +68,7 @@ def _details(overview: Overview, cells: pd.Series) -> dict[str, dict[str, Any]]:
 
     curves = _series(history, kept, ["step", "train_loss", overview.metric.val], "seed")
     numbers = _series(layers, kept, _LAYER_NUMBERS, "seed", "moment")
-    tried = rates.searched(overview.study, overview.trials)
+    tried = rates.searched(overview.study, overview.trials).sort_values("lr", kind="stable")
     searches = _series(tried.assign(all=0), kept, ["lr", overview.metric.val], "all")
     names = layers.drop_duplicates(["cell", "layer"]).groupby("cell")["name"].agg(list)
 

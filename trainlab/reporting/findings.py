@@ -11,10 +11,9 @@ from trainlab.analysis.ranking import tie_margin
 from trainlab.analysis.stats import CONFIDENCE
 from trainlab.reporting import budgets, models, rescues, rivals
 from trainlab.reporting.document import bold, code, printable
-from trainlab.wording import listed, ordinal, percent, plural, short, three_digits
+from trainlab.wording import listed, percent, plural, short, three_digits
 
 _MOST_NAMED = 4
-_NOTABLE = 0.05  # about twice what one trial's accuracy varies by; or of a relative metric
 
 
 def findings(overview: Overview) -> list[str]:
@@ -216,36 +215,19 @@ def _failures(overview: Overview) -> Iterator[str]:
 
 
 def _tuning(overview: Overview) -> Iterator[str]:
-    (untuned, when_tuned), scale, metric = (
-        rates.score_columns(overview.study),
-        overview.scale,
-        overview.metric,
-    )
+    (untuned, _), scale = rates.score_columns(overview.study), overview.scale
     tuned = overview.table("tuning").dropna(subset=untuned)
     if overview.cells.fails[overview.cells.cell.isin(tuned.cell)].all():
         return
-    gain = metric.sign * (tuned[when_tuned] - tuned[untuned]).mean()
-    sentence = (
-        f"{bold('Tuning')} {'gains' if gain >= 0 else 'loses'} {scale.amount(abs(gain))} on "
-        "average, against one seed at the usual rate."
-    )
-    means = metric.sign * tuned.groupby("optimizer", sort=False)[[untuned, when_tuned]].mean()
-    winner = means[when_tuned].idxmax()
-    if (place := int(means[untuned].rank(ascending=False, method="min")[winner])) > 1:
-        sentence += (
-            f" {code(winner)} is first when tuned, but {ordinal(place)} of {len(means)} untuned."
+    if (gain := rates.gain(overview.study, tuned, overview.trials)) is None:
+        sentence = f"{bold('Tuning')} shows no clear gain over one seed at the usual rate."
+    else:
+        sentence = (
+            f"{bold('Tuning')} {'gains' if gain >= 0 else 'loses'} {scale.amount(abs(gain))} on "
+            "average, against one seed at the usual rate."
         )
     if on_edge := int(tuned.lr_on_edge.sum()):
         sentence += f" For {_of(on_edge, overview)} the rate lies at an end of the search."
-    notable = _NOTABLE * (tuned[when_tuned].abs() if metric.relative else 1)
-    if len(misled := tuned[tuned.forgone > notable]):
-        on_metric = f'tune_on = "{metric.name}"'
-        who = _some(list(overview.names(misled))) if overview.is_small else f"{len(misled):,}"
-        sentence += (
-            f" For {who}, the rate with the lowest loss was up to "
-            f"{scale.amount(misled.forgone.max())} behind another, so {code(on_metric)} may do "
-            "better."
-        )
     yield sentence
 
 

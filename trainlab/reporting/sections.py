@@ -213,15 +213,20 @@ def _tuning(overview: Overview) -> Iterator[Block]:
         f"{scale.column('val')} there": means[untuned].map(scale.value) + ranks[untuned],
         f"{scale.column('val')} tuned": means[when_tuned].map(scale.value) + ranks[when_tuned],
         "median rate": groups.lr.quantile(0.5, interpolation="lower").map("{:g}".format),
+        **{
+            name: groups[name].quantile(0.5, interpolation="lower").map(_chosen)
+            for name in overview.study.tuned
+        },
         "sensitivity": means.sensitivity.map(scale.gap),
         "on edge": groups.lr_on_edge.sum().map("{:,}".format),
     }
     yield Table(pd.DataFrame(columns))
     note = (
-        "The usual rate was tried on the tuning seed alone, so it has no interval; the tuned one "
-        "is scored on the study's seeds. Sensitivity is by how much the best of the five first "
-        "rates beats their mean. On edge counts searches that ended at their lowest or highest "
-        "rate, where a wider one might do better."
+        f"Each search had {tuned.search_trials.mean():.0f} trials. The usual rate was tried on one "
+        "tuning seed, so it has no interval; the tuned one is scored on the study's seeds. "
+        "Sensitivity is by how much the best first try within a decade of the usual rate beats "
+        "their mean. On edge counts searches that ended near their lowest or highest rate, where a "
+        "wider one might do better."
     )
     agreement = rank_correlation(tuned[untuned], tuned[when_tuned])
     if len(tuned) >= _FEWEST_TO_CORRELATE and pd.notna(agreement):
@@ -229,7 +234,11 @@ def _tuning(overview: Overview) -> Iterator[Block]:
             f" The two rankings of the combinations have a Spearman correlation of {agreement:.2f}."
         )
     yield Paragraph(note, minor=True)
-    yield from learning.sensitivity(overview)
+    yield from learning.searches(overview)
+
+
+def _chosen(value: float) -> str:
+    return "" if pd.isna(value) else f"{value:g}"
 
 
 def _speed(overview: Overview) -> Iterator[Block]:

@@ -171,7 +171,8 @@ class Store:
                 else:
                     table = migration.read(file, wanted.schema)
                 for name in optional.intersection(columns).difference(table.column_names):
-                    table = table.append_column(name, pa.nulls(len(table)))  # added since
+                    added_since = [kind.model_fields[name].default] * len(table)
+                    table = table.append_column(name, pa.array(added_since, wanted[name].type))
                 tables.append(table.select(columns).cast(wanted.schema))
         return pa.concat_tables(tables)
 

@@ -25,7 +25,8 @@ Moment = Literal["initial", "trained"]
 InputKind = Literal["file", "folder", "library", "variable", "unobserved"]
 Settings = dict[str, str | bool | int | float | None]
 Scores = dict[str, float]  # by their columns, such as "val_loss"; one that is missing is left out
-Rates = Mapping[str, float]  # a learning rate for each `cell`
+# For each `cell`, its learning rate; or if more was tuned, that as "lr" with the rest.
+Rates = Mapping[str, float | Mapping[str, float]]
 Weights = Mapping[str, NDArray[np.floating[Any]]]
 
 
@@ -78,7 +79,7 @@ class Keyed(Record):
 
 
 KEYS = list(Keyed.model_fields)
-TRIAL_KEYS = [*KEYS, "phase", "seed", "lr"]
+TRIAL_KEYS = [*KEYS, "phase", "seed", "lr", "search_trial"]
 
 
 class Metric(Record):
@@ -159,7 +160,9 @@ class TrialRecord(Keyed):
     lr: float
     status: Status
     engine: str
+    search_trial: int = 0  # its number in its search, from 1
     hyperparameters: dict[str, float] = {}  # those that a search chose beside the rate
+    search_luck: tuple[float, ...] = ()  # what other tuning seeds would add to its metric
     scores: Scores = {}
     nfe_forward: float | None = None
     nfe_backward: float | None = None
@@ -319,7 +322,8 @@ class CellRecord(Keyed):
     updates: int
     classes: int  # 0 if the targets are no classes
     trivial: Scores  # of the best answer that needs no look at the inputs
-    usual_lr: float | None = None  # the centre of its search, where it has one
+    usual_lr: float | None = None  # where its search starts, if it has one
+    ranges: dict[str, tuple[float, float]] = {}  # of what is searched beside the rate
     deterministic: bool = True
     owner: str | None = None  # its study, where another has the same names for other things
     init_by_name: bool = True  # whether a layer's draws follow from its name, or from its place
@@ -347,6 +351,11 @@ class StudyRecord(Record):
     def metrics(self) -> list[Metric]:
         """All that its trials are scored by."""
         return list({each.name: each for each in (LOSS, self.tracked, self.metric)}.values())
+
+    @property
+    def tuned(self) -> list[str]:
+        """The columns of what its searches choose beside the rate."""
+        return list(dict.fromkeys(name for cell in self.cells for name in cell.ranges))
 
     @property
     def scores(self) -> list[str]:

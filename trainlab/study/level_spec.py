@@ -50,10 +50,34 @@ class LevelSpec(BaseModel):
         return dict(self.model_extra or {})
 
     @property
+    def ranges(self) -> dict[str, Any]:
+        """What follows each `tune` among its options, by names such as "betas[0]"."""
+        found: dict[str, Any] = {}
+        filled(self.options, found.setdefault)
+        return found
+
+    @property
     def held(self) -> dict[str, Any]:
         """What Python gave that no file could: arrays, or a class or a function. That is under
         `CODE`, followed for an option by its name."""
         return self._held
+
+
+def filled(options: Mapping[str, Any], value: Callable[[str, Any], Any]) -> dict[str, Any]:
+    """Those options that hold a `{ tune = ends }`, with `value(name, ends)` in its place."""
+
+    def fill(name: str, written: Any) -> Any:
+        if isinstance(written, list | tuple):
+            return tuple(fill(f"{name}[{place}]", each) for place, each in enumerate(written))
+        return value(name, written["tune"]) if _is_tuned(written) else written
+
+    return {name: fill(name, each) for name, each in options.items() if _is_tuned(each)}
+
+
+def _is_tuned(written: object) -> bool:
+    if isinstance(written, list | tuple):
+        return any(map(_is_tuned, written))
+    return isinstance(written, Mapping) and written.keys() == {"tune"}
 
 
 def _is_code(value: object) -> TypeGuard[Callable[..., Any]]:

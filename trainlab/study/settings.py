@@ -35,6 +35,7 @@ from trainlab.study.values import (
 
 BUILT_IN_FOLDER = Path(__file__).parents[1] / "studies"
 MAX_TRIALS = 1_000_000
+SEARCH_TRIALS, FEWEST_SEARCH_TRIALS = 19, 5
 
 EngineChoice = Literal["auto", "compiled", "fused", "reference", "both"]
 
@@ -44,6 +45,7 @@ class Study(as_axes()):  # type: ignore[misc]
 
     lr: Annotated[Axis[Rate] | None, BeforeValidator(rates_or_none)] = None
     tune_on: Word | None = None
+    search_trials: Annotated[Count, Field(ge=FEWEST_SEARCH_TRIALS, le=200)] = SEARCH_TRIALS
     name: str = Field("study", min_length=1)
     description: str = ""
     task: Word | None = None
@@ -68,10 +70,14 @@ class Study(as_axes()):  # type: ignore[misc]
 
     @model_validator(mode="after")
     def _check_as_a_whole(self) -> Self:
-        if self.lr and self.tune_on:
-            raise ValueError('tune_on has no effect unless lr = "tune"')
-        if 0 in self.validation and not self.lr:
-            raise ValueError("with validation = 0 there is nothing to tune on; give lr")
+        has_ranges = any(spec.ranges for spec in self.optimizer or ())
+        if self.lr and not has_ranges:
+            for setting in sorted({"tune_on", "search_trials"} & self.model_fields_set):
+                if getattr(self, setting):
+                    raise ValueError(f'{setting} has no effect unless lr = "tune"')
+        elif 0 in self.validation:
+            remedy = "give lr, and a number for each option" if has_ranges else "give lr"
+            raise ValueError(f"with validation = 0 there is nothing to tune on; {remedy}")
         if self.steps and "epochs" in self.model_fields_set:
             raise ValueError("give epochs or steps, not both")
         trials = math.prod(map(len, self.given.values())) * len(self.seeds)

@@ -48,6 +48,8 @@ def rates_or_none(value: object) -> object:
     rates = [lowered(rate) for rate in as_tuple(value)]
     if value is None or rates == ["tune"]:
         return None
+    if any(isinstance(rate, Mapping) for rate in rates):
+        raise ValueError('write lr = "tune", whose search finds its own range')
     if "tune" in rates:
         raise ValueError('give "tune" or numbers, not both')
     return value

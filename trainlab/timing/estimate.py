@@ -5,6 +5,7 @@ import random
 import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from itertools import cycle, islice
 from typing import NamedTuple
 
 from trainlab.components import user_code
@@ -15,13 +16,11 @@ from trainlab.engines.loop import Loop
 from trainlab.errors import FAULTS, TrainlabError, last_line
 from trainlab.execution.completed import CompletedTrials
 from trainlab.execution.plan import Plan, PlannedStudy
-from trainlab.execution.runner import packed
+from trainlab.execution.runner import packed, pending
 from trainlab.runtime.seeding import seeded
-from trainlab.search.base import TUNING_SEED
 from trainlab.store.folder import Store
 from trainlab.timing.footprint import clock
 
-_WIDENING = 1.2  # on the grid, a search tries six rates for its first five
 _SECONDS_TO_SAMPLE, _SECONDS_FOR_ONE = 10, 0.1
 _MOST_STEPS = 20
 
@@ -30,7 +29,7 @@ class Estimate(NamedTuple):
     study: str
     engine: str
     combinations: int
-    tuning_trials: int  # at least
+    tuning_trials: int
     final_trials: int
     stored_trials: int
     worker_seconds: float
@@ -53,10 +52,11 @@ def estimates(plan: Plan, store: Store | None) -> Iterator[Estimate]:
 def _due(planned: PlannedStudy, completed: CompletedTrials) -> Iterator[Trial]:
     for cell in planned.cells:
         search, done = completed.proposal(cell), completed.finals(cell)
-        yield from (Trial(cell, "tune", TUNING_SEED, lr) for lr in search.pending)
-        lr = search.chosen or cell.recipe.optimizer.usual_lr()
+        yield from (next_round := pending(cell, search))
+        yield from islice(cycle(next_round), search.later)  # those to come cost the same
+        point = search.chosen or cell.recipe.untuned
         yield from (
-            Trial(cell, "final", seed, lr) for seed in planned.study.seeds if seed not in done
+            Trial(cell, "final", seed, point) for seed in planned.study.seeds if seed not in done
         )
 
 
@@ -72,7 +72,7 @@ def _total_seconds(packs: list[Pack]) -> float:
         deadline = time.monotonic() + _SECONDS_TO_SAMPLE / len(kinds)
         seconds = work_sampled = 0.0
         for alike in random.Random(0).sample(list(shapes.values()), len(shapes)):
-            seconds += _seconds(alike[0]) * _work(alike) / _work(alike[:1], widened=False)
+            seconds += _seconds(alike[0]) * _work(alike) / _work(alike[:1])
             work_sampled += _work(alike)
             if time.monotonic() > deadline:
                 break
@@ -80,13 +80,8 @@ def _total_seconds(packs: list[Pack]) -> float:
     return total
 
 
-def _work(packs: list[Pack], widened: bool = True) -> float:
-    return sum(
-        len(pack.trials)
-        * pack.cell.recipe.updates(pack.cell.source)
-        * (_WIDENING if widened and pack.trials[0].phase == "tune" else 1)
-        for pack in packs
-    )
+def _work(packs: list[Pack]) -> float:
+    return sum(len(pack.trials) * pack.cell.recipe.updates(pack.cell.source) for pack in packs)
 
 
 def _seconds(pack: Pack) -> float:

@@ -202,7 +202,7 @@ class StackStep(Repeatable):
 
 
 def _trial(cell: Cell, seed: int) -> Trial:
-    return Trial(cell, "final", seed, cell.recipe.lr or cell.recipe.optimizer.usual_lr())
+    return Trial(cell, "final", seed, cell.recipe.untuned)
 
 
 Rounds = Callable[[Repeatable], list[float] | None]  # the seconds of each

@@ -31,7 +31,7 @@ class Setup:
         return planner.cell(recipe, engine)
 
     def pack(self, cell: Cell) -> Pack:
-        return Pack((Trial(cell, "final", self.seed, cell.recipe.lr or 0),), self.device)
+        return Pack((Trial(cell, "final", self.seed, cell.recipe.untuned),), self.device)
 
 
 def readings(series: str, x: float = 0, **quantities: Any) -> list[Reading]:

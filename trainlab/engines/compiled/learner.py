@@ -41,7 +41,7 @@ class CompiledLearner:
             self._recipe.model, self._recipe.blueprint(source.inputs, source.task.outputs)
         )
         self.weights = Weights(template, pack.trials, dtype)
-        rules = [cast(StackableOptimizer, trial.cell.recipe.optimizer) for trial in pack.trials]
+        rules = [cast(StackableOptimizer, trial.optimizer) for trial in pack.trials]
         self._runs = [(rule, len(list(alike))) for rule, alike in itertools.groupby(rules)]
         slots = max(1, *(rule.slots for rule, _ in self._runs))
         self._slots = vectors(dtype, self._trials, slots, len(self.weights.gradients))

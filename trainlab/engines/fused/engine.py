@@ -53,9 +53,5 @@ class FusedEngine(Engine):
         # Each seed of a stream would have a loader of its own, with all its workers.
         return packing.mixes_seeds(source) and not source.streamed
 
-    def nearly_free(self, cell: Cell, device: torch.device) -> int:
-        """A small stack is all overhead or padding."""
-        return cell.stack_size if device.type == "cuda" else cell.stack_size // 8
-
     def models_trained(self, pack: Pack) -> int:
         return packing.models_in_stack(pack)

@@ -31,7 +31,7 @@ class FusedLearner(Stepwise):
         self.stack = Stack(template, self._recipe.activation, self._lanes, mixes_seeds(source))
         self.stack.load(_initial_states(members))
         self._updates = Updates(
-            [cast(StackableOptimizer, trial.cell.recipe.optimizer) for trial in members],
+            [cast(StackableOptimizer, trial.optimizer) for trial in members],
             [trial.lr for trial in members],
             [buffer.flat for buffer in self.stack.weights],
             [buffer.flat for buffer in self.stack.gradients],

@@ -7,11 +7,13 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 
 from trainlab.analysis import rates
 from trainlab.analysis.overview import Overview
 from trainlab.reporting.canvas import COLOURS, MARKERS, Canvas, logarithmic
 from trainlab.reporting.document import Picture
+from trainlab.search.base import SCOUTING_SEED
 
 _MOST_MARKED = 10  # points on a line
 
@@ -62,26 +64,46 @@ def curves(overview: Overview) -> Iterator[Picture]:
     yield Picture("curves", "Learning curves", "Means over the surviving seeds.", draw)
 
 
-def sensitivity(overview: Overview) -> Iterator[Picture]:
-    tuned, tried = overview.table("tuning"), rates.searched(overview.study, overview.trials)
-    tried = tried[tried.cell.isin(tuned.cell) & (tried.among_first | overview.is_small)]
+def searches(overview: Overview) -> Iterator[Picture]:
+    tuned, tried = overview.table("tuning"), rates.best_so_far(overview.study, overview.trials)
+    tried, scale = tried[tried.cell.isin(tuned.cell)], overview.scale
     if tried.empty:
         return
     by = overview.names(tried) if overview.is_small else tried.optimizer
-    tried = tried.assign(name=by, val=overview.scale.factor * tried.score)
-    names = list(by.unique())
+    tried = tried.assign(name=by, val=scale.factor * tried.score, best=scale.factor * tried.best)
+    names = list(by.sort_index().unique())
+    means = "" if overview.is_small else " Each line is a mean over an optimizer's combinations."
+    if len(names) > len(COLOURS):
+        means += f" Only the first {len(COLOURS)} optimizers are drawn."
+    # A mean is fair only over rates that all of its combinations tried.
+    scouts = tried[tried.seed == SCOUTING_SEED]
+    tries = scouts.groupby(["name", "lr"]).cell.transform("size")
+    scouts = scouts[tries == scouts.groupby("name").cell.transform("nunique")]
 
-    def draw(canvas: Canvas) -> None:
+    def by_rate(canvas: Canvas) -> None:
         (panel,) = canvas.panels(1, 1, 3)
-        lines(panel, tried, "lr", "val", names)
+        lines(panel, scouts, "lr", "val", names)
+        for name, colour, marker in zip(names * overview.is_small, COLOURS, MARKERS, strict=False):
+            later = tried[(tried["name"] == name) & (tried.seed != SCOUTING_SEED)]
+            panel.scatter(later.lr, later.val, 12, colour, marker, alpha=0.4, linewidths=0)
         logarithmic(panel, "x")
-        panel.set(xlabel="Learning rate", ylabel=overview.scale.axis("Validation"))
+        panel.set(xlabel="Learning rate", ylabel=scale.axis("Validation"))
         legend(canvas, names)
 
-    caption = f"On the tuning seed. {overview.scale.floor_note}"
-    if not overview.is_small:
-        caption += " Each line is a mean over an optimizer's combinations, at the five rates that "
-        caption += "all of them tried; the middle one is its usual rate."
-    if len(names) > len(COLOURS):
-        caption += f" Only the first {len(COLOURS)} optimizers are drawn."
-    yield Picture("rates", "Sensitivity to the rate", caption, draw)
+    def by_budget(canvas: Canvas) -> None:
+        (panel,) = canvas.panels(1, 1, 3)
+        lines(panel, tried, "search_trial", "best", names)
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+        panel.set(xlabel="Trials of the search", ylabel=scale.axis("Best validation"))
+        within_reach(panel, "y", overview, tried.best)
+        legend(canvas, names)
+
+    dots = " Dots are the later trials, on other seeds." * overview.is_small
+    caption = f"Lines are on the first tuning seed.{dots}{means} {scale.floor_note}"
+    yield Picture("rates", "Sensitivity to the rate", caption, by_rate)
+    if tried.search_trial.any():
+        caption = (
+            "The best single trial so far, starting from the usual rate. Being the best flatters "
+            f"it, but every rival alike.{means}"
+        )
+        yield Picture("search-budget", "Result against the search's budget", caption, by_budget)

@@ -1,0 +1,1 @@
+"""How well the search chooses, on a stored table of many rates and seeds."""
