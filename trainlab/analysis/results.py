@@ -45,7 +45,7 @@ TABLES = (
 
 _NOT_SHOWN = {
     *("settings", "stack_size", "classes", "trivial", "usual_lr", "owner", "init_by_name"),
-    *("portable", "ranges"),
+    *("portable", "ranges", "follows"),
 }
 _NESTED = ("history", "layers", "unwatched", "inputs")
 # Without these, pandas would turn whole numbers into floats wherever one is missing.

@@ -34,13 +34,17 @@ class Cell:
     parameters: int
     provenance: str
     given: Point | None = None  # another run's choice, which takes the place of tuning
-    tuned_under: str | None = None  # the provenance of the search whose choice it shares
+    follows: "Cell | None" = None  # the one whose search chooses for both
     inputs: Inputs = field(default_factory=dict)  # what the user's code in it is known to read
     ending: str = ""  # how its rehearsal ended the process that it ran in, if it did
 
     @cached_property
     def key(self) -> tuple[str, str]:
         return self.recipe.key, self.provenance
+
+    @property
+    def searcher(self) -> "Cell":
+        return self.follows or self
 
 
 class Trial(NamedTuple):
@@ -156,7 +160,7 @@ class Engine:
 
     def family(self, cell: Cell) -> Hashable:
         """Equal for combinations that may share a pack."""
-        return cell
+        return cell.key
 
     def mixes_seeds(self, source: Source) -> bool:
         return False

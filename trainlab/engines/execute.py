@@ -11,7 +11,7 @@ import torch
 from trainlab.data.feed import Feed
 from trainlab.engines.base import Learner, Pack, Trial, Watched
 from trainlab.engines.choice import make_learner
-from trainlab.engines.fingerprints import fingerprint, named_fingerprint
+from trainlab.engines.fingerprints import named_fingerprint, of_pack
 from trainlab.engines.kept import with_response
 from trainlab.engines.loop import Course, Loop
 from trainlab.engines.recipe import Recipe
@@ -24,7 +24,6 @@ from trainlab.store.records import (
     Moment,
     Status,
     TrialRecord,
-    Weights,
 )
 
 
@@ -77,7 +76,7 @@ def _train(pack: Pack, resumes: bool) -> list[Outcome]:
     state = {name: value.cpu().numpy() for name, value in learner.state().items()}
     about = cell.recipe.preprocessing(cell.source, feed.splits) if pack.keep_weights else None
 
-    outcomes = []
+    outcomes, fingerprints = [], of_pack(state, len(pack.trials))
     for index, (trial, course) in enumerate(zip(pack.trials, courses, strict=True)):
         details = {"draws": draws[index], "graphed": loop.graphed}
         if course.diverged_step:
@@ -85,11 +84,11 @@ def _train(pack: Pack, resumes: bool) -> list[Outcome]:
                 Outcome(_diverged(trial, course, **initial[index]._asdict(), **details))
             )
             continue
-        weights = {name: values[index] for name, values in state.items()}
         before, after = initial[index], trained[index]
         both = Watched([*before.layers, *after.layers], [*before.unwatched, *after.unwatched])
-        record = _finished(trial, course, weights, **both._asdict(), **details)
+        record = _finished(trial, course, **fingerprints[index], **both._asdict(), **details)
         if about:
+            weights = {name: values[index] for name, values in state.items()}
             checked = with_response(about, trial.cell.recipe, trial.seed, weights, pack.device)
             outcomes.append(Outcome(record, weights, checked))
         else:
@@ -145,7 +144,7 @@ def _diverged(trial: Trial, course: Course, **details: Any) -> TrialRecord:
     )
 
 
-def _finished(trial: Trial, course: Course, weights: Weights, **details: Any) -> TrialRecord:
+def _finished(trial: Trial, course: Course, **details: Any) -> TrialRecord:
     last = course.history[-1]
     return _record(
         trial,
@@ -153,8 +152,6 @@ def _finished(trial: Trial, course: Course, weights: Weights, **details: Any) ->
         scores=last.scores | course.test,
         nfe_forward=last.nfe_forward,
         nfe_backward=last.nfe_backward,
-        fingerprint=fingerprint(weights),
-        named_fingerprint=named_fingerprint(weights),
         history=course.history,
         message=course.message,
         **details,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -78,6 +78,7 @@ class Recipe(Combination):
     task: type[Task]
     metric: MetricLevel
     search_trials: int
+    searched_as: Model | None = None  # a cheaper model, whose search chooses for this one
     deterministic: bool
     timeout: float | None
     checkpoint_seconds: float
@@ -126,6 +127,12 @@ class Recipe(Combination):
     def search(self) -> tuple[str | None, int] | None:
         """What decides its search's choice, and is not in its key."""
         return (self.tune_on, self.search_trials) if self.is_tuned else None
+
+    @cached_property
+    def searcher(self) -> "Recipe | None":
+        if self.searched_as and self.is_tuned:
+            return replace(self, model=self.searched_as, searched_as=None)
+        return None
 
     @cached_property
     def untuned(self) -> Point:

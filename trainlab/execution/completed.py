@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from trainlab.engines.base import Cell
@@ -23,6 +22,7 @@ class CompletedTrials:
         self._rows: dict[Hashable, dict[Any, Mapping[str, Any]]] = defaultdict(dict)
         self._inputs: dict[Hashable, set[tuple[tuple[str, str], ...]]] = defaultdict(set)
         self._errors: dict[Hashable, dict[Hashable, str]] = defaultdict(dict)
+        self._proposals: dict[Hashable, Proposal] = {}
         for row in store.rows(TrialRecord, _STORED_COLUMNS) if store else []:
             key, trial = (row["cell"], row["provenance"]), _identity(row)
             self._inputs[key].update(tuple(each.items()) for each in row.pop("inputs") or ())
@@ -40,13 +40,16 @@ class CompletedTrials:
 
     def errors(self, cell: Cell) -> list[str]:
         """The messages of its stored trials whose last try failed."""
-        return list(self._errors[cell.key].values())
+        keys = dict.fromkeys([cell.searcher.key, cell.key])
+        return [message for key in keys for message in self._errors[key].values()]
 
     def add(self, record: TrialRecord) -> None:
         self._enter({column: getattr(record, column) for column in _COLUMNS})
 
     def _enter(self, row: Mapping[str, Any]) -> None:
         self._rows[row["cell"], row["provenance"], row["phase"]][_identity(row)] = row
+        if row["phase"] == "tune":
+            self._proposals.pop((row["cell"], row["provenance"]), None)
 
     def finals(self, cell: Cell) -> dict[int, str]:
         """Each finished seed's status."""
@@ -64,10 +67,13 @@ class CompletedTrials:
         )
 
     def proposal(self, cell: Cell) -> Proposal:
-        """What its search makes of the trials so far."""
-        if cell.tuned_under:
-            tuned = replace(cell, provenance=cell.tuned_under, tuned_under=None)
-            return self.proposal(tuned)._replace(pending=(), later=0)
+        """What its search makes of the trials so far. Those pending are its `searcher`'s."""
+        cell = cell.searcher
+        if cell.key not in self._proposals:
+            self._proposals[cell.key] = self._proposal(cell)
+        return self._proposals[cell.key]
+
+    def _proposal(self, cell: Cell) -> Proposal:
         recipe, rows = cell.recipe, self._rows[*cell.key, "tune"]
         if any(row["status"] == "error" for row in rows.values()):
             return Proposal()  # a choice without that trial might not be the best

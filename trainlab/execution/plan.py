@@ -129,6 +129,7 @@ def make_plan(
             whole = [(study, list(recipes(study, planner.sources))) for study in named]
             resolved = told_apart([(s, narrowed(s, own) if narrowed else own) for s, own in whole])
             every = [recipe for _, found in resolved for recipe in found]
+            every += [recipe.searcher for recipe in every if recipe.searcher]
             rehearsals = planner.rehearse(every, workers) if workers else {}
             if not forget_stale_modules(rehearsals):
                 break
@@ -175,22 +176,20 @@ class Planner:
     def parts(self, study: Study, found: list[Recipe]) -> Iterator[PlannedStudy]:
         """On both engines, what was stacked trains again as a second study, at the same rates."""
         engine = study.engine
-        cells = [self._settled(self.cell(recipe, engine)) for recipe in found]
+        cells = [self._planned(recipe, engine) for recipe in found]
         yield PlannedStudy(study, cells)
         stacked = [cell for cell in cells if engine == "both" and cell.engine != PLAIN_ENGINE]
-        if twins := [self._settled(self._twin(cell)) for cell in stacked]:
+        if twins := [self._planned(cell.recipe, PLAIN_ENGINE, cell) for cell in stacked]:
             renamed = study.model_copy(update={"name": f"{study.name}-reference"})
             yield PlannedStudy(renamed, twins, timed=False)  # its steps are the first study's
 
-    def _settled(self, cell: Cell) -> Cell:
-        return self._reuse.settled(cell, self._rehearsals.get(cell.recipe, Rehearsal()))
-
-    def _twin(self, stacked: Cell) -> Cell:
-        twin = self.cell(stacked.recipe, PLAIN_ENGINE)
-        if twin.given or not twin.recipe.is_tuned:
-            return twin
-        provenance = digest([twin.provenance, stacked.provenance])
-        return replace(twin, provenance=provenance, tuned_under=stacked.provenance)
+    def _planned(self, recipe: Recipe, engine: str, follows: Cell | None = None) -> Cell:
+        cell = self.cell(recipe, engine)
+        if recipe.searcher:
+            follows = self._planned(recipe.searcher, engine)
+        if follows and recipe.is_tuned and not cell.given:
+            cell = replace(cell, provenance=digest([cell.provenance, follows.key]), follows=follows)
+        return self._reuse.settled(cell, self._rehearsals.get(recipe, Rehearsal()))
 
     def cell(self, recipe: Recipe, requested_engine: str) -> Cell:
         source = self._source(recipe)
@@ -258,6 +257,7 @@ def _study_record(planned: PlannedStudy, planner: Planner) -> StudyRecord:
             classes=0 if cell.recipe.task.numeric else cell.source.task.outputs,
             trivial=planner.sources.trivial(cell.recipe),
             usual_lr=_first_rate(cell),
+            follows=cell.follows.recipe.key if cell.follows else None,
             ranges=dict(cell.recipe.ranges),
             deterministic=cell.recipe.deterministic,
             owner=cell.recipe.owner,

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from trainlab.components.catalog import Level, UserLevel
+from trainlab.components.models import Model
 from trainlab.components.models.mlp import MLP
+from trainlab.components.models.odenet import ODENet
 from trainlab.data.splits import Data
 from trainlab.engines.recipe import CATALOGS, Recipe
 from trainlab.errors import TrainlabError, unknown
@@ -56,6 +58,8 @@ def recipes(study: Study, sources: Sources | None = None) -> Iterator[Recipe]:
         if "validation" not in study.model_fields_set:
             chosen["validation"] = data.comes_with.get("validation", chosen["validation"])
         recipe = Recipe(**_with_defaults(chosen, data, sources) | whole)
+        if study.search_solver:
+            recipe = replace(recipe, searched_as=_searched_as(recipe.model, study, axes))
         if data.is_own_table and study.model_fields_set.isdisjoint(["epochs", "steps"]):
             recipe = _trained_enough(recipe, data)
         if not recipe.optimizer.takes_a_rate():
@@ -68,6 +72,20 @@ def _trained_enough(recipe: Recipe, data: Data) -> Recipe:
     assert data.labels is not None
     epochs = math.ceil(_LEAST_UPDATES / math.ceil(len(data.labels) / _USUAL_BATCH))
     return replace(recipe, epochs=max(recipe.epochs, epochs))
+
+
+def _searched_as(model: Model, study: Study, axes: Axes) -> ODENet | None:
+    """The study's first ODE-net with its `search_solver`, that is this one in all else."""
+    every = [each for each in axes.get("model", ()) if isinstance(each, ODENet)]
+    if every and not isinstance(model, ODENet):
+        return None
+    for other in every:
+        if other.solver == study.search_solver and other.differs_only_in_solver(model):
+            return None if other is model else other
+    raise TrainlabError(
+        f"search_solver: list an odenet with the solver {study.search_solver} among the models"
+        + f", which is {model.label} in all else" * bool(every)
+    )
 
 
 def _at_its_own_rate(recipe: Recipe, study: Study) -> Recipe:
@@ -90,7 +108,8 @@ def told_apart(found: Sequence[tuple[Study, list[Recipe]]]) -> list[tuple[Study,
     meanings = defaultdict(set)
     for recipe in (recipe for _, own in found for recipe in own):
         levels = tuple(level.identity for level in recipe.levels.values())
-        meanings[recipe.key].add((levels, recipe.deterministic, recipe.task, recipe.search))
+        search = recipe.search, recipe.searcher and recipe.searcher.key
+        meanings[recipe.key].add((levels, recipe.deterministic, recipe.task, search))
     return [
         (study, [replace(r, owner=study.name) if len(meanings[r.key]) > 1 else r for r in own])
         for study, own in found

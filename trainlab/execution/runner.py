@@ -5,10 +5,10 @@ import math
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import cycle, islice
 from statistics import fmean
 
 import torch
@@ -56,7 +56,12 @@ class Runner:
         self._completed, self._recorder = CompletedTrials(store), Recorder(store)
         self._checkpoints = store.folder.absolute() if checkpoints else None
         self._families = [family for planned in studies for family in _families(planned)]
-        self._family_of = {cell: family for family in self._families for cell in family.cells}
+        self._family_of = {
+            each: family
+            for family in self._families
+            for cell in family.cells
+            for each in (cell, cell.searcher)
+        }
         self._dispatcher = Dispatcher()
 
     def run(self, workers: Workers, progress: bool = False) -> None:
@@ -109,7 +114,7 @@ class Runner:
 
     def _next_round(self, family: _Family) -> list[Pack]:
         searches = {cell: self._completed.proposal(cell) for cell in family.cells}
-        tuning = [trial for cell, search in searches.items() for trial in pending(cell, search)]
+        tuning, later = tuning_trials(searches)
         final = [
             Trial(cell, "final", seed, search.chosen)
             for cell, search in searches.items()
@@ -120,8 +125,8 @@ class Runner:
             cell.key: tuple(-cell.recipe.metric.about.sign * cost for cost in search.luck)
             for cell, search in searches.items()
         }
-        later = sum(s.later + len(family.study.seeds) for s in searches.values() if s.pending)
-        family.trials_ahead = len(tuning) + len(final) + later
+        undecided = sum(bool(search.pending) for search in searches.values())
+        family.trials_ahead = len(tuning + later + final) + undecided * len(family.study.seeds)
         family.trials_out = len(tuning or final)
         return list(self._packs(tuning or final, family.study))
 
@@ -144,13 +149,19 @@ class Runner:
 
 def _with_luck(outcome: Outcome, family: _Family) -> Outcome:
     record = outcome.record
-    if luck := family.luck[record.cell, record.provenance]:  # only a finished search has any
+    if luck := family.luck.get((record.cell, record.provenance)):  # only a finished search has any
         return outcome._replace(record=record.model_copy(update={"search_luck": luck}))
     return outcome
 
 
-def pending(cell: Cell, search: Proposal) -> list[Trial]:
-    return [Trial(cell, "tune", seed, point, number) for number, seed, point in search.pending]
+def tuning_trials(searches: Mapping[Cell, Proposal]) -> tuple[list[Trial], list[Trial]]:
+    """Those to train next, and as many of the same cost as will follow. Each search counts once."""
+    now, later = list[Trial](), list[Trial]()
+    for cell, search in {c.searcher.key: (c.searcher, s) for c, s in searches.items()}.values():
+        own = [Trial(cell, "tune", seed, point, number) for number, seed, point in search.pending]
+        now += own
+        later += islice(cycle(own), search.later)
+    return now, later
 
 
 @contextmanager
@@ -203,6 +214,6 @@ def _families(planned: PlannedStudy) -> list[_Family]:
     """In a mixed order, so that the work done so far is a fair sample of what is left."""
     groups: dict[Hashable, list[Cell]] = defaultdict(list)
     for cell in planned.cells:
-        groups[engine_of(cell).family(cell)].append(cell)
+        groups[engine_of(cell.searcher).family(cell.searcher)].append(cell)
     families = [_Family(planned.study, group) for group in groups.values()]
     return random.Random(0).sample(families, len(families))

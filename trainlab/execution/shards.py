@@ -26,14 +26,15 @@ class Shard:
 
 
 def assign(studies: Iterable[StudyRecord], count: int) -> dict[str, int]:
-    """Each combination's shard. Those that share a stack stay together, and so keep it full."""
+    """Each combination's shard. Those that share a stack or a search stay together."""
     cells = [cell for study in studies for cell in study.cells]
     # Dealing them out in order of cost gives each shard its share of every kind.
     cells.sort(key=lambda cell: (cell.engine, cell.updates, cell.parameters))
     turns: dict[object, int] = {}
     places = {}
     for cell in cells:
-        family = cell.cell if cell.engine == PLAIN_ENGINE else stack_signature(cell.settings)
+        alone = cell.follows or cell.cell
+        family = alone if cell.engine == PLAIN_ENGINE else stack_signature(cell.settings)
         lap, seat = divmod(turns.setdefault(family, len(turns)), count)
         places[cell.cell] = count - seat if lap % 2 else seat + 1  # there and back again
     return places

@@ -11,18 +11,17 @@ from trainlab.search.base import REDRAWS, Cost
 from trainlab.search.ranges import rounded
 from trainlab.search.surrogate import Array, Surrogate, fitted, ranks
 
+Place = tuple[float, ...]  # the rate in decades from the usual one, then the others from −1 to 1
+
 _STEPS = 20  # to a decade, among which it chooses
 _CANDIDATES = 64  # for the other hyperparameters, at each of those rates
 
 
 class Evidence:
-    """A place has the rate in decades from the usual one, and then the others from −1 to 1."""
-
-    def __init__(
-        self, places: Sequence[Array], seeds: Sequence[int], costs: Sequence[Cost], weight: float
-    ) -> None:
-        """`weight` is the say of what is tuned on, and the loss has the rest."""
-        self._places, self._seeds, self._costs = np.array(places), seeds, np.array(costs)
+    def __init__(self, trials: Sequence[tuple[Place, int, Cost]], weight: float) -> None:
+        """Each has its seed. `weight` is the say of what is tuned on, and the loss has the rest."""
+        places, self._seeds, costs = zip(*trials, strict=True)
+        self._places, self._costs = np.array(places), np.array(costs)
         loss, metric = ranks(self._costs[:, :2]).T
         self._ranks = (loss * (1 - weight) + metric * weight)[:, None]
         self._diverged = self._costs[:, 0] == math.inf
@@ -35,10 +34,12 @@ class Evidence:
         """Even if a higher rate survived: it may only have killed every unit in time."""
         return bool(self._ranks.argmin() == self._lowest or self._diverged[self._lowest])
 
-    def best(self) -> Array:
+    @cached_property
+    def best(self) -> Place:
         if self._diverged.all():  # the study's seeds still train, so that this is measured
-            return self._places[self._lowest]
-        return self._candidates[self._surrogate.curves(self._ranks, self._candidates).argmin()]
+            return tuple(self._places[self._lowest].tolist())
+        curve = self._surrogate.curves(self._ranks, self._candidates)
+        return tuple(self._candidates[curve.argmin()].tolist())
 
     def luck(self) -> tuple[float, ...]:
         """How the reported cost there would differ with other tuning seeds: a wild bootstrap.
@@ -80,5 +81,5 @@ def sobol(dimensions: int, count: int) -> Array:
         return np.zeros((count, 0))
     from scipy.stats import qmc  # slow to import, and most studies have no need of it
 
-    points = qmc.Sobol(dimensions, scramble=False).random_base2(count.bit_length())
+    points: Array = qmc.Sobol(dimensions, scramble=False).random_base2(count.bit_length())
     return 2 * points[1 : count + 1] - 1

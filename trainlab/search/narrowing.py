@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
 from trainlab.runtime import portable
 from trainlab.search.base import SCOUTING_SEED, Attempt, Costs, Point, Proposal
-from trainlab.search.evidence import Evidence, sobol
+from trainlab.search.evidence import Evidence, Place, sobol
 from trainlab.search.ranges import Range, rounded
-from trainlab.search.surrogate import Array
 
-Round = tuple[Sequence[int], Array]  # its seeds and its places
+Round = tuple[Sequence[int], Sequence[Place]]  # its seeds and its places
 
 # In decades from the usual rate. Further ones are tried while the best lies at an end.
 _SCOUTS, _HIGHER, _LOWER = (0, 1, -1, 2, -2), (3, 4), ((-3, -4), (-6, -8))
@@ -19,6 +19,8 @@ _SCOUTS, _HIGHER, _LOWER = (0, 1, -1, 2, -2), (3, 4), ((-3, -4), (-6, -8))
 _REACH = ((1, 1), (0.8, 0.5))
 # The loss is less noisy, but can favour another rate than the metric does. It always breaks ties.
 _WEIGHT_WITH_THE_LOSS, _WEIGHT_ALONE = 0.6, 0.999
+
+_evidence = lru_cache(maxsize=2048)(Evidence)  # each proposal replays the earlier rounds
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,12 @@ class Narrowing:
 
     def proposal(self, costs: Costs) -> Proposal:
         attempts: list[Attempt] = []
-        places: list[Array] = []
+        places: list[Place] = []
 
         def evidence() -> Evidence:
-            seeds, found = [each.seed for each in attempts], [costs[each] for each in attempts]
             weight = _WEIGHT_WITH_THE_LOSS if self.with_the_loss else _WEIGHT_ALONE
-            return Evidence(places, seeds, found, weight)
+            trials = zip(places, attempts, strict=True)
+            return _evidence(tuple((at, each.seed, costs[each]) for at, each in trials), weight)
 
         for seeds, more in self._rounds(evidence, lambda: self.trials - len(attempts)):
             numbers = range(len(attempts) + 1, self.trials + 1)
@@ -45,7 +47,7 @@ class Narrowing:
             if pending := tuple(each for each in attempts if each not in costs):
                 return Proposal(pending, later=self.trials - len(attempts))
         whole = evidence()
-        return Proposal(chosen=self._point(whole.best()), luck=whole.luck())
+        return Proposal(chosen=self._point(whole.best), luck=whole.luck())
 
     def _rounds(self, evidence: Callable[[], Evidence], left: Callable[[], int]) -> Iterator[Round]:
         yield self._scouts(_SCOUTS if self.tunes_lr else [0])
@@ -58,25 +60,25 @@ class Narrowing:
                 yield self._scouts(lower)
         for turn in range(len(_REACH)):
             if count := left() // (len(_REACH) - turn):
-                yield self._around(evidence().best(), count, turn)
+                yield self._around(evidence().best, count, turn)
 
     def _scouts(self, decades: Sequence[int]) -> Round:
         """They share a seed, which shows the way even where the loss hardly moves."""
-        places = [[each] + [0] * len(self.ranges) for each in decades]
-        return [SCOUTING_SEED] * len(decades), np.array(places, float)
+        places = [(float(each), *[0.0] * len(self.ranges)) for each in decades]
+        return [SCOUTING_SEED] * len(decades), places
 
-    def _around(self, centre: Array, count: int, turn: int) -> Round:
+    def _around(self, centre: Place, count: int, turn: int) -> Round:
         """Opposite rates share a seed, whose own luck then cannot tip the balance between them."""
         decades, reach = _REACH[turn]
         rates = centre[0] + decades * self.tunes_lr * (2 * np.arange(count) + 1 - count) / count
         spread = sobol(len(centre) - 1, 1 + (turn + 1) * count)[-count:]
-        others = centre[1:].clip(reach - 1, 1 - reach) + reach * spread
+        others = np.clip(centre[1:], reach - 1, 1 - reach) + reach * spread
         pairs = (min(place, count - 1 - place) for place in range(count))
         seeds = [SCOUTING_SEED - 1 - turn - len(_REACH) * pair for pair in pairs]
-        return seeds, np.column_stack([rates, others])
+        return seeds, list(map(tuple, np.column_stack([rates, others]).tolist()))
 
-    def _point(self, place: Array) -> Point:
-        decades, *others = place.tolist()
+    def _point(self, place: Place) -> Point:
+        decades, *others = place
         lr = rounded(self.lr * portable.power(10, decades)) if self.tunes_lr else self.lr
         pairs = zip(self.ranges.items(), others, strict=True)
         return Point(lr, tuple((name, own.at((1 + at) / 2)) for (name, own), at in pairs))

@@ -57,7 +57,7 @@ class Surrogate:
         """The rational quadratic, which is close to a Gaussian and needs no `exp`."""
         gaps = (self._places.T[:, :, None] - others.T[:, None, :]) / self._width
         root = 1 / (1 + total(gaps * gaps) / 8)
-        return (root * root) * (root * root)
+        return np.square(root * root)
 
 
 def fitted(places: Array, seeds: Sequence[int], ranks: Array) -> Surrogate:

@@ -323,6 +323,7 @@ class CellRecord(Keyed):
     classes: int  # 0 if the targets are no classes
     trivial: Scores  # of the best answer that needs no look at the inputs
     usual_lr: float | None = None  # where its search starts, if it has one
+    follows: str | None = None  # the `cell` whose search chose for it
     ranges: dict[str, tuple[float, float]] = {}  # of what is searched beside the rate
     deterministic: bool = True
     owner: str | None = None  # its study, where another has the same names for other things

@@ -36,6 +36,7 @@ from trainlab.study.values import (
 BUILT_IN_FOLDER = Path(__file__).parents[1] / "studies"
 MAX_TRIALS = 1_000_000
 SEARCH_TRIALS, FEWEST_SEARCH_TRIALS = 19, 5
+_OF_THE_SEARCH = {"tune_on", "search_trials", "search_solver"}
 
 EngineChoice = Literal["auto", "compiled", "fused", "reference", "both"]
 
@@ -46,6 +47,7 @@ class Study(as_axes()):  # type: ignore[misc]
     lr: Annotated[Axis[Rate] | None, BeforeValidator(rates_or_none)] = None
     tune_on: Word | None = None
     search_trials: Annotated[Count, Field(ge=FEWEST_SEARCH_TRIALS, le=200)] = SEARCH_TRIALS
+    search_solver: Word | None = None  # with which the ODE-nets share one search
     name: str = Field("study", min_length=1)
     description: str = ""
     task: Word | None = None
@@ -72,7 +74,7 @@ class Study(as_axes()):  # type: ignore[misc]
     def _check_as_a_whole(self) -> Self:
         has_ranges = any(spec.ranges for spec in self.optimizer or ())
         if self.lr and not has_ranges:
-            for setting in sorted({"tune_on", "search_trials"} & self.model_fields_set):
+            for setting in sorted(_OF_THE_SEARCH & self.model_fields_set):
                 if getattr(self, setting):
                     raise ValueError(f'{setting} has no effect unless lr = "tune"')
         elif 0 in self.validation:

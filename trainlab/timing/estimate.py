@@ -5,7 +5,7 @@ import random
 import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from itertools import cycle, islice
+from itertools import chain
 from typing import NamedTuple
 
 from trainlab.components import user_code
@@ -16,7 +16,7 @@ from trainlab.engines.loop import Loop
 from trainlab.errors import FAULTS, TrainlabError, last_line
 from trainlab.execution.completed import CompletedTrials
 from trainlab.execution.plan import Plan, PlannedStudy
-from trainlab.execution.runner import packed, pending
+from trainlab.execution.runner import packed, tuning_trials
 from trainlab.runtime.seeding import seeded
 from trainlab.store.folder import Store
 from trainlab.timing.footprint import clock
@@ -50,11 +50,10 @@ def estimates(plan: Plan, store: Store | None) -> Iterator[Estimate]:
 
 
 def _due(planned: PlannedStudy, completed: CompletedTrials) -> Iterator[Trial]:
-    for cell in planned.cells:
-        search, done = completed.proposal(cell), completed.finals(cell)
-        yield from (next_round := pending(cell, search))
-        yield from islice(cycle(next_round), search.later)  # those to come cost the same
-        point = search.chosen or cell.recipe.untuned
+    searches = {cell: completed.proposal(cell) for cell in planned.cells}
+    yield from chain(*tuning_trials(searches))
+    for cell, search in searches.items():
+        point, done = search.chosen or cell.recipe.untuned, completed.finals(cell)
         yield from (
             Trial(cell, "final", seed, point) for seed in planned.study.seeds if seed not in done
         )

@@ -58,6 +58,9 @@ class ODENet(Trunk):
             raise ValueError(f"the solver {self.solver} takes no {given[0]}")
         return self
 
+    def differs_only_in_solver(self, other: object) -> bool:
+        return all(getattr(self, name) == getattr(other, name) for name in Trunk.model_fields)
+
     def body(self, blueprint: Blueprint, channels: int) -> dict[str, nn.Module]:
         if blueprint.norm.uses_batch():
             raise TrainlabError(
