@@ -36,8 +36,8 @@ def cut_short(training, full):
     settings.pop("epochs", None)
     if not isinstance(settings.get("batch_size"), list) or len(settings["batch_size"]) == 1:
         settings["batch_size"] = 8
-    if settings.pop("tune_on", None):
-        settings["lr"] = 0.001
+    if "lr" not in settings:
+        settings |= {"lr": 0.001, "search_solver": None}
     return trainlab.Study(**settings | {"steps": 2, "seeds": [0, 1], "schedule": "constant"})
 
 

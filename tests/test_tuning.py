@@ -8,6 +8,9 @@ import trainlab
 from trainlab.analysis.stats import is_unlike, mean_interval
 from trainlab.engines.base import Pack, Trial
 from trainlab.engines.execute import execute
+from trainlab.execution.plan import make_plan
+from trainlab.execution.provenance import this_machine
+from trainlab.execution.shards import assign
 from trainlab.search.base import Point
 
 DECAY, BETA = "optimizer.weight_decay", "optimizer.betas[0]"
@@ -158,3 +161,41 @@ def test_a_list_of_rates_is_an_axis_and_is_not_tuned(tmp_path):
 def test_what_cannot_be_searched_is_refused(settings, message):
     with pytest.raises(trainlab.TrainlabError, match=message):
         cells(**settings)
+
+
+def ode(**options):
+    return {"name": "odenet", "channels": 4, **options}
+
+
+SHARED = {
+    "model": [ode(solver="midpoint", adjoint=True), ode(solver="euler"), "mlp"],
+    "search_solver": "euler",
+    "lr": "tune",
+    "search_trials": 5,
+    "steps": 1,
+}
+
+
+def test_ode_nets_share_the_search_of_the_cheapest_solver(tmp_path):
+    results = run(tmp_path, **SHARED)
+    follower, searcher, other = results.cells.itertuples()
+    tried = results.trials.query("phase == 'tune'").groupby("cell").size()
+    assert dict(tried) == {searcher.cell: 5, other.cell: 5}
+    assert (follower.lr, follower.status) == (searcher.lr, "ok")
+    for count in (2, 3):
+        places = assign(results.studies, count)
+        assert places[follower.cell] == places[searcher.cell] != places[other.cell]
+
+
+def test_one_that_is_taken_alone_still_follows_that_search():
+    whole = cells(**SHARED)
+    alone = make_plan([study(**SHARED)], this_machine("cpu"), narrowed=lambda _, own: own[:1])
+    (follower,) = alone.studies[0].cells
+    assert (follower.key, follower.searcher.key) == (whole[0].key, whole[1].key)
+    assert follower.key != cells(**SHARED | {"search_solver": None})[0].key
+
+
+@pytest.mark.parametrize("models", ["mlp", ode(), [ode(), ode(solver="euler", channels=8)]])
+def test_the_searching_ode_net_must_be_in_the_study(models):
+    with pytest.raises(trainlab.TrainlabError, match="list an odenet with the solver euler"):
+        cells(**SHARED | {"model": models})

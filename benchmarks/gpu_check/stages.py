@@ -27,6 +27,7 @@ from trainlab.gate import commands
 from trainlab.gate.passes import Options
 from trainlab.store.folder import Store
 from trainlab.store.records import PLAIN_ENGINE
+from trainlab.study.settings import OF_THE_SEARCH
 from trainlab.timing.session import time_plan
 
 Figures = Iterator[dict[str, object]]
@@ -56,7 +57,9 @@ class Setup:
     def study(self, name: str, small: dict[str, Any], **changes: Any) -> Study:
         """A built-in study with these changes, and in a rehearsal also those in `small`."""
         tiny = {"epochs": 1, "seeds": [0], "lr": 0.01, **small} if self.rehearses else {}
-        return Study(**Study.read(name).written | changes | tiny)
+        settings = Study.read(name).written | changes | tiny
+        unused = OF_THE_SEARCH if "lr" in changes | tiny else ()
+        return Study(**{key: value for key, value in settings.items() if key not in unused})
 
 
 _CORNER = {"init": "kaiming", "activation": "tanh", "norm": "batch", "batch_size": 256}

@@ -50,7 +50,7 @@ def _ratios(
 
 
 def grid(machine: Machine, folder: Path) -> pd.DataFrame:
-    return _ratios(_settings("grid"), machine, folder, jax=machine.device.type == "cpu")
+    return _ratios(_settings("short-grid"), machine, folder, jax=machine.device.type == "cpu")
 
 
 def cifar10(machine: Machine, folder: Path) -> pd.DataFrame:
@@ -64,7 +64,7 @@ def timing(machine: Machine, folder: Path) -> pd.DataFrame:
 
 
 def workers(machine: Machine, folder: Path) -> pd.DataFrame:
-    settings, device = _settings("grid"), machine.device.type
+    settings, device = _settings("short-grid"), machine.device.type
     table = pd.DataFrame(watch_run(settings, device, n, folder / str(n)) for n in (0, 2))
     table.insert(3, "speed-up", table.seconds[0] / table.seconds)
     return table.loc[:, :"parent MB"]
@@ -73,7 +73,9 @@ def workers(machine: Machine, folder: Path) -> pd.DataFrame:
 def scale(machine: Machine, folder: Path) -> pd.DataFrame:
     """One epoch is the harder test: what is not training counts for five times as much."""
     studies = [
-        _settings("grid", epochs=1, temperature=[1 + step / 100 for step in range(1, times + 1)])
+        _settings(
+            "short-grid", epochs=1, temperature=[1 + step / 100 for step in range(1, times + 1)]
+        )
         for times in (1, 10)
     ]
     device = machine.device.type

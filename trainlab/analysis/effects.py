@@ -10,7 +10,9 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from trainlab.analysis.design import contrast, is_whole, scored, terms
+from trainlab.analysis.luck import with_luck
 from trainlab.analysis.stats import f_test, mean_interval
+from trainlab.search.base import REDRAWS
 from trainlab.store.records import StudyRecord
 
 _LABELS = ("factor", "level", "factor_2", "level_2")
@@ -30,13 +32,14 @@ def effects(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -> pd
         diverged=final.status == "diverged", updates=final.cell.map(cells.set_index("cell").updates)
     )
     tables, within_well = [], list(terms(well, study.axes))
+    lucky, lucky_well = (with_luck(study, each) for each in (final, well))
     for factors in terms(final, study.axes):
         groups = final.groupby(factors, sort=False)
         table = groups.agg(diverged=("diverged", "sum"), updates=("updates", "mean"))
-        table = table.join(_estimates(final, factors))
+        table = table.join(_estimates(lucky, factors))
         table["survivors_effect"] = _by_seed(final, factors, study.metric.test).mean(axis=1)
         if factors in within_well:
-            table = table.join(_estimates(well, factors).add_prefix("well_"))
+            table = table.join(_estimates(lucky_well, factors).add_prefix("well_"))
         names = dict(zip(_LABELS[::2], factors, strict=False))
         table = table.rename_axis(list(_LABELS[1::2][: len(factors)])).reset_index()
         tables.append(table.assign(study=study.name, seeds=final.seed.nunique(), **names))
@@ -46,11 +49,11 @@ def effects(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -> pd
 
 def variance(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
     final, well = _scopes(study, cells, trials)
-    within_well = {row["term"]: row for row in _shares(well, study.axes)}
+    within_well = {row["term"]: row for row in _shares(with_luck(study, well), study.axes)}
     rows = [
         {"study": study.name, **row}
         | {f"well_{name}": within_well.get(row["term"], {}).get(name) for name in ("share", "p")}
-        for row in _shares(final, study.axes)
+        for row in _shares(with_luck(study, final), study.axes)
     ]
     table = pd.DataFrame(rows, columns=list(VARIANCE_COLUMNS))
     return table.astype(dict.fromkeys(VARIANCE_COLUMNS[4:], float))
@@ -73,7 +76,8 @@ def _scopes(
 def _estimates(final: pd.DataFrame, factors: list[str]) -> pd.DataFrame:
     interval = mean_interval(_by_seed(final, factors, "score"))
     names = {"mean": "effect", "low": "effect_low", "high": "effect_high"}
-    return interval.rename(columns=names).assign(score=final.groupby(factors).score.mean())
+    means = final[final.seed >= 0].groupby(factors).score.mean()
+    return interval.rename(columns=names).assign(score=means)
 
 
 def _by_seed(final: pd.DataFrame, factors: list[str], metric: str) -> pd.DataFrame:
@@ -82,12 +86,14 @@ def _by_seed(final: pd.DataFrame, factors: list[str], metric: str) -> pd.DataFra
     return contrasts.groupby([*factors, "seed"]).contrast.first().unstack()
 
 
-def _shares(final: pd.DataFrame, axes: Sequence[str]) -> Iterator[dict[str, object]]:
-    """Sums of squares over the total. Each term is tested against how the seeds disagree on it."""
+def _shares(lucky: pd.DataFrame, axes: Sequence[str]) -> Iterator[dict[str, object]]:
+    """Sums of squares over the total. Each term is tested against how the seeds disagree on it,
+    and the redraws of the searches."""
+    final, redraws = lucky[lucky.seed >= 0], lucky[lucky.seed < 0]
     if final.cell.nunique() < 2 or final.score.nunique() < 2:
         return
     if (size := final.score.abs().max()) < _SMALL:  # rounding is told from noise by its size
-        final = final.assign(score=final.score / size)
+        final, redraws = (each.assign(score=each.score / size) for each in (final, redraws))
     seeds, total = final.seed.nunique(), _squares(final.score - final.score.mean())
     noise = _squares(final.score - final.groupby("cell").score.transform("mean"))
     rest, factor_count = total - noise, 0
@@ -95,12 +101,14 @@ def _shares(final: pd.DataFrame, axes: Sequence[str]) -> Iterator[dict[str, obje
         by_seed = contrast(final, factors)
         steady = by_seed.groupby([final[factor] for factor in factors]).transform("mean")
         freedom = math.prod(final[factor].nunique() - 1 for factor in factors)
-        squares = _squares(steady)
+        squares, within = _squares(steady), _squares(by_seed - steady)
+        if len(redraws):  # one search serves all seeds, so its luck counts as often
+            within += _squares(contrast(redraws, factors)) * seeds * (seeds - 1) / (REDRAWS - 1)
         yield {
             "term": " × ".join(factors),
             **dict(zip(_LABELS[::2], factors, strict=False)),
             "share": squares / total,
-            "p": f_test(squares, _squares(by_seed - steady), freedom, freedom * (seeds - 1)),
+            "p": f_test(squares, within, freedom, freedom * (seeds - 1)),
         }
         rest -= squares
         factor_count += len(factors) == 1

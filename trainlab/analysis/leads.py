@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from trainlab.analysis import budgets, design
+from trainlab.analysis.luck import with_luck
 from trainlab.analysis.stats import pair_intervals
 from trainlab.store.records import StudyRecord
 
@@ -62,7 +63,8 @@ def compared(
     means = (sign * side.groupby(axis, sort=False).validation.mean() for side in (short, long))
     orders = [list(each.sort_values(ascending=False, kind="stable").index) for each in means]
     early, late = (
-        sign * side.groupby([axis, "seed"]).score.mean().unstack() for side in (short, long)
+        sign * with_luck(study, side).groupby([axis, "seed"]).score.mean().unstack()
+        for side in (short, long)
     )
     one, other = zip(*itertools.combinations(orders[1], 2), strict=True)
     at_first, at_last = (_side(pair_intervals(each, one, other)) for each in (early, late))

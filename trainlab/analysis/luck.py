@@ -13,9 +13,9 @@ def with_luck(study: StudyRecord, final: pd.DataFrame, score: str = "score") -> 
     Those have negative seeds, and as their `score` only what the redraw would add. So they can go
     through the same means and differences within seeds, for `mean_interval` to set them apart.
     """
-    once = final.drop_duplicates("cell")
-    if not once.search_luck.map(len).any():
+    if not any(final.get("search_luck", ())):
         return final
+    once = final.drop_duplicates("cell")
     luck = np.array([each or (0,) * REDRAWS for each in once.search_luck])
     # Another choice could lose no more than has been learned.
     trivial = {cell.cell: cell.trivial[study.metric.test] for cell in study.cells}

@@ -5,7 +5,8 @@ import math
 import pandas as pd
 
 from trainlab.analysis.design import validation_scores
-from trainlab.analysis.stats import dunnett, residual_spread
+from trainlab.analysis.luck import with_luck
+from trainlab.analysis.stats import dunnett, error_of_a_gap
 from trainlab.store.records import Metric, StudyRecord
 
 _POOLED = 50  # combinations that hardly learn have less noise than the contenders
@@ -27,9 +28,8 @@ def leaderboard(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -
     metric = study.metric
     board, final = ranked(cells, metric), trials[trials.phase == "final"]
     # One seed's score of a million would widen the margin until everything was tied.
-    by_seed = final.assign(score=validation_scores(study, final)).pivot(
-        index="cell", columns="seed", values="score"
-    )
+    final = with_luck(study, final.assign(score=validation_scores(study, final)))
+    by_seed = final.pivot(index="cell", columns="seed", values="score")
     rivals = board.groupby("dataset", sort=False)
     margins = {dataset: tie_margin(by_seed.loc[part.cell]) for dataset, part in rivals}
     behind = (rivals[metric.val].transform("first") - board[metric.val]).abs()
@@ -47,8 +47,5 @@ def tie_margin(by_seed: pd.DataFrame) -> float:
 
     Rows are combinations, best first.
     """
-    count, seeds = by_seed.shape
-    if count < 2 or seeds < 2:
-        return math.nan
-    spread, freedom = residual_spread(by_seed.head(_POOLED))
-    return dunnett(len(by_seed) - 1, freedom) * spread * math.sqrt(2 / seeds)
+    error, freedom = error_of_a_gap(by_seed.head(_POOLED))
+    return dunnett(len(by_seed) - 1, freedom) * error if freedom else math.nan

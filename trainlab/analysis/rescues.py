@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from trainlab.analysis import budgets, design
+from trainlab.analysis.luck import with_luck
 from trainlab.analysis.stats import mean_interval
 from trainlab.store.records import StudyRecord
 
@@ -46,17 +47,19 @@ def _against_those_that_train_well(
 ) -> tuple[pd.DataFrame, float]:
     """Each trial's `lead` and `val_lead` within its seed and data set, and the tolerance."""
     final, sign = design.scored(study, budgets.within(trials, study)), study.metric.sign
+    final = with_luck(study, final)
     well = final.cell.isin(cells.cell[cells.trains_well])
     gains = sign * (final.score - design.trivial(study, final, study.metric.test))
+    gain = gains[well & (final.seed >= 0)].mean()
 
     def lead(scores: pd.Series) -> pd.Series:
         usual = scores.where(well).groupby([final.dataset, final.seed]).transform("mean")
         return sign * (scores - usual)
 
-    survival = -gains[well].mean() * (final.status != "ok")  # if there is no validation split
+    survival = -gain * (final.status != "ok")  # if there is no validation split
     val_lead = lead(design.validation_scores(study, final)).fillna(survival)
     final = final.assign(lead=lead(final.score), val_lead=val_lead).dropna(subset="lead")
-    return final, _TOLERANCE * gains[well].mean()
+    return final, _TOLERANCE * gain
 
 
 def judged(
@@ -70,7 +73,8 @@ def judged(
         values = own[column].to_numpy(float)
         return np.array([np.bincount(seed_of[m], values[m]) * len(seeds) / len(m) for m in members])
 
-    validation, test = by_seed("val_lead"), by_seed("lead")
+    real, leads = seeds >= 0, by_seed("lead")  # the others are redraws of the searches
+    validation, test, count = by_seed("val_lead")[:, real], leads[:, real], real.sum()
     sizes = np.array(list(map(len, companies)))
 
     def chosen(on: np.ndarray) -> int:
@@ -82,20 +86,21 @@ def judged(
     best = chosen(validation)
     # A lucky training is lucky on both splits, so each seed also tests what the next few choose.
     # All the others would too often agree on a company that was lucky every time.
-    following = np.arange(1, max(1, len(seeds) // 2) + 1)
+    following = np.arange(1, max(1, count // 2) + 1)
     held_out = [
         test[chosen(validation.take(seed + following, axis=1, mode="wrap")), seed]
-        for seed in range(len(seeds))
+        for seed in range(count)
     ]
     highest = validation.mean(axis=1).argmax()
-    found = mean_interval(pd.DataFrame([test[best], held_out, test[highest]]))
+    rows = [leads[best], [*leads[best, ~real], *held_out], leads[highest]]
+    found = mean_interval(pd.DataFrame(rows, columns=seeds))
     lows, highs = (found[end].fillna(found["mean"]) for end in ("low", "high"))
     verdict = OPEN
     if lows.iloc[:2].min() > -tolerance:
         verdict = RESCUED
     elif highs.max() < -tolerance:
         verdict = AVOID
-    trials = own.iloc[members[best]]
+    trials = own.iloc[members[best]].query("seed >= 0")
     return {
         "verdict": verdict,
         "company": companies[best],

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 CONFIDENCE = 0.95
 
@@ -19,11 +20,16 @@ def mean_interval(by_seed: pd.DataFrame) -> pd.DataFrame:
     Missing values are left out, and fewer than two values give no interval. Negative seeds are the
     redraws of `with_luck`, which widen it.
     """
-    values = by_seed.astype(float)
-    seeds, redraws = (values.loc[:, (values.columns >= 0) == real] for real in (True, False))
+    seeds, redraws = split(by_seed)
     mean, of_seeds = seeds.mean(axis=1), _reach(seeds) / np.sqrt(seeds.count(axis=1))
     margin = np.hypot(of_seeds, _reach(redraws).fillna(0))
     return pd.DataFrame({"mean": mean, "low": mean - margin, "high": mean + margin})
+
+
+def split(by_seed: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The seeds' columns, and the redraws'."""
+    values, is_seed = by_seed.astype(float), by_seed.columns >= 0
+    return values.loc[:, is_seed], values.loc[:, ~is_seed]
 
 
 def is_unlike(value: float, by_seed: pd.Series) -> bool:
@@ -48,21 +54,28 @@ def pair_intervals(by_seed: pd.DataFrame, one: Sequence[str], other: Sequence[st
     from scipy.special import stdtrit
 
     gaps = by_seed.loc[list(one)].to_numpy() - by_seed.loc[list(other)].to_numpy()
-    table, (rows, seeds) = mean_interval(pd.DataFrame(gaps)), by_seed.shape
-    if seeds < 2:
+    table, rows = mean_interval(pd.DataFrame(gaps, columns=by_seed.columns)), len(by_seed)
+    error, freedom = error_of_a_gap(by_seed)
+    if not freedom:
         return table
-    spread, freedom = residual_spread(by_seed)
     quantile = stdtrit(freedom, 1 - (1 - CONFIDENCE) / (rows * (rows - 1)))
-    margin = (table.high - table["mean"]).clip(lower=quantile * spread * math.sqrt(2 / seeds))
+    margin = (table.high - table["mean"]).clip(lower=quantile * error)
     return table.assign(low=table["mean"] - margin, high=table["mean"] + margin)
 
 
-def residual_spread(by_seed: pd.DataFrame) -> tuple[float, int]:
-    """With its degrees of freedom. What a seed does to all rows is not noise."""
-    values = by_seed.to_numpy(float)
+def error_of_a_gap(by_seed: pd.DataFrame) -> tuple[float, int]:
+    """The standard error of the difference of two rows' means, and its degrees of freedom."""
+    seeds, redraws = (each.to_numpy() for each in split(by_seed))
+    if len(seeds) < 2 or seeds.shape[1] < 2:
+        return math.nan, 0
+    variance = _noise(seeds) / seeds.shape[1] + (_noise(redraws) if redraws.size else 0)
+    return math.sqrt(2 * variance), (len(seeds) - 1) * (seeds.shape[1] - 1)
+
+
+def _noise(values: NDArray[np.float64]) -> float:
+    """As a variance. What a column does to all rows is not noise."""
     residuals = values - values.mean(0) - values.mean(1, keepdims=True) + values.mean()
-    freedom = (len(values) - 1) * (values.shape[1] - 1)
-    return math.sqrt(np.square(residuals).sum() / freedom), freedom
+    return float(np.square(residuals).sum() / math.prod(size - 1 for size in values.shape))
 
 
 def f_test(between: float, within: float, freedom: int, within_freedom: int) -> float:

@@ -92,7 +92,10 @@ class Finding:
     @classmethod
     def of(cls, check: Check, values: pd.Series) -> "Finding":
         values = values.astype(float).replace([math.inf, -math.inf], math.nan)
+        if check.exact:  # its values are cases, and no seeds
+            values = values.reset_index(drop=True)
         mean, low, high = mean_interval(values.to_frame().T).iloc[0]
+        values = values[values.index >= 0]  # without the redraws of a search
         if check.exact:
             low, high = values.min(), values.max()
         if check.unit == "%":
@@ -136,7 +139,8 @@ def judged(claim: Claim, evidence: Evidence, full: bool) -> Outcome:
     verdict = overall([finding.verdict for finding in findings], bool(shortened), claim)
     if any(found.check.premise and found.verdict != "reproduced" for found in findings):
         verdict = "inconclusive"
-    note = "; ".join(filter(None, [*shortened, *diverged, claim.remark]))
+    cautions = map(evidence.caution, claim.needs)
+    note = "; ".join(filter(None, [*shortened, *diverged, *cautions, claim.remark]))
     return Outcome(claim, verdict, findings, note, bool(diverged))
 
 

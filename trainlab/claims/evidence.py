@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from trainlab.analysis import design
+from trainlab.analysis.luck import with_luck
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.results import Results
 from trainlab.claims.experiments import Experiment, Measurement, Training
@@ -87,6 +88,21 @@ class Evidence:
     def accuracy(self, training: Training, **levels: object) -> pd.Series:
         """On the test split, by seed. A diverged trial scores the trivial baseline."""
         return design.scores(self.overview(training).study, self.trials(training, **levels))
+
+    def lucky(self, training: Training, **levels: object) -> pd.Series:
+        """`accuracy`, followed by the redraws of its search, as in `with_luck`."""
+        final = self.trials(training, **levels).assign(score=self.accuracy(training, **levels))
+        return with_luck(self.overview(training).study, final.reset_index()).set_index("seed").score
+
+    def caution(self, experiment: Experiment) -> str | None:
+        """Of one that an earlier release has tuned."""
+        if isinstance(experiment, Training):
+            tried = self.overview(experiment).trials.query("phase == 'tune'")
+            if tried.seed.nunique() == 1:
+                return (
+                    "one seed chose each rate, and the intervals leave out the luck of that choice"
+                )
+        return None
 
     def table(self, measurement: Measurement, **values: object) -> pd.DataFrame:
         """A row for each `seed`, `series` and `x`, and a column for each quantity."""

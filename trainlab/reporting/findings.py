@@ -6,9 +6,10 @@ import pandas as pd
 
 from trainlab.analysis import design, rates
 from trainlab.analysis.effects import SEED_NOISE, differences
+from trainlab.analysis.luck import with_luck
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.ranking import tie_margin
-from trainlab.analysis.stats import CONFIDENCE
+from trainlab.analysis.stats import CONFIDENCE, split
 from trainlab.reporting import budgets, models, rescues, rivals
 from trainlab.reporting.document import bold, code, printable
 from trainlab.wording import listed, percent, plural, short, three_digits
@@ -173,11 +174,13 @@ def _verdict(
     if p >= 1 - CONFIDENCE:
         return f"No detectable difference{scope}."
     scale, sign = overview.scale, overview.metric.sign  # from here on, higher is better
-    validation = sign * design.validation_scores(overview.study, final)
-    by_seed = validation.groupby([final[axis], final.seed], sort=False).mean().unstack(sort=False)
-    means = by_seed.mean(axis=1).sort_values(ascending=False, kind="stable")
+    validation = final.assign(score=design.validation_scores(overview.study, final))
+    groups = with_luck(overview.study, validation).groupby([axis, "seed"], sort=False)
+    by_seed = sign * groups.score.mean().unstack(sort=False)
+    means = split(by_seed)[0].mean(axis=1).sort_values(ascending=False, kind="stable")
     best, worst = means.index[0], means.index[-1]
-    leads = differences(final.assign(score=sign * final.score), axis, best)
+    lucky = with_luck(overview.study, final)
+    leads = differences(lucky.assign(score=sign * lucky.score), axis, best)
     lead = leads.loc[worst]
     if lead.low <= 0 or lead["mean"] <= 0:
         return f"The order of its levels{scope} is not settled."

@@ -36,7 +36,7 @@ from trainlab.study.values import (
 BUILT_IN_FOLDER = Path(__file__).parents[1] / "studies"
 MAX_TRIALS = 1_000_000
 SEARCH_TRIALS, FEWEST_SEARCH_TRIALS = 19, 5
-_OF_THE_SEARCH = {"tune_on", "search_trials", "search_solver"}
+OF_THE_SEARCH = {"tune_on", "search_trials", "search_solver"}
 
 EngineChoice = Literal["auto", "compiled", "fused", "reference", "both"]
 
@@ -74,7 +74,7 @@ class Study(as_axes()):  # type: ignore[misc]
     def _check_as_a_whole(self) -> Self:
         has_ranges = any(spec.ranges for spec in self.optimizer or ())
         if self.lr and not has_ranges:
-            for setting in sorted(_OF_THE_SEARCH & self.model_fields_set):
+            for setting in sorted(OF_THE_SEARCH & self.model_fields_set):
                 if getattr(self, setting):
                     raise ValueError(f'{setting} has no effect unless lr = "tune"')
         elif 0 in self.validation:
