@@ -14,6 +14,8 @@ from trainlab.errors import last_line
 from trainlab.store.folder import Store
 from trainlab.store.records import MeasurementRecord, ReproductionRecord
 
+_ONE_SEED = "one seed chose each rate, and the intervals leave out the luck of that choice"
+
 
 class Evidence:
     def __init__(self, store: Store, record: ReproductionRecord) -> None:

@@ -159,7 +159,7 @@ def _by_depth(e: Evidence) -> Iterator[Picture]:
     rows = pd.concat(
         pd.DataFrame(
             {
-                "percent": 100 * _at_depth(e, blocks, skips).loc[lambda s: s.index >= 0],
+                "percent": 100 * _at_depth(e, blocks, skips),
                 "x": blocks,
                 "series": name,
             }
@@ -167,7 +167,7 @@ def _by_depth(e: Evidence) -> Iterator[Picture]:
         for name, skips in {"residual": True, "plain": False}.items()
         for blocks in _DEPTHS
     )
-    plot = figures.Plot(rows, "x", "percent", "Blocks", "Test accuracy (%)")
+    plot = figures.Plot(rows[rows.index >= 0], "x", "percent", "Blocks", "Test accuracy (%)")
     caption = "On MNIST-1D, each at its own tuned rate; means over seeds."
     yield figures.lines("Accuracy against depth", caption, plot)
 
