@@ -101,9 +101,7 @@ class Evidence:
         if isinstance(experiment, Training):
             tried = self.overview(experiment).trials.query("phase == 'tune'")
             if tried.seed.nunique() == 1:
-                return (
-                    "one seed chose each rate, and the intervals leave out the luck of that choice"
-                )
+                return _ONE_SEED
         return None
 
     def table(self, measurement: Measurement, **values: object) -> pd.DataFrame:

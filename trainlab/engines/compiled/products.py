@@ -36,11 +36,27 @@ def _tile(
     return a, b, c, d
 
 
+@inlined
+def _finish(sums: Any, slopes: Array, y: Array, panel: int, row: int, is_sloped: bool) -> None:
+    if is_sloped:
+        by = load_four(slopes, panel, row)
+        sums = sums[0] * by[0], sums[1] * by[1], sums[2] * by[2], sums[3] * by[3]
+    store_four(sums, y, panel, row)
+
+
 @Kernel
 def product(
     x: Array, weight: Array, bias: Array, slopes: Array, y: Array, examples: int, inputs: int
 ) -> None:
     """y = x weight + bias, times the slopes unless they are one row. The weight's padding is 0."""
+    if _RUN < inputs <= LANES:  # as in a narrow network, for which the loops below are too much ado
+        for panel in range(len(weight)):
+            start = load(bias, panel)
+            for row in range(0, examples, 4):
+                sums = start, start, start, start
+                sums = _tile(sums, x, row * LANES, LANES, 1, weight, panel, 0, LANES)
+                _finish(sums, slopes, y, panel, row, slopes.shape[1] > 1)
+        return
     for block in range(0, inputs, _BLOCK):
         terms = min(_BLOCK, inputs - block)
         runs = (terms + _RUN - 1) // _RUN
@@ -54,10 +70,7 @@ def product(
                     lane = first & (LANES - 1)
                     place = (first - lane) * x.shape[1] + row * LANES + lane
                     sums = _tile(sums, x, place, LANES, 1, weight, panel, first, _RUN)
-                if is_sloped:
-                    by = load_four(slopes, panel, row)
-                    sums = sums[0] * by[0], sums[1] * by[1], sums[2] * by[2], sums[3] * by[3]
-                store_four(sums, y, panel, row)
+                _finish(sums, slopes, y, panel, row, is_sloped)
 
 
 @Kernel
