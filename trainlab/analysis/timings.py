@@ -1,6 +1,7 @@
 """The `timings` table: each case's passes, reduced to one row for each combination."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import pandas as pd
 
@@ -34,6 +35,18 @@ def timed_as(studies: Sequence[StudyRecord]) -> dict[Key, Key]:
 
 def by_combination(records: pd.DataFrame, studies: Sequence[StudyRecord]) -> pd.DataFrame:
     """From each case's passes. Figures on trained weights get `trained_` columns."""
+    if records.empty:
+        return _untimed(tuple(records.dtypes.items())).copy()
+    return _reduced(records, studies)
+
+
+@cache
+def _untimed(columns: tuple[tuple[str, object], ...]) -> pd.DataFrame:
+    """pandas takes as long over no rows as over a thousand, and many runs are not timed."""
+    return _reduced(pd.DataFrame({name: pd.Series(dtype=dtype) for name, dtype in columns}), [])
+
+
+def _reduced(records: pd.DataFrame, studies: Sequence[StudyRecord]) -> pd.DataFrame:
     cases = _fastest_passes(records)
     measured = cases[cases.weights == "initial"].drop(columns="weights").set_index(KEYS)
     known = set(measured.index)
@@ -47,7 +60,9 @@ def by_combination(records: pd.DataFrame, studies: Sequence[StudyRecord]) -> pd.
 
 def newest_series(records: pd.DataFrame) -> pd.DataFrame:
     """Of timing records, oldest first, those since each case's last first pass."""
-    starts = records.assign(series=(records.pass_number == 1).astype(int))
+    if records.empty:
+        return records
+    starts = records[_CASE].assign(series=(records.pass_number == 1).astype(int))
     starts["series"] = starts.groupby(_CASE).series.cumsum()
     return records[starts.series == starts.groupby(_CASE).series.transform("max")]
 

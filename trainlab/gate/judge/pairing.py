@@ -72,9 +72,10 @@ class Pairing:
             "trivial": "trivial",
         }
         keys = self.trained[list(columns)].rename(columns=columns).reset_index(names="case")
-        final = self.runs[side].trials.query("phase == 'final'")
-        if side == "base" and len(spare := self.runs[side].spare_trials):
-            needed = spare.merge(self.runs["new"].trials[["study", "cell", "seed"]])
+        run = self.runs[side]
+        final = run.trials[run.trials.phase == "final"]
+        if side == "base" and any(study.spare_seeds for study in run.studies):
+            needed = run.spare_trials.merge(self.runs["new"].trials[["study", "cell", "seed"]])
             final = pd.concat([final, needed[needed.status != "error"]])
         trials = (
             final.merge(keys)
@@ -95,7 +96,7 @@ class Pairing:
 
     def _unscored(self) -> pd.DataFrame:
         """Both sides would get the trivial baseline, and pass on no evidence."""
-        base, new = (t.query("status == 'ok' and unscored")[["case", "seed"]] for t in self.trials)
+        base, new = (t.loc[(t.status == "ok") & t.unscored, ["case", "seed"]] for t in self.trials)
         return self.trained.loc[base.merge(new).case.unique()]
 
     def _gaps(self, rules: Rules) -> Iterator[str]:

@@ -33,7 +33,8 @@ class Speed:
         shared = pd.concat(run.timings[["cell", "timed_as"]] for run in pairing.runs.values())
         shared = shared[(shared.cell != shared.timed_as) & shared.timed_as.isin(cases.cell)]
         self._combinations = cases[~cases.cell.isin(shared.cell)]
-        samples = {side: self._own(side, "samples").query("weights == 'initial'") for side in SIDES}
+        every = {side: self._own(side, "samples") for side in SIDES}
+        samples = {side: rows[rows.weights == "initial"] for side, rows in every.items()}
         samples["base"] = _under_the_new_engines(samples["base"], pairing.cases)
         timed = pd.concat(samples.values())
         plain = self._combinations.assign(engine=PLAIN_ENGINE)
@@ -49,8 +50,8 @@ class Speed:
     def _own(self, side: str, table: str) -> pd.DataFrame:
         """One side's rows, once for a combination that several studies have."""
         rows = self._pairing.runs[side].table(table)
-        rows = rows[rows.cell.isin(self._combinations.cell)]
-        return rows[rows.study == rows.groupby("cell").study.transform("first")]
+        first = rows.study == rows.groupby("cell").study.transform("first")
+        return rows[first & rows.cell.isin(self._combinations.cell)]
 
     def part(self) -> Part:
         if obstacle := self._obstacle("speed") or self._unlike_methods():

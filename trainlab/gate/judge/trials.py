@@ -56,8 +56,10 @@ class Trials:
 
     def by_seed(self, trials: pd.DataFrame, values: pd.Series) -> Floats:
         """A row for each case, and a column for each seed of either side."""
-        table = trials.assign(value=values).pivot(index="case", columns="seed", values="value")
-        return np.asarray(table.reindex(self.cases.index, columns=self._seeds), dtype=float)
+        table = np.full((len(self.cases), len(self._seeds)), np.nan)
+        places = trials.case.to_numpy(int), np.searchsorted(self._seeds, trials.seed.to_numpy(int))
+        table[places] = values.to_numpy(float, na_value=np.nan)
+        return table
 
     def by_case(self, trials: pd.DataFrame, values: pd.Series) -> Floats:
         return row_means(self.by_seed(trials, values.astype(float)))
