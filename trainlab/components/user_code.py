@@ -23,7 +23,7 @@ import torch
 from trainlab.errors import FAULTS, TrainlabError
 from trainlab.runtime import inputs
 from trainlab.runtime.inputs import Input, Inputs
-from trainlab.runtime.observation import file_of, is_users
+from trainlab.runtime.observation import file_of, is_users, users_file
 from trainlab.runtime.seeding import seeded
 from trainlab.runtime.switches import pinned
 from trainlab.store.records import digest
@@ -110,8 +110,7 @@ def from_source() -> AbstractContextManager[object]:
 
 def users_modules() -> dict[Path, ModuleType]:
     """Those that this process has loaded, by their file."""
-    loaded = ((file_of(module), module) for module in sys.modules.copy().values())
-    return {file: module for file, module in loaded if file and is_users(str(file))}
+    return {file: each for each in sys.modules.copy().values() if (file := users_file(each))}
 
 
 def forget_if_stale(target: str, seen: Inputs) -> bool:

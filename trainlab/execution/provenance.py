@@ -3,6 +3,7 @@
 import ast
 import os
 import platform
+import re
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -17,6 +18,8 @@ from trainlab.store.records import KERNEL_VARIABLES, digest
 from trainlab.version import VERSION
 
 _TRAINING = ("runtime", "components", "data", "tasks", "engines", "search", "execution", "timing")
+
+_version = cache(version)  # each call would parse the package's metadata
 
 
 class Machine(NamedTuple):
@@ -43,7 +46,7 @@ def deciding_environment(device: torch.device) -> dict[str, Any]:
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
         "torch": str(torch.__version__),
-        "torchdiffeq": version("torchdiffeq"),
+        "torchdiffeq": _version("torchdiffeq"),
         "training_code": code_digest(IMPORTED_SOURCES),
         **{name: os.environ[name] for name in KERNEL_VARIABLES[device.type] if name in os.environ},
     }
@@ -59,13 +62,14 @@ def deciding_environment(device: torch.device) -> dict[str, Any]:
 
 def incidental_environment() -> dict[str, Any]:
     """What is worth recording, but invalidates nothing."""
-    commit = output_of("git", "rev-parse", "HEAD")
-    changes = output_of("git", "status", "--porcelain", "--untracked-files=no")
+    status = output_of("git", "status", "--porcelain=v2", "--branch", "--untracked-files=no") or ""
+    head = re.search(r"^# branch\.oid (\w+)", status, re.MULTILINE)
+    changes = [line for line in status.splitlines() if not line.startswith("#")]
     return {
         "trainlab": VERSION,
-        "numpy": version("numpy"),
-        "git_commit": commit,
-        "git_dirty": bool(changes) if commit else None,
+        "numpy": _version("numpy"),
+        "git_commit": head[1] if head else None,
+        "git_dirty": bool(changes) if head else None,
     }
 
 
@@ -81,6 +85,7 @@ def training_sources(package: Path = Path(__file__).parents[1]) -> tuple[bytes, 
 IMPORTED_SOURCES = training_sources()  # what this process runs, even if the files change later
 
 
+@cache
 def code_digest(texts: tuple[bytes, ...]) -> str:
     """Comments, docstrings, formatting and Python's version leave it as it is."""
     return digest([each for each in map(_meaning, texts) if each])

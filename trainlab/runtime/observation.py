@@ -21,6 +21,7 @@ from trainlab.runtime.inputs import CHANGING, Input, Inputs, checksum, providers
 from trainlab.store.records import InputKind
 
 _TRAINLAB = Path(__file__).parent.parent
+_LIBRARIES = f"{os.sep}site-packages{os.sep}"
 _NOT_FILES = ("<frozen", "/proc/", "/sys/", "/dev/")
 _COMPILERS_CACHES = ("torchinductor_", ".triton")  # they follow from the code
 _MOVED_CACHES = [*filter(None, map(os.getenv, ["TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"]))]
@@ -76,6 +77,8 @@ def watch_files(on_open: Callable[[Path, bool], None]) -> None:
 @cache
 def is_users(name: str) -> bool:
     """Whether a file is neither the system's, the environment's nor trainlab's."""
+    if _LIBRARIES in name:  # as nearly all are, and taking a path apart is slow
+        return False
     path = Path(name)
     return not (
         (name.startswith((*_NOT_FILES, *_MOVED_CACHES)) and not name.startswith("/dev/shm/"))
@@ -89,13 +92,19 @@ def is_users(name: str) -> bool:
 
 
 def file_of(module: object) -> Path | None:
-    file = getattr(module, "__dict__", {}).get("__file__")  # a lazy module must not be woken
-    return _path_if_absolute(file) if isinstance(file, str) else None
+    name = _file_name(module)
+    return Path(name) if name and Path(name).is_absolute() else None
 
 
-@cache  # each job asks about thousands of modules
-def _path_if_absolute(name: str) -> Path | None:
-    return Path(name) if Path(name).is_absolute() else None
+def users_file(module: object) -> Path | None:
+    """Each plan and job asks this of thousands of modules, so a library's costs no `Path`."""
+    name = _file_name(module)
+    return file_of(module) if name and is_users(name) else None
+
+
+def _file_name(module: object) -> str | None:
+    name = getattr(module, "__dict__", {}).get("__file__")  # a lazy module must not be woken
+    return name if isinstance(name, str) else None
 
 
 class Observer:
@@ -194,10 +203,8 @@ def _within_quota(suffix: str) -> bool:
 
 def _packages() -> set[str]:
     """The installed ones that are loaded."""
-    top = (
-        (name, file_of(module)) for name, module in sys.modules.copy().items() if "." not in name
-    )
-    return {name for name, file in top if not (file and is_users(str(file)))}
+    loaded = sys.modules.copy().items()
+    return {name for name, module in loaded if "." not in name and not users_file(module)}
 
 
 def _watch_variables(on_read: Callable[[str], None]) -> None:
