@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,8 @@ from trainlab.timing.yardstick import yardstick_ms
 PROTOCOL = 3
 
 _WARMS_ITSELF_SECONDS = 0.03  # beside so long a step, cold caches do not count
+
+_real_folder = cache(os.path.realpath)
 
 
 class Server:
@@ -103,7 +106,7 @@ class Server:
         libraries = (importlib.util.find_spec(name) for kind, name in read if kind == "library")
         loaded = [file_of(module) for module in sys.modules.values()]
         loaded += [Path(spec.origin) for spec in libraries if spec and spec.origin]
-        modules = {file.resolve() for file in loaded if file and file.is_absolute()}
+        modules = {_resolved(file) for file in loaded if file and file.is_absolute()}
         others = {path.resolve() for path in self._opened | inputs.files(read)}
         modules |= {path for path in others if path.suffix == ".py" and path.exists()}
         installed = set(filter(is_installed, modules))
@@ -206,6 +209,12 @@ class Server:
     def _add(self, case: Case, status: Status, **figures: Any) -> None:
         numbered = replace(case, pass_number=self._pass_number)
         self._timer.add(numbered, TIMING_SEED, status, sitting=self._sitting, **figures)
+
+
+def _resolved(file: Path) -> Path:
+    """Thousands of modules lie in far fewer folders."""
+    folder, name = os.path.split(file)
+    return file.resolve() if file.is_symlink() else Path(_real_folder(folder), name)
 
 
 def serve(parent: int, answers: int) -> None:

@@ -3,6 +3,8 @@
 import hashlib
 import importlib.metadata
 import os
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
@@ -18,6 +20,7 @@ UNOBSERVED: Inputs = {("unobserved", ""): CHANGING}  # it matches nothing, so no
 _PATHS = ("file", "folder")
 _WORTH_REMEMBERING = 2**20  # bytes
 _ROUNDS = 20_000
+_TOP_OF_A_MODULE = re.compile(r"^(\w+)(?:[./][^,\n]*)?\.(?:py|so|pyd),", re.MULTILINE)
 
 
 def checksum(kind: InputKind, name: str) -> str:
@@ -83,7 +86,21 @@ def _listing_checksum(folder: Path) -> str:
         return ""
 
 
-providers = cache(importlib.metadata.packages_distributions)  # of each top-level package
+@cache
+def providers() -> dict[str, list[str]]:
+    """Of each top-level package. `packages_distributions` may look for every installed file."""
+    found = defaultdict(list)
+    for distribution in importlib.metadata.distributions():
+        name = distribution.name
+        for package in _packages_of(distribution):
+            found[package].append(name)
+    return dict(found)
+
+
+def _packages_of(distribution: importlib.metadata.Distribution) -> set[str]:
+    if declared := (distribution.read_text("top_level.txt") or "").split():
+        return set(declared)
+    return set(_TOP_OF_A_MODULE.findall(distribution.read_text("RECORD") or ""))
 
 
 def _library_checksum(package: str) -> str:

@@ -93,7 +93,7 @@ def is_users(name: str) -> bool:
 
 def file_of(module: object) -> Path | None:
     name = _file_name(module)
-    return Path(name) if name and Path(name).is_absolute() else None
+    return _path_if_absolute(name) if name else None
 
 
 def users_file(module: object) -> Path | None:
@@ -105,6 +105,11 @@ def users_file(module: object) -> Path | None:
 def _file_name(module: object) -> str | None:
     name = getattr(module, "__dict__", {}).get("__file__")  # a lazy module must not be woken
     return name if isinstance(name, str) else None
+
+
+@cache
+def _path_if_absolute(name: str) -> Path | None:
+    return path if (path := Path(name)).is_absolute() else None
 
 
 class Observer:
