@@ -1,6 +1,7 @@
 """What the experiments found, in the forms that claims ask for."""
 
-from functools import cached_property
+import operator
+from functools import cached_property, reduce
 from typing import Any
 
 import pandas as pd
@@ -21,6 +22,7 @@ class Evidence:
     def __init__(self, store: Store, record: ReproductionRecord) -> None:
         self._store, self.record = store, record
         self.results = Results(store.folder, record.run) if record.trains else None
+        self._tables: dict[Measurement, pd.DataFrame] = {}
 
     @cached_property
     def _overviews(self) -> dict[str, Overview]:
@@ -106,6 +108,11 @@ class Evidence:
 
     def table(self, measurement: Measurement, **values: object) -> pd.DataFrame:
         """A row for each `seed`, `series` and `x`, and a column for each quantity."""
+        if measurement not in self._tables:
+            self._tables[measurement] = self._whole_table(measurement)
+        return _having(self._tables[measurement], **values)
+
+    def _whole_table(self, measurement: Measurement) -> pd.DataFrame:
         readings = [
             {"seed": seed, **reading}
             for seed in measurement.seeds
@@ -115,8 +122,7 @@ class Evidence:
             index=["seed", "series", "x"], columns="quantity", values="value"
         )
         order = {series: place for place, series in enumerate(r["series"] for r in readings)}
-        rows = wide.reset_index().sort_values("series", key=lambda s: s.map(order), kind="stable")
-        return _having(rows, **values)
+        return wide.reset_index().sort_values("series", key=lambda s: s.map(order), kind="stable")
 
     def reading(self, measurement: Measurement, quantity: str, **values: object) -> pd.Series:
         """One quantity by seed, where `values` leave one row for each."""
@@ -127,6 +133,5 @@ class Evidence:
 
 
 def _having(rows: pd.DataFrame, **values: object) -> pd.DataFrame:
-    for column, value in values.items():
-        rows = rows[rows[column] == value]
-    return rows
+    matches = [rows[column] == value for column, value in values.items()]
+    return rows[reduce(operator.and_, matches)] if matches else rows.copy()
