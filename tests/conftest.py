@@ -1,3 +1,5 @@
+"""What needs PyTorch is imported late: xdist starts no worker until it has loaded this file."""
+
 import os
 
 # Beside other tests, a pool's idle threads would spin on the core that those need.
@@ -16,16 +18,35 @@ from pathlib import Path
 
 import loky
 import pytest
-import warm_workers as forked
-from helpers import ROOT, stand_in_for_public_sets, wait_until
-from hypothesis import settings
 
 import trainlab
-from trainlab.reporting import canvas
-from trainlab.runtime.switches import pinned
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
-settings.load_profile("seeded")
+ROOT = Path(__file__).parent.parent
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # without bytecode each process would compile these
+        for package in ("trainlab", "benchmarks"):
+            compileall.compile_dir(ROOT / package, quiet=1)
+    if config.getoption("dist", "no") == "no":  # else this process only hands out the tests
+        from hypothesis import settings
+
+        settings.register_profile(
+            "seeded", derandomize=True, deadline=None, max_examples=30, database=None
+        )
+        settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the imports make lives on, so the garbage collector is kept away from it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,21 +61,25 @@ def data_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def warm_workers():
+    import warm_workers as forked
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(loky, "ProcessPoolExecutor", forked.executor)
         yield
 
 
 @pytest.fixture(scope="session", autouse=True)
-def quick_start():
-    """Without bytecode each process would compile trainlab, and a collection would walk PyTorch."""
-    compileall.compile_dir(ROOT / "trainlab", quiet=1)
-    gc.freeze()
-    gc.set_threshold(20_000)
+def no_waiting_for_the_disk():
+    """Only a power cut could tell, and no test makes one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda file: None)
+        yield
 
 
 @pytest.fixture(scope="session")
 def stand_in_for_python(tmp_path_factory):
+    from helpers import wait_until
+
     with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
         address, program = Path(folder, "socket"), tmp_path_factory.mktemp("bin") / "python"
         program.write_text(
@@ -73,11 +98,14 @@ def stand_in_for_python(tmp_path_factory):
 def warm_python(stand_in_for_python, monkeypatch):
     """The Pythons that this test starts, and that those start, have PyTorch imported already."""
     monkeypatch.setattr(sys, "executable", str(stand_in_for_python))
+    # Or pytest would compile all of trainlab from source, as it does any package with a plugin.
+    monkeypatch.setenv("PYTEST_ADDOPTS", "--assert=plain")
 
 
 @pytest.fixture(autouse=True)
 def quick_figures(request, monkeypatch):
     """Each is drawn and saved, but laid out in two widths only for a test that asks for that."""
+    from trainlab.reporting import canvas
 
     def render(draw):
         figure, file = canvas.drawn(draw), io.BytesIO()
@@ -101,11 +129,15 @@ def cold_workers(monkeypatch):
 
 @pytest.fixture
 def made_up_public_sets(monkeypatch):
+    from helpers import stand_in_for_public_sets
+
     stand_in_for_public_sets(monkeypatch)
 
 
 @pytest.fixture
 def pinned_switches():
+    from trainlab.runtime.switches import pinned
+
     with pinned():
         yield
 

@@ -22,16 +22,17 @@ OLDEST = {
 }
 
 
-def test_on_this_processor():
-    assert fingerprints() == COMMITTED
-    assert [name for name, found in COMMITTED.items() if not found.startswith("ok")] == [
-        "diverging"
-    ]
-
-
+# First, so that another xdist worker has compiled this processor's kernels meanwhile.
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it runs x86 code")
 def test_on_the_oldest_x86_with_every_library_on_its_plainest_kernels(tmp_path):
     anew = {"TRAINLAB_DATA": str(tmp_path)}  # so that it generates MNIST-1D itself
     done = python("tests/portable_trials.py", env=os.environ | OLDEST | anew)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == COMMITTED
+
+
+def test_on_this_processor():
+    assert fingerprints() == COMMITTED
+    assert [name for name, found in COMMITTED.items() if not found.startswith("ok")] == [
+        "diverging"
+    ]

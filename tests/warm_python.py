@@ -5,6 +5,7 @@ acts on them. That one imports the user's modules afresh, and trainlab too if it
 another copy. Tests of what is imported, and of signals, use the real Python.
 """
 
+import atexit
 import contextlib
 import gc
 import importlib.machinery
@@ -15,9 +16,13 @@ import select
 import signal
 import socket
 import sys
+import threading
 
 ROOT = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))  # noqa: PTH120
-PRELOADED = ("tests.warmed_up", "seaborn", "pytest_benchmark.session", "distributed")
+PRELOADED = (
+    *("tests.warmed_up", "seaborn", "torchvision", "distributed"),
+    *("pytest_benchmark.session", "hypothesis"),
+)
 
 
 def stand_in(address):
@@ -49,9 +54,9 @@ def serve(address):
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(address)
     listener.listen()
-    gc.disable()
     sys.path.insert(0, ROOT)
     for name in PRELOADED:
+        gc.disable()
         importlib.import_module(name)
     sys.path.remove(ROOT)
     del sys.modules["tests"]
@@ -120,5 +125,21 @@ def act(files, request):
         runpy.run_path(how, run_name="__main__")
 
 
+def end(code):
+    """As Python does, but for taking PyTorch apart, which copies every page that it shares."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    if not isinstance(code, int | None):
+        print(code, file=sys.stderr)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(code if isinstance(code, int) else code is not None)
+
+
 if __name__ == "__main__":
-    act(*serve(sys.argv[1]))
+    try:
+        act(*serve(sys.argv[1]))
+    except SystemExit as stop:
+        end(stop.code)
+    end(0)

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 
 import loky
+import numba
 
 from trainlab.execution import process
 
@@ -23,6 +24,7 @@ def executor(size, initializer, env):
 def _settle_in(variables, initializer):
     os.environ.clear()
     os.environ.update(variables)
+    numba.config.reload_config()
     follow = process.follow_parent
     process.follow_parent = lambda _: follow(os.getppid())  # the server, which ends with pytest
     initializer()
