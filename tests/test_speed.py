@@ -1,10 +1,13 @@
 """`make speed`: that its baselines do the engine's work, and that its sums are right."""
 
+import gc
 import sys
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
+import warm_workers
 from helpers import CPU, STACKABLE, cells, pack, study
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -60,15 +63,21 @@ def test_so_does_the_ensemble(norm, seeds):
     assert_same_result(Ensemble(trials), trials)
 
 
-@pytest.fixture
-def jax_ensemble():
-    """Imported late, so that collecting the tests does not load JAX."""
+@pytest.fixture(scope="module")
+def beside_jax():
+    """Calls a function in another process: JAX's threads never end, and later tests fork."""
+    with warm_workers.executor(1, initializer=gc.enable, env={}) as process:
+        yield lambda *call: process.submit(*call).result()
+
+
+def epoch_in_jax(trials):
     import jax
 
     from benchmarks.speed.jax_ensemble import JaxEnsemble
 
     with jax.enable_x64():
-        yield JaxEnsemble
+        ensemble = JaxEnsemble(trials)
+        return np.hstack([ensemble.epoch(), ensemble.evaluate("test")])
 
 
 @pytest.mark.parametrize(
@@ -81,13 +90,12 @@ def jax_ensemble():
         ("identity", "none", "sgd", [0], 400),
     ],
 )
-def test_and_so_does_jax(jax_ensemble, activation, norm, optimizer, seeds, batch_size):
+def test_and_so_does_jax(beside_jax, activation, norm, optimizer, seeds, batch_size):
     settings = WELL_CONDITIONED | {"activation": activation, "init": ["xavier", "kaiming"]}
     members = cells(**settings, norm=norm, optimizer=optimizer, batch_size=batch_size)
     trials = replace(pack(members), trials=sum((pack(members, s).trials for s in seeds), ()))
     trials = replace(trials, trials=(trials.trials[0]._replace(lr=0.001), *trials.trials[1:]))
-    ensemble = jax_ensemble(trials)
-    found = np.hstack([ensemble.epoch(), ensemble.evaluate("test")])
+    found = beside_jax(epoch_in_jax, trials)
     names = "train_loss", "train_accuracy", "test_loss", "test_accuracy"
     expected = [[outcome.record.scores[name] for name in names] for outcome in execute(trials)]
     assert found == pytest.approx(np.array(expected), abs=1e-6)
@@ -97,15 +105,18 @@ def test_and_so_does_jax(jax_ensemble, activation, norm, optimizer, seeds, batch
     "unknown",
     [{"activation": "gelu"}, {"optimizer": "adamw"}, {"optimizer": {"name": "adam", "eps": 0.1}}],
 )
-def test_jax_refuses_what_it_would_train_otherwise(jax_ensemble, unknown):
+def test_jax_refuses_what_it_would_train_otherwise(beside_jax, unknown):
     with pytest.raises(trainlab.TrainlabError, match="the JAX baseline has no"):
-        jax_ensemble(pack(cells(**unknown)))
+        beside_jax(epoch_in_jax, pack(cells(**unknown)))
 
 
-def test_jax_is_charged_a_trials_share_of_an_ensemble(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "clock", lambda work, device: 16.0)
-    two = study(optimizer=["sgd", "adam"], epochs=3, batch_size=1000)
-    (row,) = race.race(two, this_machine("cpu"), tmp_path, jax=True).itertuples()
+def test_jax_is_charged_a_trials_share_of_an_ensemble(tmp_path, beside_jax):
+    def raced():
+        two = study(optimizer=["sgd", "adam"], epochs=3, batch_size=1000)
+        with patch.object(sampling, "clock", lambda work, device: 16.0):
+            return race.race(two, this_machine("cpu"), tmp_path, jax=True)
+
+    (row,) = beside_jax(raced).itertuples()
     training, validation, test = 3600 / 3000, 1, 1000 / 400
     assert row.jax == pytest.approx(2 * (3 * (training + validation) + test))
 
