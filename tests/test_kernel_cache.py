@@ -59,9 +59,7 @@ def test_a_cache_that_cannot_be_written_only_costs_time(compiles, tmp_path):
     assert [compiles(), compiles()] == [True, True]
 
 
-def test_workers_fill_one_cache_at_once_and_no_timeout_counts_that(
-    tmp_path, monkeypatch, cold_workers
-):
+def test_workers_fill_one_cache_at_once_and_no_timeout_counts_that(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
     settings = {"activation": ["relu", "tanh"], "timeout": 1}
     results = run(tmp_path / "workers", workers=2, **settings)

@@ -98,11 +98,12 @@ def group_is_alive(group):
 
 
 @contextmanager
-def on_two_workers(file, out):
+def on_two_workers(file, out, python_of_workers=sys.executable):
     """`trainlab run`, once it has stored something."""
+    program = f"import sys, trainlab.cli as cli; sys.executable = '{python_of_workers}'; cli.main()"
     arguments = ["run", file, "--out", out, "--device", "cpu", "--workers", "2"]
     process = subprocess.Popen(
-        [sys.executable, "-m", "trainlab", *arguments],
+        [sys.executable, "-c", program, *arguments],
         cwd=ROOT,
         start_new_session=True,
         stderr=subprocess.PIPE,
@@ -120,19 +121,21 @@ def on_two_workers(file, out):
 
 
 @pytest.mark.parametrize("victim", ["parent", "worker"])
-def test_a_killed_process_leaves_no_worker_and_the_run_resumes(tmp_path, victim):
+def test_a_killed_process_leaves_no_worker_and_the_run_resumes(
+    tmp_path, stand_in_for_python, victim
+):
     file, out = tmp_path / "stopped.toml", tmp_path / "out"
     file.write_text(
         'dataset = "mnist1d"\nactivation = ["relu", "tanh", "elu"]\nnorm = ["none", "batch"]\n'
         'model = { name = "mlp", depth = 3 }\nepochs = 2\n'
     )
     unbroken = trainlab.run(file, tmp_path / "unbroken", device="cpu", workers=0, progress=False)
-    with on_two_workers(file, out) as process:
+    with on_two_workers(file, out, stand_in_for_python) as process:
         if victim == "parent":
             process.kill()
         else:
             children = psutil.Process(process.pid).children()
-            max(children, key=lambda child: child.memory_info().rss).kill()
+            next(child for child in children if "--process-name" in child.cmdline()).kill()
             assert process.wait() == 1
             assert "its process was killed" in process.stderr.read()
         process.wait()

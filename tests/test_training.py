@@ -178,9 +178,10 @@ def test_the_caller_keeps_its_random_state_and_switches(tmp_path, monkeypatch):
     assert state() == before
 
 
-def test_a_first_import_and_run_leave_the_callers_state(tmp_path):
+def test_a_first_import_and_run_leave_the_callers_state(tmp_path, stand_in_for_python):
     code = f"""
-import random, numpy, torch
+import random, sys, numpy, torch
+sys.executable = "{stand_in_for_python}"  # for the worker
 torch.set_num_threads(2)
 def state():
     streams = random.getstate(), str(numpy.random.get_state()), torch.get_rng_state().tolist()
