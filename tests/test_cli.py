@@ -101,9 +101,14 @@ def test_the_summary_fits_one_screen(cli, benched):
 @pytest.fixture(scope="module")
 def probed(tmp_path_factory):
     norms = ["none", "layer", "torch.nn:LayerNorm"]  # a custom level fills `rivals`
-    tuned = study(model={"name": "resmlp", "width": 4}, lr="tune", norm=norms)
+    residual = study(model={"name": "resmlp", "width": 4}, norm=norms)
     out = tmp_path_factory.mktemp("probed")
-    return trainlab.probe(tuned, out, device="cpu", workers=0, progress=False)
+    return trainlab.probe(residual, out, device="cpu", workers=0, progress=False)
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    return run(tmp_path_factory.mktemp("tuned"), lr="tune", norm=["none", "layer"])
 
 
 @pytest.fixture(scope="module")
@@ -123,14 +128,15 @@ def gated(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def runs(benched, probed, gated, tmp_path_factory):
+def runs(benched, probed, tuned, gated, tmp_path_factory):
     budgets = run(tmp_path_factory.mktemp("budgets"), lr=[0.01, 0.02, 0.03], epochs=[1, 2])
-    return benched, probed, gated, budgets
+    return benched, probed, tuned, gated, budgets
 
 
 @pytest.mark.parametrize("table", TABLES)
 def test_show_prints_each_table_without_rounding_its_data(cli, runs, table):
     results = next(run for run in runs if len(run.table(table)) > 1)
+
 
     def show(form):
         return cli("show", results.folder, "--table", table, "--format", form)[1]

@@ -190,7 +190,8 @@ print(errors)
 
 
 def test_odd_shapes_stay_within_bounds_where_one_row_too_many_does_not():
-    done = python("-c", CHECKED, env=os.environ | {"NUMBA_BOUNDSCHECK": "1"})
+    unoptimized = {"NUMBA_OPT": "0"}  # each index is checked all the same, and compiling is quick
+    done = python("-c", CHECKED, env=os.environ | {"NUMBA_BOUNDSCHECK": "1"} | unoptimized)
     assert done.stdout.splitlines() == ["[]", "['IndexError']"], done.stderr
 
 

@@ -40,14 +40,14 @@ def ending(how):
 
 def test_each_ending_is_named_with_its_line_and_is_not_timed(tmp_path):
     ways = {"exit": 10, "_exit": 10, "kill": 10, "segfault": 1, "hang": 10}
-    results = bench(tmp_path, workers=1, optimizer=[*ending(ways), "sgd"], timeout=5)
+    results = bench(tmp_path, workers=1, optimizer=[*ending(ways), "sgd"], timeout=2)
     assert list(results.cells.status) == ["error"] * 5 + ["ok"]
     assert [message.splitlines()[-1].partition(",")[0] for message in results.errors] == [
         "SystemExit",
         "TrialCrash: its process exited with code 0",
         "TrialCrash: its process was killed",
         "TrialCrash: its process crashed with SIGSEGV",
-        "TrialTimeout: it passed its timeout of 5 s",
+        "TrialTimeout: it passed its timeout of 2 s",
     ]
     assert all("test_endings.py" in results.errors[number] for number in (0, 3, 4))
     assert results.cells.parameters.nunique() == 1

@@ -9,11 +9,13 @@ from pathlib import Path
 
 import nbclient
 import nbformat
+import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT
 
 import trainlab
+from trainlab.data.datasets import Mnist1D
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +41,20 @@ def example(site, tmp_path, monkeypatch):
     return enter
 
 
+@pytest.fixture
+def fewer_examples(data_folder, tmp_path_factory, monkeypatch):
+    """Of MNIST-1D, so that an example's study trains as it is written, and in less time."""
+
+    def keep(count):
+        whole, root = Mnist1D().read(data_folder), tmp_path_factory.mktemp("fewer")
+        part = whole._replace(train_x=whole.train_x[:count], train_y=whole.train_y[:count])
+        (root / "MNIST1D").mkdir()
+        np.savez(root / "MNIST1D" / "mnist1d.npz", **part._asdict())
+        monkeypatch.setenv("TRAINLAB_DATA", str(root))
+
+    return keep
+
+
 def command(line, code=0):
     program, *arguments = shlex.split(line)
     start = [] if program == "python" else ["-m", program]
@@ -61,7 +77,8 @@ def test_the_wheel_has_every_file_of_the_package(site, example):
 
 
 @pytest.mark.usefixtures("warm_python")
-def test_is_my_optimizer_better_than_adam(example):
+def test_is_my_optimizer_better_than_adam(example, fewer_examples):
+    fewer_examples(280)
     *_, verdict = map(command, commands_in(example("optimizer") / "study.toml"))
     assert re.search(r"mine:Signum .* adam: [+−][\d.]+ \(.* to .*\) points over 4 comb", verdict)
     assert "batch_size 256" in verdict
@@ -77,7 +94,8 @@ def test_what_works_on_my_data(example):
 
 
 @pytest.mark.usefixtures("warm_python")
-def test_gate_my_own_model(example):
+def test_gate_my_own_model(example, fewer_examples):
+    fewer_examples(1400)
     folder = example("gate")
     base, new, compare = commands_in(folder / "test_training.py")
     assert "2 passed" in command(f"{base} --trainlab-workers=0")
@@ -109,7 +127,8 @@ def test_the_plugin_loads_nothing_for_tests_that_do_not_use_it(example):
 
 
 @pytest.mark.usefixtures("warm_python")
-def test_explore_in_a_notebook(example):
+def test_explore_in_a_notebook(example, fewer_examples):
+    fewer_examples(280)
     notebook = nbformat.read(example("notebook") / "explore.ipynb", as_version=4)
     nbclient.execute(notebook)
     cells, versus, figure = (cell.outputs[-1].data for cell in notebook.cells[2:])

@@ -207,7 +207,7 @@ def test_a_few_seeds_never_pass_a_mean_loss_over_the_margin(tmp_path_factory, lo
     )
     base = trained(folder / "a", manifest, lambda settings, seed: 0.4)
     new = trained(folder / "b", manifest, lambda settings, seed: 0.4 - losses[seed])
-    part = trainlab.compare(base, new).parts["accuracy"]
+    part = trainlab.compare(base, new, Rules(only=("accuracy",))).parts["accuracy"]
     assert part.not_ruled_out >= 100 * np.mean(losses) - 1e-9
     assert (part.verdict == "pass") == (part.not_ruled_out < 1)
 

@@ -29,11 +29,17 @@ OPTIONS = {"device": "cpu", "workers": 0, "progress": False}
 
 
 @pytest.fixture
-def edit(tmp_path, monkeypatch):
+def epochs():
+    return 10
+
+
+@pytest.fixture
+def edit(tmp_path, monkeypatch, epochs):
     """In a repository with one model on three seeds."""
     monkeypatch.chdir(tmp_path)
     Path("study.toml").write_text(
-        'dataset = "mnist1d"\nmodel = "mine:network"\nlr = 0.01\nepochs = 10\nbatch_size = 256\n'
+        'dataset = "mnist1d"\nmodel = "mine:network"\nlr = 0.01\nbatch_size = 256\n'
+        f"epochs = {epochs}\n"
     )
 
     def write(line, commit=False):
@@ -80,6 +86,7 @@ def test_a_stored_baseline_has_seeds_to_spare(edit, monkeypatch):
     assert len(trainlab.load("out/new").trials) > 3
 
 
+@pytest.mark.parametrize("epochs", [1])
 def test_a_commit_that_makes_training_nondeterministic_fails_and_the_next_does_not(edit):
     unseeded = "share = numpy.random.default_rng().uniform(0.001, 0.002)"
     edit("share = 0.001", commit=True)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from functools import partialmethod
 
 import pandas as pd
 import pytest
@@ -12,6 +13,7 @@ import trainlab
 from trainlab import TrainlabError
 from trainlab.claims.experiments import Measurement, Training, with_prerequisites
 from trainlab.claims.measurements import digits, solvers, spirals
+from trainlab.claims.measurements.setup import Setup
 from trainlab.claims.reproduction import Reproduction
 from trainlab.claims.sources import CLAIMS, odenet
 from trainlab.cli import app
@@ -55,6 +57,9 @@ def everything(tmp_path_factory):
         patch.setattr(Mnist1D, "read", lambda *given: Arrays(*(a[:100] for a in whole(*given))))
         patch.setattr(digits, "_LABELLED", 50)
         patch.setattr(solvers, "_TRUTH_TOLERANCE", 1e-4)
+        patch.setattr(solvers, "_TIMING_ROUNDS", 2)
+        patch.setattr(spirals, "_TIMING_ROUNDS", 2)
+        patch.setattr(Setup, "cell", partialmethod(Setup.cell, batch_size=8))
         patch.setattr(Training, "study", cut_short)
         patch.setattr(Measurement, "keywords", keywords)
         for each in EXPERIMENTS:

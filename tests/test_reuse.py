@@ -247,7 +247,7 @@ def test_code_that_caches_and_checkpoints_is_reused_until_its_shared_settings_ch
     (tmp_path / "subject.py").write_text(ORDINARY)
     (tmp_path / "study.toml").write_text(
         'dataset = "subject:data"\nmodel = "subject:Network"\noptimizer = "subject:Checkpoints"\n'
-        "lr = 0.1\nseeds = [0, 1]\n"
+        "lr = 0.1\nepochs = 2\nseeds = [0, 1]\n"
     )
     (tmp_path / "parts").mkdir()
     for number in range(100):

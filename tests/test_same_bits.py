@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
 import pytest
 import torch
 from helpers import STACKABLE, cells, pack, run
@@ -16,6 +17,7 @@ from trainlab.engines.fused import entry
 
 PACKING = ["compiled", "fused"]
 SHAPES = [(16, 256), (7, 37)]
+SEQUENCES = np.random.default_rng(0).normal(size=(800, 1, 40))
 
 
 def records(members):
@@ -134,6 +136,7 @@ def test_one_worker_or_two_and_a_larger_study(tmp_path, width, batch_size):
     mlp = {"name": "mlp", "depth": 3, "width": width}
     cnn = {"name": "cnn", "channels": [4, 4], "hidden": [8, 8]}  # its dropout draws at random
     shared = {"model": [mlp, cnn], "batch_size": batch_size, "activation": "sigmoid", "lr": "tune"}
+    shared["dataset"] = {"name": "tensors", "x": SEQUENCES, "y": np.arange(len(SEQUENCES)) % 10}
     one = run(tmp_path / "one", workers=0, optimizer="adam", **shared).trials
     two = run(tmp_path / "two", workers=2, optimizer=["sgd", "adam"], seeds=[3, 0], **shared).trials
 

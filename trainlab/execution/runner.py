@@ -27,6 +27,7 @@ from trainlab.store.recorder import Outcome, Recorder
 from trainlab.study.settings import Study
 
 _MOST_NOTES = 2
+_MANY_TRIALS = 500
 
 
 @dataclass(eq=False)
@@ -73,7 +74,7 @@ class Runner:
         self._dispatcher.add(packs[-1] for packs in reversed(rounds))
 
         bar = Progress(self._title, self._trials_ahead(), "trials", shown=progress)
-        with bar, workers, _imports_left_uncollected():
+        with bar, workers, _imports_left_uncollected(self._trials_ahead()):
             reported = -math.inf
 
             def report(at_most_every: float = 1) -> None:
@@ -165,10 +166,10 @@ def tuning_trials(searches: Mapping[Cell, Proposal]) -> tuple[list[Trial], list[
 
 
 @contextmanager
-def _imports_left_uncollected() -> Iterator[None]:
+def _imports_left_uncollected(trials: int) -> Iterator[None]:
     """Records come so fast that the collector would walk all of PyTorch again and again."""
     with ExitStack() as undo:
-        if not gc.get_freeze_count():  # else the caller has seen to it
+        if trials > _MANY_TRIALS and not gc.get_freeze_count():  # else the caller has seen to it
             gc.freeze()
             undo.callback(gc.unfreeze)
         yield
