@@ -189,6 +189,7 @@ print(errors)
 """
 
 
+@pytest.mark.usefixtures("warm_python")
 def test_odd_shapes_stay_within_bounds_where_one_row_too_many_does_not():
     unoptimized = {"NUMBA_OPT": "0"}  # each index is checked all the same, and compiling is quick
     done = python("-c", CHECKED, env=os.environ | {"NUMBA_BOUNDSCHECK": "1"} | unoptimized)

@@ -102,6 +102,7 @@ def act(files, request):
     os.environ.update(variables)
     os.getppid = importlib.import_module("psutil").Process(stand_in).ppid
     importlib.import_module("numpy.random").seed()
+    importlib.import_module("numba").config.reload_config()
     flags = set()
     while arguments[0] in ("-u", "-P", "-B"):
         flags.add(arguments.pop(0))
