@@ -137,7 +137,6 @@ def runs(benched, probed, tuned, gated, tmp_path_factory):
 def test_show_prints_each_table_without_rounding_its_data(cli, runs, table):
     results = next(run for run in runs if len(run.table(table)) > 1)
 
-
     def show(form):
         return cli("show", results.folder, "--table", table, "--format", form)[1]
 
