@@ -52,8 +52,11 @@ def _reduced(records: pd.DataFrame, studies: Sequence[StudyRecord]) -> pd.DataFr
     known = set(measured.index)
     sources = {own: own if own in known else other for own, other in timed_as(studies).items()}
     columns = [*KEYS, "timed_as", "timed_under"]
-    initial = pd.DataFrame([(*own, *other) for own, other in sources.items()], columns=columns)
-    initial = initial.join(measured, columns[2:], how="inner").drop(columns="timed_under")
+    initial = pd.DataFrame(
+        [(*own, *other) for own, other in sources.items()], columns=columns, dtype=str
+    )
+    initial = initial.merge(measured.rename_axis(columns[2:]).reset_index(), on=columns[2:])
+    initial = initial.drop(columns="timed_under")
     trained = cases[cases.weights == "trained"].set_index(KEYS)[list(_TIMED_TWICE)]
     return initial.merge(trained.add_prefix("trained_").reset_index(), "outer", on=KEYS)
 
