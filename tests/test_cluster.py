@@ -164,8 +164,9 @@ def test_workers_on_other_training_code_are_refused(cluster, tmp_path, monkeypat
 def test_a_worker_killed_mid_run_changes_no_fingerprint(cluster, tmp_path):
     cnn = {"name": "cnn", "channels": [2, 2], "hidden": [8, 8]}  # its dropout draws at random
     models = [{"name": "mlp", "depth": 3}, cnn]
+    tuned = {"lr": "tune", "search_trials": 7, "steps": 8}
     mixed = study(
-        model=models, activation=["relu", "tanh"], lr="tune", seeds=[0, 1], keep_weights=True
+        model=models, activation=["relu", "tanh"], seeds=[0, 1], keep_weights=True, **tuned
     )
     local, out = trainlab.run(mixed, tmp_path / "local", workers=0, **OPTIONS), tmp_path / "remote"
     victim = cluster.processes[-1]

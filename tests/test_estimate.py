@@ -11,10 +11,11 @@ COUNTS = ["engine", "combinations", "tuning_trials", "final_trials", "stored_tri
 
 def test_it_counts_by_engine_what_the_folder_lacks_and_writes_nothing(tmp_path):
     settings = {"optimizer": ["sgd", "adam", "torch.optim:Adamax"], "lr": "tune"}
+    settings["search_trials"] = 7
     table = trainlab.estimate(study(**settings, seeds=[0, 1]), out=tmp_path / "out")
     assert table[COUNTS].to_numpy().tolist() == [
-        ["compiled", 2, 10, 4, 0],
-        ["reference", 1, 5, 2, 0],
+        ["compiled", 2, 14, 4, 0],
+        ["reference", 1, 7, 2, 0],
     ]
     assert not (tmp_path / "out").exists()
     run(tmp_path / "out", **settings)
@@ -37,7 +38,8 @@ def test_a_step_that_raises_is_shown():
         trainlab.estimate(study(optimizer="torch.optim:SparseAdam"))
 
 
-def test_the_command_needs_no_folder():
+def test_the_command_needs_no_folder(monkeypatch):
+    monkeypatch.setattr(estimate, "_SECONDS_TO_SAMPLE", 0)
     shown = CliRunner().invoke(app, ["run", "quick", "--dry-run"], catch_exceptions=False)
     assert shown.exit_code == 0
-    assert "320 trials to train" in shown.stdout
+    assert "768 trials to train" in shown.stdout

@@ -217,11 +217,12 @@ def test_a_schedule_scales_each_groups_own_rate():
 
 
 def test_the_search_centres_on_its_own_default_with_adams_budget(tmp_path):
-    results = run(tmp_path, optimizer=[Keywords, by_shape, "torch.optim:Adam", "adam"], lr="tune")
+    optimizers = [Keywords, by_shape, "torch.optim:Adam", "adam"]
+    results = run(tmp_path, optimizer=optimizers, lr="tune", search_trials=7)
     assert list(results.tuning.usual_lr) == [0.01, 0.02, 0.001, 0.001]
     tried = results.trials[results.trials.phase == "tune"].groupby("optimizer").lr.agg(list)
     assert tried["torch.optim:Adam"] == tried["adam"]
-    assert {0.002, 0.00632, 0.02, 0.0632, 0.2} <= set(tried.filter(like="by_shape").iloc[0])
+    assert {0.0002, 0.002, 0.02, 0.2, 2} <= set(tried.filter(like="by_shape").iloc[0])
 
 
 def test_its_fault_has_its_own_traceback_and_the_others_finish(tmp_path):
@@ -279,7 +280,9 @@ def test_other_kinds_get_the_bits_of_their_loops_too(level, build, graph):
 
 def test_one_without_a_rate_is_not_tuned_and_a_wrapper_is_around_its_bases(tmp_path):
     wrapper = {"name": Wrapping, "base_optimizer": torch.optim.RMSprop}
-    results = bench(tmp_path, workers=1, optimizer=[OwnRate, wrapper, two], lr="tune")
+    results = bench(
+        tmp_path, workers=1, optimizer=[OwnRate, wrapper, two], lr="tune", search_trials=5
+    )
     assert list(results.timings.status) == ["ok"] * 3
     assert list(results.tuning.usual_lr) == [0.01, 0.02]
     assert "takes no lr" in results.notes.note[0]

@@ -135,7 +135,8 @@ def test_batches_of_one_and_two(engine, batch_size):
 def test_one_worker_or_two_and_a_larger_study(tmp_path, width, batch_size):
     mlp = {"name": "mlp", "depth": 3, "width": width}
     cnn = {"name": "cnn", "channels": [4, 4], "hidden": [8, 8]}  # its dropout draws at random
-    shared = {"model": [mlp, cnn], "batch_size": batch_size, "activation": "sigmoid", "lr": "tune"}
+    shared = {"model": [mlp, cnn], "batch_size": batch_size, "activation": "sigmoid"}
+    shared |= {"lr": "tune", "search_trials": 7}
     shared["dataset"] = {"name": "tensors", "x": SEQUENCES, "y": np.arange(len(SEQUENCES)) % 10}
     one = run(tmp_path / "one", workers=0, optimizer="adam", **shared).trials
     two = run(tmp_path / "two", workers=2, optimizer=["sgd", "adam"], seeds=[3, 0], **shared).trials

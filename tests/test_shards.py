@@ -22,6 +22,7 @@ SETTINGS = {
     "activation": ["relu", "tanh"],
     "batch_size": 1024,
     "lr": "tune",
+    "search_trials": 7,
     "keep_weights": True,
 }
 

@@ -18,6 +18,7 @@ from benchmarks.speed.cases import time_cases
 from trainlab.components.optimizers import OPTIMIZERS
 from trainlab.engines.execute import execute
 from trainlab.execution.provenance import this_machine
+from trainlab.search.base import Point
 
 WELL_CONDITIONED = {"init": "xavier", "activation": "tanh", "lr": 0.003, "dtype": "float64"}
 
@@ -94,7 +95,9 @@ def test_and_so_does_jax(beside_jax, activation, norm, optimizer, seeds, batch_s
     settings = WELL_CONDITIONED | {"activation": activation, "init": ["xavier", "kaiming"]}
     members = cells(**settings, norm=norm, optimizer=optimizer, batch_size=batch_size)
     trials = replace(pack(members), trials=sum((pack(members, s).trials for s in seeds), ()))
-    trials = replace(trials, trials=(trials.trials[0]._replace(lr=0.001), *trials.trials[1:]))
+    trials = replace(
+        trials, trials=(trials.trials[0]._replace(point=Point(0.001)), *trials.trials[1:])
+    )
     found = beside_jax(epoch_in_jax, trials)
     names = "train_loss", "train_accuracy", "test_loss", "test_accuracy"
     expected = [[outcome.record.scores[name] for name in names] for outcome in execute(trials)]

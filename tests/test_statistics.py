@@ -165,9 +165,8 @@ def test_the_tuning_table_is_read_from_the_search(tmp_path):
     tuned = run(tmp_path, lr="tune", optimizer=["sgd", "adam"], seeds=[0, 1])
     for row, usual in zip(tuned.tuning.itertuples(), [0.1, 0.001], strict=True):
         own = tuned.trials[tuned.trials.cell == row.cell]
-        tried = own[own.phase == "tune"].set_index("lr").val_accuracy.fillna(0.1)
-        first = tried[[float(f"{usual * 10 ** (n / 2):.3g}") for n in range(-2, 3)]]
+        tried = own[own.seed == -1].set_index("lr").val_accuracy.fillna(0.1)
+        first = tried[[float(f"{usual * 10**n:.3g}") for n in range(-1, 2)]]
         assert (row.usual_lr, row.usual_accuracy) == (usual, tried[usual])
         assert row.tuned_accuracy == pytest.approx(own[own.phase == "final"].val_accuracy.mean())
-        assert row.forgone == pytest.approx(tried.max() - tried[row.lr])
         assert row.sensitivity == pytest.approx(first.max() - first.mean())

@@ -54,7 +54,6 @@ class Progress:
         self.update(done, self._total, elapsed * (self._total / done - 1))
 
     def update(self, done: int, total: int, seconds_left: float | None, note: str = "") -> None:
-        """The total moves when a learning-rate search widens."""
         self._done, self._total, self._seconds_left, self._note = done, total, seconds_left, note
         self._bar.update(
             self._task, completed=self._done, total=self._total, state=self._state(), refresh=True

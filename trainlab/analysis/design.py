@@ -4,9 +4,11 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pandas as pd
 
 from trainlab.analysis import budgets
+from trainlab.analysis.stats import Floats
 from trainlab.store.records import LOSS, Metric, StudyRecord
 
 _LEAST_GAIN = 0.05  # over the trivial baseline
@@ -135,12 +137,21 @@ def terms(final: pd.DataFrame, axes: Sequence[str]) -> Iterator[list[str]]:
 def contrast(final: pd.DataFrame, factors: Sequence[str], metric: str = "score") -> pd.Series:
     """For each trial, what its level does within its seed, or its pair beyond the two levels."""
 
-    def mean_within(*columns: str) -> pd.Series:
-        return final.groupby(["seed", *columns])[metric].transform("mean")
+    values = final[metric].to_numpy(float, na_value=np.nan)
+    given = ~np.isnan(values)
+    codes = {column: pd.factorize(final[column])[0] for column in ("seed", *factors)}
+
+    @np.errstate(invalid="ignore")
+    def mean_within(*columns: str) -> Floats:
+        """pandas would take ten times as long, and a report asks hundreds of times."""
+        group = codes["seed"]
+        for column in columns:
+            group = group * (codes[column].max(initial=0) + 1) + codes[column]
+        return (np.bincount(group, np.where(given, values, 0)) / np.bincount(group, given))[group]
 
     overall = mean_within()
     difference = mean_within(*factors) - overall
     if len(factors) == 2:
         for factor in factors:
             difference -= mean_within(factor) - overall
-    return difference
+    return pd.Series(difference, final.index)

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 CONFIDENCE = 0.95
 
+Floats = NDArray[np.float64]
+
+_ENDS = pd.Index(["mean", "low", "high"])
 _ROUNDING = 1e-20  # a smaller sum of squared scores is zero
 _NODES = 500  # of a midpoint rule in two dimensions
 
@@ -21,29 +24,34 @@ def mean_interval(by_seed: pd.DataFrame) -> pd.DataFrame:
     redraws of `with_luck`, which widen it.
     """
     seeds, redraws = split(by_seed)
-    mean, of_seeds = seeds.mean(axis=1), _reach(seeds) / np.sqrt(seeds.count(axis=1))
-    margin = np.hypot(of_seeds, _reach(redraws).fillna(0))
-    return pd.DataFrame({"mean": mean, "low": mean - margin, "high": mean + margin})
+    (mean, count, of_seeds), (*_, of_redraws) = _summary(seeds), _summary(redraws)
+    margin = np.hypot(of_seeds / np.sqrt(count.clip(1)), np.nan_to_num(of_redraws))
+    interval = np.column_stack([mean, mean - margin, mean + margin])
+    return pd.DataFrame(interval, by_seed.index, _ENDS)
 
 
-def split(by_seed: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+def split(by_seed: pd.DataFrame) -> tuple[Floats, Floats]:
     """The seeds' columns, and the redraws'."""
-    values, is_seed = by_seed.astype(float), by_seed.columns >= 0
-    return values.loc[:, is_seed], values.loc[:, ~is_seed]
+    values, is_seed = by_seed.to_numpy(float, na_value=np.nan), by_seed.columns.to_numpy() >= 0
+    return values[:, is_seed], values[:, ~is_seed]
 
 
 def is_unlike(value: float, by_seed: pd.Series) -> bool:
     """Whether it lies outside the interval in which one more seed would."""
-    reach = _reach(by_seed.to_frame().T).iloc[0] * math.sqrt(1 + 1 / len(by_seed))
-    return bool(abs(value - by_seed.mean()) > reach)
+    mean, count, reach = _summary(by_seed.to_numpy(float)[None])
+    return bool(abs(value - mean[0]) > reach[0] * math.sqrt(1 + 1 / max(1, count[0])))
 
 
-def _reach(values: pd.DataFrame) -> pd.Series:
-    """Each row's standard deviation, times Student's quantile."""
+@np.errstate(all="ignore")
+def _summary(values: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each row's mean, its count, and its standard deviation times Student's quantile."""
     from scipy.special import stdtrit  # slow to import, and `--help` has no need of it
 
-    quantile = stdtrit((values.count(axis=1) - 1).clip(lower=1), (1 + CONFIDENCE) / 2)
-    return quantile * values.std(axis=1, ddof=1)
+    given = ~np.isnan(values)
+    count = given.sum(axis=1)
+    mean = values.sum(axis=1, where=given) / count
+    variance = np.square(values - mean[:, None]).sum(axis=1, where=given) / (count - 1)
+    return mean, count, stdtrit(count - 1, (1 + CONFIDENCE) / 2) * np.sqrt(variance)
 
 
 def pair_intervals(by_seed: pd.DataFrame, one: Sequence[str], other: Sequence[str]) -> pd.DataFrame:
@@ -65,14 +73,14 @@ def pair_intervals(by_seed: pd.DataFrame, one: Sequence[str], other: Sequence[st
 
 def error_of_a_gap(by_seed: pd.DataFrame) -> tuple[float, int]:
     """The standard error of the difference of two rows' means, and its degrees of freedom."""
-    seeds, redraws = (each.to_numpy() for each in split(by_seed))
+    seeds, redraws = split(by_seed)
     if len(seeds) < 2 or seeds.shape[1] < 2:
         return math.nan, 0
     variance = _noise(seeds) / seeds.shape[1] + (_noise(redraws) if redraws.size else 0)
     return math.sqrt(2 * variance), (len(seeds) - 1) * (seeds.shape[1] - 1)
 
 
-def _noise(values: NDArray[np.float64]) -> float:
+def _noise(values: Floats) -> float:
     """As a variance. What a column does to all rows is not noise."""
     residuals = values - values.mean(0) - values.mean(1, keepdims=True) + values.mean()
     return float(np.square(residuals).sum() / math.prod(size - 1 for size in values.shape))

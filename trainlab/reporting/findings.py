@@ -9,7 +9,7 @@ from trainlab.analysis.effects import SEED_NOISE, differences
 from trainlab.analysis.luck import with_luck
 from trainlab.analysis.overview import Overview
 from trainlab.analysis.ranking import tie_margin
-from trainlab.analysis.stats import CONFIDENCE, split
+from trainlab.analysis.stats import CONFIDENCE, mean_interval
 from trainlab.reporting import budgets, models, rescues, rivals
 from trainlab.reporting.document import bold, code, printable
 from trainlab.wording import listed, percent, plural, short, three_digits
@@ -177,7 +177,7 @@ def _verdict(
     validation = final.assign(score=design.validation_scores(overview.study, final))
     groups = with_luck(overview.study, validation).groupby([axis, "seed"], sort=False)
     by_seed = sign * groups.score.mean().unstack(sort=False)
-    means = split(by_seed)[0].mean(axis=1).sort_values(ascending=False, kind="stable")
+    means = mean_interval(by_seed)["mean"].sort_values(ascending=False, kind="stable")
     best, worst = means.index[0], means.index[-1]
     lucky = with_luck(overview.study, final)
     leads = differences(lucky.assign(score=sign * lucky.score), axis, best)

@@ -83,11 +83,7 @@ def estimate_summary(table: pd.DataFrame) -> RenderableType:
     rows = rows.rename(columns=lambda name: name.removesuffix("_trials"))
     rows["time"] = table.seconds.map(_duration)
     trials = plural(table.tuning_trials.sum() + table.final_trials.sum(), "trial")
-    note = (
-        f"{trials} to train, or more if a search widens: "
-        if table.tuning_trials.any()
-        else f"{trials} to train: "
-    )
+    note = f"{trials} to train: "
     workers = plural(table.workers.max(), "worker")
     note += f"about {_duration(table.seconds.sum())} on {workers}. "
     note += "That leaves out their start, which takes some seconds, and any timing or report."

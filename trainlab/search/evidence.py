@@ -22,7 +22,9 @@ class Evidence:
         """Each has its seed. `weight` is the say of what is tuned on, and the loss has the rest."""
         places, self._seeds, costs = zip(*trials, strict=True)
         self._places, self._costs = np.array(places), np.array(costs)
-        loss, metric = ranks(self._costs[:, :2]).T
+        loss = ranks(self._costs[:, 0])
+        metric = ranks(ranks(self._costs[:, 1]) + loss / (3 * len(loss)))  # the loss breaks ties
+        metric[self._costs[:, 1] == math.inf] = 1
         self._ranks = (loss * (1 - weight) + metric * weight)[:, None]
         self._diverged = self._costs[:, 0] == math.inf
         self._lowest, self._highest = self._places[:, 0].argmin(), self._places[:, 0].argmax()

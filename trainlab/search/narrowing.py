@@ -17,8 +17,8 @@ Round = tuple[Sequence[int], Sequence[Place]]  # its seeds and its places
 _SCOUTS, _HIGHER, _LOWER = (0, 1, -1, 2, -2), (3, 4), ((-3, -4), (-6, -8))
 # To either side in each later round: in decades, and for the others in halves of their ranges.
 _REACH = ((1, 1), (0.8, 0.5))
-# The loss is less noisy, but can favour another rate than the metric does. It always breaks ties.
-_WEIGHT_WITH_THE_LOSS, _WEIGHT_ALONE = 0.6, 0.999
+# The loss is less noisy, but can favour another rate than the metric does.
+_WEIGHT_WITH_THE_LOSS = 0.6
 
 _evidence = lru_cache(maxsize=2048)(Evidence)  # each proposal replays the earlier rounds
 
@@ -36,7 +36,7 @@ class Narrowing:
         places: list[Place] = []
 
         def evidence() -> Evidence:
-            weight = _WEIGHT_WITH_THE_LOSS if self.with_the_loss else _WEIGHT_ALONE
+            weight = _WEIGHT_WITH_THE_LOSS if self.with_the_loss else 1
             trials = zip(places, attempts, strict=True)
             return _evidence(tuple((at, each.seed, costs[each]) for at, each in trials), weight)
 

@@ -27,7 +27,7 @@ _CLEARLY_BETTER = 0.75
 
 
 def ranks(costs: Array) -> Array:
-    """In each column, from near 0 for the best to 1 for the worst. Whatever diverged has 1."""
+    """From near 0 for the best to 1 for the worst. Whatever diverged has 1."""
     below, level = costs[:, None] > costs, costs[:, None] == costs
     return np.where(costs < np.inf, (below.sum(1) + (level.sum(1) + 1) / 2) / len(costs), 1)
 

@@ -85,7 +85,7 @@ def searches(overview: Overview) -> Iterator[Picture]:
         lines(panel, scouts, "lr", "val", names)
         for name, colour, marker in zip(names * overview.is_small, COLOURS, MARKERS, strict=False):
             later = tried[(tried["name"] == name) & (tried.seed != SCOUTING_SEED)]
-            panel.scatter(later.lr, later.val, 12, colour, marker=marker, alpha=0.4, lw=0)
+            panel.scatter(later.lr, later.val, 12, color=colour, marker=marker, alpha=0.4, lw=0)
         logarithmic(panel, "x")
         panel.set(xlabel="Learning rate", ylabel=scale.axis("Validation"))
         legend(canvas, names)
