@@ -108,6 +108,14 @@ def test_infinities_nan_zeros_and_a_subnormal_which_counts_as_zero(name, expecte
     assert (np.signbit(found) == np.signbit(expected))[expected == 0].all()
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_logistic_function_has_the_bits_of_its_formula(dtype):
+    x = np.append(spread_over(dtype, -np.inf, np.inf, 20_000), [np.inf, -np.inf, np.nan])
+    x = x.astype(dtype)
+    expected = 1 / (1 + computed(kernel("exp"), -x))
+    np.testing.assert_array_equal(computed(kernel("logistic"), x), expected)
+
+
 def test_erfinv_from_the_smallest_draw_to_the_largest():
     draws = np.random.default_rng(0)
     edges = np.exp2(-draws.uniform(1, 52, 100))

@@ -21,7 +21,7 @@ from trainlab.store.folder import Store
 from trainlab.store.records import RepeatRecord, deciding
 
 BASELINES = ROOT / "benchmarks" / "baselines"
-TUNED = {"optimizer": ["sgd", "adam"], "lr": "tune", "epochs": 2, "seeds": [0, 1, 2]}
+TUNED = {"optimizer": ["sgd", "adam"], "lr": "tune", "epochs": 3, "seeds": [0, 1, 2]}
 
 
 def again(base, out, engine="both", **settings):

@@ -91,7 +91,8 @@ class Cursor:
             if (stride := self._feed.splits.stride) > 1:
                 order = order * stride + torch.randint(stride, (), generator=shuffle)
             self.order[row].copy_(order)
-            self._draws[row].copy_(self._draw(seed, epoch))
+            if self._draws.numel():
+                self._draws[row].copy_(self._draw(seed, epoch))
         passed = sum(self._feed.batch_sizes[:skipped])
         torch.arange(passed, passed + len(self.window), out=self.window)
 

@@ -76,7 +76,11 @@ def _train(pack: Pack, resumes: bool) -> list[Outcome]:
     state = {name: value.cpu().numpy() for name, value in learner.state().items()}
     about = cell.recipe.preprocessing(cell.source, feed.splits) if pack.keep_weights else None
 
-    outcomes, fingerprints = [], of_pack(state, len(pack.trials))
+    fingerprints = {"fingerprint": of_pack(state, len(pack.trials), named=False)}
+    if not all(trial.search_trial for trial in pack.trials):  # format 1 has no numbered trial
+        fingerprints["named_fingerprint"] = of_pack(state, len(pack.trials), named=True)
+
+    outcomes = []
     for index, (trial, course) in enumerate(zip(pack.trials, courses, strict=True)):
         details = {"draws": draws[index], "graphed": loop.graphed}
         if course.diverged_step:
@@ -86,7 +90,8 @@ def _train(pack: Pack, resumes: bool) -> list[Outcome]:
             continue
         before, after = initial[index], trained[index]
         both = Watched([*before.layers, *after.layers], [*before.unwatched, *after.unwatched])
-        record = _finished(trial, course, **fingerprints[index], **both._asdict(), **details)
+        details |= {name: each[index] for name, each in fingerprints.items()}
+        record = _finished(trial, course, **both._asdict(), **details)
         if about:
             weights = {name: values[index] for name, values in state.items()}
             checked = with_response(about, trial.cell.recipe, trial.seed, weights, pack.device)

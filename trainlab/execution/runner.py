@@ -27,7 +27,7 @@ from trainlab.store.recorder import Outcome, Recorder
 from trainlab.study.settings import Study
 
 _MOST_NOTES = 2
-_MANY_TRIALS = 500
+_MANY_TRIALS, _OBJECTS_BETWEEN_COLLECTIONS = 500, 20_000
 
 
 @dataclass(eq=False)
@@ -172,6 +172,8 @@ def _imports_left_uncollected(trials: int) -> Iterator[None]:
         if trials > _MANY_TRIALS and not gc.get_freeze_count():  # else the caller has seen to it
             gc.freeze()
             undo.callback(gc.unfreeze)
+            undo.callback(gc.set_threshold, *gc.get_threshold())
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         yield
 
 

@@ -79,6 +79,13 @@ class Narrowing:
 
     def _point(self, place: Place) -> Point:
         decades, *others = place
-        lr = rounded(self.lr * portable.power(10, decades)) if self.tunes_lr else self.lr
         pairs = zip(self.ranges.items(), others, strict=True)
-        return Point(lr, tuple((name, own.at((1 + at) / 2)) for (name, own), at in pairs))
+        return Point(
+            _rate(self.lr, decades) if self.tunes_lr else self.lr,
+            tuple([(name, own.at((1 + at) / 2)) for (name, own), at in pairs]),
+        )
+
+
+@lru_cache(maxsize=2**14)
+def _rate(usual: float, decades: float) -> float:
+    return rounded(usual * portable.power(10, decades))

@@ -55,7 +55,7 @@ form_of(Identity)(None)  # a network leaves it out
 
 @_activation(Sigmoid)
 def sigmoid(x: Any, _: Any) -> Pair:
-    y = 1 / (1 + exp(-x))
+    y = functions.logistic(x)
     return y, fma(-y, y, y)
 
 
@@ -86,7 +86,7 @@ def gelu(x: Any, _: Any) -> Pair:
 
 @_activation(SiLU)
 def silu(x: Any, _: Any) -> Pair:
-    gate = 1 / (1 + exp(-x))
+    gate = functions.logistic(x)
     return x * gate, gate * fma(x, 1 - gate, 1)
 
 

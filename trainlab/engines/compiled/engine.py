@@ -20,7 +20,7 @@ from trainlab.tasks.classification import Classification
 from trainlab.tasks.regression import Regression
 
 _WITH_FORMS = ("init", "activation", "norm", "optimizer", "scaling", "loss")
-_MOST_TRIALS = 128
+_MOST_TRIALS = 256
 # Weights times examples: a second or two. That pays for setting up, and shares work out well.
 _WORK_OF_A_PACK = 2**34
 _BYTES_OF_A_PACK = 2**27

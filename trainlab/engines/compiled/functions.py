@@ -50,6 +50,14 @@ def exp(x: Any) -> Any:
 
 
 @lanewise
+def logistic(x: Any) -> Any:
+    """1 / (1 + exp(−x)), in fewer operations. Where the power overflows, the result underflows."""
+    about = _format(x)
+    power, rest = _reduced(clamped(-x, about.minexp * _LN2, (about.maxexp + 0.25) * _LN2))
+    return 1 / fma(power, rest + 1, 1)
+
+
+@lanewise
 def exp_of_negative(x: Any) -> Any:
     """Up to x = 0, in fewer operations."""
     lowest = (_format(x).minexp - 1) * _LN2

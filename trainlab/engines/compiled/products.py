@@ -49,12 +49,15 @@ def product(
     x: Array, weight: Array, bias: Array, slopes: Array, y: Array, examples: int, inputs: int
 ) -> None:
     """y = x weight + bias, times the slopes unless they are one row. The weight's padding is 0."""
-    if _RUN < inputs <= LANES:  # as in a narrow network, for which the loops below are too much ado
+    if inputs <= LANES:  # as in a narrow network, for which the loops below are too much ado
         for panel in range(len(weight)):
             start = load(bias, panel)
             for row in range(0, examples, 4):
                 sums = start, start, start, start
-                sums = _tile(sums, x, row * LANES, LANES, 1, weight, panel, 0, LANES)
+                if inputs == LANES:  # a constant, so that the terms are written out
+                    sums = _tile(sums, x, row * LANES, LANES, 1, weight, panel, 0, LANES)
+                else:
+                    sums = _tile(sums, x, row * LANES, LANES, 1, weight, panel, 0, inputs)
                 _finish(sums, slopes, y, panel, row, slopes.shape[1] > 1)
         return
     for block in range(0, inputs, _BLOCK):
