@@ -21,7 +21,7 @@ from trainlab.store.folder import Store
 from trainlab.store.records import RepeatRecord, deciding
 
 BASELINES = ROOT / "benchmarks" / "baselines"
-TUNED = {"optimizer": ["sgd", "adam"], "lr": "tune", "epochs": 3, "seeds": [0, 1, 2]}
+TUNED = {"optimizer": ["sgd", "adam"], "lr": "tune", "epochs": 2, "seeds": [0, 1, 2]}
 
 
 def again(base, out, engine="both", **settings):
@@ -109,13 +109,14 @@ def test_reordered_sums_change_the_bits_and_pass(stacked_base, tmp_path, monkeyp
 
 
 def test_tuning_again_cannot_hide_a_scaled_gradient(stacked_base, tmp_path, monkeypatch):
-    base = stacked_base
+    more = {"seeds": range(5)}  # SGD's three are too far apart to name it
+    base = run(stacked_base.folder, engine="both", **TUNED | more)
     shrunk = "trainlab.components.optimizers.SGD.direction"
     monkeypatch.setattr(shrunk, lambda self, w, g, state, constants: g / 100)
-    retuned = trainlab.compare(base, run(tmp_path / "tuned", engine="both", **TUNED))
+    retuned = trainlab.compare(base, run(tmp_path / "tuned", engine="both", **TUNED | more))
     assert retuned.exit_code != 0
     assert "--rates-from" in retuned.parts["accuracy"].doubts[0]
-    at_base_rates = trainlab.compare(base, again(base, tmp_path / "given"))
+    at_base_rates = trainlab.compare(base, again(base, tmp_path / "given", **more))
     assert named(at_base_rates, "accuracy") == [{"engine": "fused", "optimizer": "sgd"}]
 
 

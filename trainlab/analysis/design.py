@@ -147,7 +147,8 @@ def contrast(final: pd.DataFrame, factors: Sequence[str], metric: str = "score")
         group = codes["seed"]
         for column in columns:
             group = group * (codes[column].max(initial=0) + 1) + codes[column]
-        return (np.bincount(group, np.where(given, values, 0)) / np.bincount(group, given))[group]
+        means = np.bincount(group, np.where(given, values, 0)) / np.bincount(group, given)
+        return np.asarray(means[group])
 
     overall = mean_within()
     difference = mean_within(*factors) - overall

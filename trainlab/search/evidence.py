@@ -83,5 +83,5 @@ def sobol(dimensions: int, count: int) -> Array:
         return np.zeros((count, 0))
     from scipy.stats import qmc  # slow to import, and most studies have no need of it
 
-    points: Array = qmc.Sobol(dimensions, scramble=False).random_base2(count.bit_length())
-    return 2 * points[1 : count + 1] - 1
+    points = qmc.Sobol(dimensions, scramble=False).random_base2(count.bit_length())
+    return np.asarray(2 * points[1 : count + 1] - 1)

@@ -56,8 +56,8 @@ class Surrogate:
     def _kernel(self, others: Array) -> Array:
         """The rational quadratic, which is close to a Gaussian and needs no `exp`."""
         gaps = (self._places.T[:, :, None] - others.T[:, None, :]) / self._width
-        root = 1 / (1 + total(gaps * gaps) / 8)
-        return np.square(root * root)
+        square: Array = np.square(1 / (1 + total(gaps * gaps) / 8))
+        return square * square
 
 
 def fitted(places: Array, seeds: Sequence[int], ranks: Array) -> Surrogate:
