@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from functools import partialmethod
 
 import pandas as pd
@@ -77,6 +78,13 @@ def test_every_claim_is_measured_but_for_those_of_the_full_budget(everything):
         ["digits-100-steps", "digits-batch-sizes"], "needs --full and a GPU"
     )
     assert set(everything.checks.claim) == set(CLAIMS) - set(left.index)
+
+
+def test_trainlabs_own_goals_are_not_counted_among_the_published_claims(everything):
+    own = everything.verdicts.query("not published").claim
+    assert list(own) == ["competition-57", "digit-recognizer"]
+    counts = [map(int, re.findall(r"\d+", part)) for part in everything.tally.split("own goals")]
+    assert list(map(sum, counts)) == [len(CLAIMS) - 2, 2]
 
 
 def test_what_two_updates_cannot_reach_is_not_called_reproduced(everything):

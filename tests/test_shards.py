@@ -61,7 +61,7 @@ def test_timings_are_shared_out_and_merged_too(tmp_path):
 
 
 def test_more_shards_than_work(tmp_path):
-    small = {"model": "mlp", "activation": "relu", "lr": 0.01}
+    small = {"model": "mlp", "activation": "relu", "search_trials": 5}
     folders = [run(tmp_path / n, f"{n}/2", **small).folder for n in "12"]
     assert list(trainlab.merge(*folders, out=tmp_path / "merged").cells.status) == ["ok"]
 

@@ -77,6 +77,11 @@ class Claim:
     remark: str = ""  # what to know in reading its verdict
 
     @property
+    def is_published(self) -> bool:
+        """Otherwise it is a goal of trainlab's own, on its source's experiment."""
+        return not any(check.goal for check in self.checks)
+
+    @property
     def experiments(self) -> list[Experiment]:
         return with_prerequisites(self.needs)
 
@@ -123,6 +128,14 @@ class Outcome:
     findings: Sequence[Finding] = ()
     note: str = ""
     diverged: bool = False
+
+    @property
+    def shown(self) -> str:
+        """The verdict. A goal is met or missed, since there is nothing to reproduce."""
+        of_a_goal = {"reproduced": "goal met", "not reproduced": "goal missed"}
+        return (
+            self.verdict if self.claim.is_published else of_a_goal.get(self.verdict, self.verdict)
+        )
 
 
 def judged(claim: Claim, evidence: Evidence, full: bool) -> Outcome:

@@ -46,7 +46,10 @@ def _blocks(reproduction: Reproduction) -> Iterator[Block]:
     verdicts = reproduction.verdicts
     rows = {
         "claim": verdicts.claim.map(code) + " " + verdicts.statement,
-        "verdict": verdicts.verdict.map(lambda v: bold(v) if v == "not reproduced" else v),
+        "verdict": [
+            bold(o.shown) if o.verdict == "not reproduced" else o.shown
+            for o in reproduction.outcomes
+        ],
         "measured": (verdicts.measured + "; " + verdicts.note).str.strip("; "),
     }
     yield Table(pd.DataFrame(rows), labels=3)
@@ -64,10 +67,10 @@ def _claim(outcome: Outcome, reproduction: Reproduction) -> Iterator[Block]:
     evidence = reproduction.evidence_of[claim.name]
     yield Heading(3, claim.name)
     note = f" ({outcome.note})" if outcome.note else ""
-    yield Paragraph(f"{claim.statement} {bold(outcome.verdict.capitalize())}{note}.")
+    yield Paragraph(f"{claim.statement} {bold(outcome.shown.capitalize())}{note}.")
     studies = [code(each.name) for each in claim.experiments if isinstance(each, Training)]
     about = {
-        "Source": claim.source.citation,
+        "Source" if claim.is_published else "The experiment is from": claim.source.citation,
         "Expected": claim.expected,
         "Studies" if len(studies) > 1 else "Study": ", ".join(studies),
         "Measured": reproduction.origin(claim),

@@ -1,5 +1,6 @@
 """The verdicts of a results folder, worked out from its stored tables."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -69,9 +70,12 @@ class Reproduction:
 
     @property
     def tally(self) -> str:
-        return ", ".join(
-            f"{count} {v}" for v, count in self.verdicts.verdict.value_counts().items()
-        )
+        parts = []
+        for title, published in {"Published claims": True, "trainlab's own goals": False}.items():
+            own = (o.shown for o in self.outcomes if o.claim.is_published == published)
+            if counts := Counter(shown.removeprefix("goal ") for shown in own).most_common():
+                parts.append(f"{title}: {', '.join(f'{n} {shown}' for shown, n in counts)}")
+        return ". ".join(parts)
 
     @cached_property
     def verdicts(self) -> pd.DataFrame:
@@ -85,6 +89,7 @@ class Reproduction:
                 "measured": headline(outcome),
                 "note": "; ".join(filter(None, [outcome.note, self.origin(outcome.claim)])),
                 "source": outcome.claim.source.citation,
+                "published": outcome.claim.is_published,
             }
             for outcome in self.outcomes
         )

@@ -42,9 +42,9 @@ def reproduce(
     table = Table.grid(padding=(0, 2))
     for is_short in (True, True, False):
         table.add_column(no_wrap=is_short, overflow="fold")
-    for row in found.verdicts.itertuples():
+    for row, outcome in zip(found.verdicts.itertuples(), found.outcomes, strict=True):
         details = Text("; ".join(filter(None, [row.measured, row.note])))
-        table.add_row(row.claim, Text(row.verdict, _STYLES.get(row.verdict, "dim")), details)
+        table.add_row(row.claim, Text(outcome.shown, _STYLES.get(row.verdict, "dim")), details)
     Console().print(Text(f"Device {found.device}, PyTorch {found.environment['torch']}\n"), table)
     print(f"\n{found.tally}")
     print(f"Tables: {out}  Report: {api.report(out, report)}")

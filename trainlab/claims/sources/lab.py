@@ -130,6 +130,8 @@ def _search(e: Evidence) -> Iterator[Any]:
     )
 
 
+_SECOND_SEARCH = "this is the second search to be judged on the test split; the first reached 56.9%"
+
 CLAIMS = [
     Claim(
         "linear-explodes",
@@ -273,6 +275,7 @@ CLAIMS = [
         [COMPETITION],
         [Check("Test accuracy of the best on validation", _winner, Range(low=0.5), "%")],
         _search,
+        remark=_SECOND_SEARCH,
     ),
     Claim(
         "competition-57",
@@ -285,5 +288,6 @@ CLAIMS = [
                 "Test accuracy of the best on validation", _winner, Range(low=0.57), "%", goal=True
             )
         ],
+        remark=_SECOND_SEARCH,
     ),
 ]
