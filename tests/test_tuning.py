@@ -40,6 +40,8 @@ def test_the_seeds_train_at_the_choice_which_the_tables_show(searched):
     final = searched.trials.query("phase == 'final'")[columns].drop_duplicates()
     for table in (searched.cells, searched.tuning):
         pd.testing.assert_frame_equal(table[columns], final.reset_index(drop=True))
+    label = "adamw(betas=[tune(0.5, 0.98), 0.99], weight_decay=tune(0.005, 1))"
+    assert list(searched.cells.optimizer) == ["sgd", label]
     assert searched.cells[DECAY].isna().tolist() == [True, False]
     tried = searched.trials.dropna(subset=DECAY)
     assert tried[DECAY].between(0.005, 1).all()

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,8 @@ from trainlab.components import live_code, user_code
 from trainlab.errors import TrainlabError, explain, unknown
 from trainlab.search.ranges import Range
 from trainlab.study.level_spec import CODE, LevelSpec, filled
+
+_RANGE = re.compile(r'\{"tune": \[([^]]*)]}')
 
 
 class Level(BaseModel):
@@ -155,7 +158,7 @@ def _check_options(target: str, arguments: dict[str, Any], attribute: Any) -> No
 
 def _label(name: str, options: dict[str, Any]) -> str:
     def spell(value: object) -> str:
-        return value if isinstance(value, str) else json.dumps(value)
+        return value if isinstance(value, str) else _RANGE.sub(r"tune(\1)", json.dumps(value))
 
     written = ", ".join(f"{option}={spell(value)}" for option, value in options.items())
     return f"{name}({written})" if written else name
