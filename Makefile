@@ -74,7 +74,7 @@ endif
 gate-rates: install ## Measure how often the gate is wrong, for over an hour; ARGS=quiet picks one part
 	@$(PY) -m benchmarks.gate $(ARGS)
 
-search-rates: install ## Measure the search on its stored table; ARGS=real trains, for four minutes
+search-rates: install ## Measure the search on its stored table; ARGS=real trains, for five minutes
 	@$(PY) -m benchmarks.search $(ARGS)
 
 speed: install ## Measure trainlab against other loops, for half an hour; ARGS=grid picks one part

@@ -79,6 +79,12 @@ def test_a_lucky_survivor_among_diverging_rates_does_not_end_the_search():
     assert 1e-6 < lr < 5e-5
 
 
+@pytest.mark.parametrize("trials", [5, 6, 8])
+def test_too_few_trials_for_a_curve_give_the_best_of_them(trials):
+    proposal, costs = searched(lambda lr, _: math.inf if lr > 0.05 else -lr, trials=trials)
+    assert proposal.chosen == min(costs, key=costs.get).point
+
+
 def test_one_lucky_trial_does_not_decide():
     assert 0.005 < chosen(lambda lr: 0 if lr == 1 else 1 + decades(lr, 0.01) ** 2) < 0.02
 

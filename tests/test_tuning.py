@@ -103,6 +103,35 @@ def test_options_are_searched_at_a_fixed_rate_too(tmp_path):
     assert results.tuning.usual_accuracy.tolist() == [tried.val_accuracy.iloc[0]]
 
 
+@pytest.mark.parametrize(("below", "status"), [(1, "ok"), (0.01, "error")])
+def test_an_optimizer_may_refuse_a_high_rate_but_not_its_usual_one(tmp_path, below, status):
+    def capped(parameters, lr=0.1):
+        if lr > below:
+            raise ValueError("too high")
+        return torch.optim.SGD(parameters, lr)
+
+    results = run(tmp_path, optimizer=capped, lr="tune", search_trials=5, steps=2)
+    assert list(results.cells.status) == [status]
+    assert "too high" in results.trials.query("lr == 10").message.iloc[0]
+
+
+def test_ranges_whose_middles_are_the_defaults_have_one_label_in_either_order():
+    ranges = {"weight_decay": {"tune": [1e-4, 1]}, "eps": {"tune": [1e-10, 1e-6]}}
+    written = [ranges, dict(reversed(ranges.items()))]
+    assert len({cells(optimizer={"name": "adamw", **each})[0].key for each in written}) == 1
+
+
+def test_a_tuned_level_is_found_as_written_and_as_shown(searched):
+    for name in (ADAMW, searched.cells.optimizer[1]):
+        assert searched.versus(name, "sgd").combinations[0] == 1
+
+
+def test_the_gate_notices_options_that_were_tuned_again(tmp_path):
+    sides = [run(tmp_path / str(n), optimizer=ADAMW, search_trials=n) for n in (5, 12)]
+    assert sides[0].rates != sides[1].rates
+    assert "--rates-from" in trainlab.compare(*sides).parts["accuracy"].doubts[0]
+
+
 def test_another_budget_or_score_pairs_with_the_same_combination_and_reuses_nothing():
     changes = [{}, {"search_trials": 7}, {"tune_on": "loss"}]
     keys, provenances = zip(*(cells(lr="tune", **each)[0].key for each in changes), strict=True)
@@ -155,6 +184,7 @@ def test_a_list_of_rates_is_an_axis_and_is_not_tuned(tmp_path):
         ({"model": {"name": "mlp", "depth": {"tune": [2, 8]}}}, "only an optimizer's"),
         ({"lr": {"tune": [0.001, 0.1]}}, 'lr = "tune"'),
         ({"optimizer": ADAMW, "validation": 0}, "nothing to tune on"),
+        ({"optimizer": ADAMW, "lr": "tune", "search_trials": 12}, "search_trials to 13"),
         ({"search_trials": 9}, "no effect"),
         ({"lr": "tune", "search_trials": 4}, "search_trials"),
         ({"lr": "tune", "search_trials": 201}, "search_trials"),

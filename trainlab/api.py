@@ -44,7 +44,7 @@ def run(
     """Train whatever the folder `out` still lacks of a study, and return its tables.
 
     `scheduler` is a Dask client or its scheduler's address. `shard`, such as "2/4", does one part.
-    With `rates_from`, combinations take that run's learning rates and are not tuned.
+    With `rates_from`, combinations take what that run's searches chose, and are not tuned.
     """
     return _carry_out([study], out, device, engine, workers, scheduler, shard, progress, rates_from)
 

@@ -27,34 +27,30 @@ from trainlab.store.folder import Store
 from trainlab.store.records import TrialRecord
 from trainlab.timing.footprint import device_rates
 
-_TRIAL = ["cell", "seed", "lr"]
-
 
 def race(study: trainlab.Study, machine: Machine, out: Path, jax: bool = False) -> pd.DataFrame:
     """Seconds for each contender, and the number of `trials`, by batch size."""
     _warm_up(study, machine)
     contenders = _Contenders(jax)
     start = time.monotonic()
-    results = _run(make_plan([study], machine), out, contenders, progress=True)
+    _run(make_plan([study], machine), out, contenders, progress=True)
     whole = time.monotonic() - start - contenders.seconds_aside
 
-    # A loop would never train the rates that the runner tried ahead and then threw away.
-    kept = results.trials[_TRIAL].merge(contenders.by_trial()).drop(columns=_TRIAL)
+    trials = contenders.by_trial()
     others = pd.DataFrame(contenders.by_pack + contenders.sampler.jax_seconds)
-    seconds = pd.concat([kept, others]).groupby("batch_size").sum()
+    seconds = pd.concat([trials, others]).groupby("batch_size").sum()
     # Planning, storing and opening the tables are shared out by trials.
     seconds["trainlab"] += (whole - seconds.trainlab.sum()) * seconds.trials / seconds.trials.sum()
     seconds["matmul"] = seconds.pop("flops") / contenders.flops_per_second
     return seconds
 
 
-def _run(plan: Plan, out: Path, workers: ThisProcess, progress: bool) -> trainlab.Results:
+def _run(plan: Plan, out: Path, workers: ThisProcess, progress: bool) -> None:
     with (store := Store(out)).recording(plan.manifest):
         Runner(plan.studies[:1], plan.device, store).run(workers, progress)
     results = trainlab.load(out)
     if set(results.cells.status) - {"ok", "diverged"}:
         raise trainlab.TrainlabError(f"the run failed, so it has no speed:\n{results.errors[0]}")
-    return results
 
 
 def _warm_up(study: trainlab.Study, machine: Machine) -> None:
@@ -81,7 +77,7 @@ class _Contenders(ThisProcess):
         self.sampler = Sampler(jax)
         self.by_pack: list[dict[str, float]] = []
         self.seconds_aside = self.flops_per_second = 0.0
-        self._trials: list[tuple[Recipe, dict[str, object], int, bool]] = []
+        self._trials: list[tuple[Recipe, int, bool]] = []
 
     def perform(self, job: Job[Any]) -> Done[Any]:
         done = self._with_kernels_timed(job)
@@ -109,18 +105,16 @@ class _Contenders(ThisProcess):
         """What each trial would cost the baselines that are charged trial by trial."""
         self.sampler.finish()
         return pd.DataFrame(
-            row
-            | {"batch_size": recipe.batch_size, "trials": 1}
+            {"batch_size": recipe.batch_size, "trials": 1}
             | {name: c.of(epochs, tested) for name, c in self.sampler.costs[kind(recipe)].items()}
-            for recipe, row, epochs, tested in self._trials
+            for recipe, epochs, tested in self._trials
         )
 
     def _compare(self, pack: Pack, records: list[TrialRecord], seconds: float) -> None:
         recipe = pack.cell.recipe
         epochs = [_epochs(pack.cell, record) for record in records]
         tested = ["test_loss" in record.scores for record in records]
-        rows = [{key: getattr(record, key) for key in _TRIAL} for record in records]
-        self._trials += zip((t.cell.recipe for t in pack.trials), rows, epochs, tested, strict=True)
+        self._trials += zip((t.cell.recipe for t in pack.trials), epochs, tested, strict=True)
         self.sampler.after(pack, finite=[record.status == "ok" for record in records])
         vmap = under_vmap(pack).of(max(epochs), any(tested))
         spent = {"trainlab": seconds, "kernels": self._in_kernels, "vmap": vmap}

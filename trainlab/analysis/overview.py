@@ -213,12 +213,21 @@ class Overview:
         seeds = plural(len(self.study.seeds), "seed")
         return f"Means by level need every combination, so they use {used} of {seeds}."
 
+    def chosen_columns(self, cells: pd.DataFrame) -> dict[str, list[str]]:
+        """The rate, and whatever else the searches chose."""
+        return {
+            name.removeprefix("optimizer."): [
+                MISSING if pd.isna(x) else f"{x:g}" for x in cells[name]
+            ]
+            for name in ("lr", *self.study.tuned)
+        }
+
     def rows(self, best: int) -> pd.DataFrame:
         """Every combination of a small study, or else the best few on validation, as text."""
         cells = self.cells if self.is_small else ranked(self.cells, self.metric).head(best)
         columns = {
             "combination": cells["name"],
-            "lr": cells.lr.map(lambda lr: MISSING if pd.isna(lr) else f"{lr:g}"),
+            **self.chosen_columns(cells),
             **self.score_columns(cells),
             "step ms": _before_and_after(cells.step_ms, cells.trained_step_ms),
         }

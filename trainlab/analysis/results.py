@@ -276,12 +276,13 @@ class Results:
     def rates(self) -> Rates:
         """The learning rate of each combination that has one yet, with whatever else was tuned."""
         tuned = {cell.cell: cell.ranges for study in self.studies for cell in study.cells}
-        chosen = self.cells.dropna(subset="lr").set_index("cell")
-        return {
-            cell: {name: row[name] for name in ("lr", *tuned[cell])} if tuned[cell] else row["lr"]
-            for cell, row in chosen[["lr", *self._tuned]].iterrows()
-            if row[list(tuned[cell])].notna().all()
-        }
+        columns = {name: self.cells[name].tolist() for name in ("lr", *self._tuned)}
+        found: dict[str, Any] = {}
+        for row, cell in enumerate(self.cells.cell):
+            own = {name: columns[name][row] for name in ("lr", *tuned[cell])}
+            if not any(map(math.isnan, own.values())):
+                found[cell] = own if tuned[cell] else own["lr"]
+        return found
 
     def weights(self, cell: str, seed: int) -> Weights:
         """A final trial's `state_dict` as NumPy arrays, by its `cell` and `seed` in the tables."""

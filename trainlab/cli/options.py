@@ -39,7 +39,8 @@ Shard = Annotated[
 ]
 Run = Annotated[str | None, typer.Option(metavar="ID", help="An earlier run, not the newest.")]
 RatesFrom = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Take this run's learning rates; do not tune.")
+    Path | None,
+    typer.Option(metavar="DIR", help="Take what this run's searches chose; do not tune."),
 ]
 Report = Annotated[
     Path | None, typer.Option(metavar="DIR", help="By default, report/ in the results folder.")

@@ -35,7 +35,10 @@ class Level(BaseModel):
     def label(self) -> str:
         """The name, with the options that differ from their defaults."""
         options = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-        return _label(self.name, options | self._tuned)
+        if self._tuned:  # in the order of its fields, however they were written
+            shown = options | self._tuned
+            options = {name: shown[name] for name in self.option_fields() if name in shown}
+        return _label(self.name, options)
 
     @property
     def options(self) -> dict[str, Any]:

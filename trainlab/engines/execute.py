@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.linalg import LinAlgError
 
 from trainlab.data.feed import Feed
 from trainlab.engines.base import Learner, Pack, Trial, Watched
@@ -37,9 +38,19 @@ def execute(pack: Pack) -> list[Outcome]:
     except FAULTS as error:
         if len(pack.trials) == 1 or is_out_of_memory(error):  # on CUDA, alone needs as much
             message = error_message(error, pack.cell.recipe, pack.cell.engine != PLAIN_ENGINE)
+            if _is_beyond_its_rates(pack.trials[0], error):
+                return [Outcome(_record(pack.trials[0], "diverged", message=message))]
             return [failed(trial, message) for trial in pack.trials]
     # One trial's error must not fail its neighbours, and alone they get the same bits.
     return [outcome for trial in pack.trials for outcome in execute(replace(pack, trials=(trial,)))]
+
+
+def _is_beyond_its_rates(trial: Trial, error: BaseException) -> bool:
+    """A search looks far above the usual rate, where code may refuse the rate or what it leads to.
+    A bug would show at the usual rate too, and is an error there."""
+    of_values = ValueError | ArithmeticError | AssertionError | LinAlgError
+    searches = trial.phase == "tune" and isinstance(error, of_values)
+    return searches and trial.lr > 1.01 * trial.cell.recipe.untuned.lr
 
 
 def failed(trial: Trial, message: str) -> Outcome:

@@ -7,6 +7,7 @@ from trainlab.components.catalog import UserLevel
 from trainlab.data.source import Source
 from trainlab.engines.recipe import Recipe
 from trainlab.errors import TrainlabError
+from trainlab.search.narrowing import fewest_trials
 from trainlab.store.records import Scores
 
 
@@ -65,6 +66,11 @@ def check_settings(recipe: Recipe, source: Source) -> None:
         raise TrainlabError(
             f"the schedule {recipe.schedule.label} never changes the rate with {budget}; change "
             "it, or leave it out"
+        )
+    if recipe.search_trials < (fewest := fewest_trials(not recipe.lr, len(recipe.ranges))):
+        raise TrainlabError(
+            f"{recipe.search_trials} trials are too few to search {recipe.optimizer.label}; set "
+            f"search_trials to {fewest} or more"
         )
     if recipe.lr is None:
         recipe.optimizer.usual_lr()  # refuses an optimizer that has none to search around

@@ -176,7 +176,7 @@ def _leaderboard(overview: Overview) -> Iterator[Block]:
     columns = {
         "rank": list(best["rank"].map(str)),
         "combination": list(cells["name"].map(code)),
-        "lr": list(best.lr.map("{:g}".format)),
+        **overview.chosen_columns(cells),
         **overview.score_columns(cells),
     }
     note = "Ranked on validation, among the combinations whose every seed survived."

@@ -36,10 +36,16 @@ class Evidence:
         """Even if a higher rate survived: it may only have killed every unit in time."""
         return bool(self._ranks.argmin() == self._lowest or self._diverged[self._lowest])
 
+    @property
+    def best_tried(self) -> Place:
+        """If all diverged, the lowest: the study's seeds still train, so that this is measured."""
+        best = self._lowest if self._diverged.all() else self._ranks.argmin()
+        return tuple(self._places[best].tolist())
+
     @cached_property
     def best(self) -> Place:
-        if self._diverged.all():  # the study's seeds still train, so that this is measured
-            return tuple(self._places[self._lowest].tolist())
+        if self._diverged.all():
+            return self.best_tried
         curve = self._surrogate.curves(self._ranks, self._candidates)
         return tuple(self._candidates[curve.argmin()].tolist())
 

@@ -17,6 +17,7 @@ Round = tuple[Sequence[int], Sequence[Place]]  # its seeds and its places
 _SCOUTS, _HIGHER, _LOWER = (0, 1, -1, 2, -2), (3, 4), ((-3, -4), (-6, -8))
 # To either side in each later round: in decades, and for the others in halves of their ranges.
 _REACH = ((1, 1), (0.8, 0.5))
+_FEWEST_FOR_A_CURVE = 4  # beside the scouts, whose decades are too far apart to choose between
 # The loss is less noisy, but can favour another rate than the metric does.
 _WEIGHT_WITH_THE_LOSS = 0.6
 
@@ -47,7 +48,9 @@ class Narrowing:
             if pending := tuple(each for each in attempts if each not in costs):
                 return Proposal(pending, later=self.trials - len(attempts))
         whole = evidence()
-        return Proposal(chosen=self._point(whole.best), luck=whole.luck())
+        is_enough = sum(each.seed != SCOUTING_SEED for each in attempts) >= _FEWEST_FOR_A_CURVE
+        best = whole.best if is_enough else whole.best_tried
+        return Proposal(chosen=self._point(best), luck=whole.luck())
 
     def _rounds(self, evidence: Callable[[], Evidence], left: Callable[[], int]) -> Iterator[Round]:
         yield self._scouts(_SCOUTS if self.tunes_lr else [0])
@@ -59,7 +62,8 @@ class Narrowing:
                     break
                 yield self._scouts(lower)
         for turn in range(len(_REACH)):
-            if count := left() // (len(_REACH) - turn):
+            rounds = len(_REACH) - turn if left() >= _FEWEST_FOR_A_CURVE else 1
+            if count := left() // rounds:
                 yield self._around(evidence().best, count, turn)
 
     def _scouts(self, decades: Sequence[int]) -> Round:
@@ -84,6 +88,12 @@ class Narrowing:
             _rate(self.lr, decades) if self.tunes_lr else self.lr,
             tuple([(name, own.at((1 + at) / 2)) for (name, own), at in pairs]),
         )
+
+
+def fewest_trials(tunes_lr: bool, ranges: int) -> int:
+    """Scouts leave the ranges at their middles, so each needs a pair of trials after them."""
+    scouts = len(_SCOUTS) + sum(map(len, _LOWER)) if tunes_lr else 1
+    return scouts + 2 * ranges if ranges else 1
 
 
 @lru_cache(maxsize=2**14)

@@ -55,7 +55,7 @@ def _parts(written: object) -> tuple[str, dict[str, object]]:
 def _values(option: object) -> list[str]:
     """Alike for (0.9, 0.99) and "[0.9,0.99]", and for None and "null"."""
     text = option if isinstance(option, str) else json.dumps(option, default=str)
-    return [_spelled(word) for word in re.findall(r"""[^\s,()\[\]"']+""", text)]
+    return [_spelled(word) for word in re.findall(r"""[^\s,:(){}\[\]"']+""", text)]
 
 
 def _spelled(level: object) -> str:

@@ -15,7 +15,7 @@ from trainlab.wording import plural
 
 SIDES = ("base", "new")
 
-_OF_A_SIDE = ("provenance", "status", "lr", "data", "metric")
+_OF_A_SIDE = ("provenance", "status", "chosen", "data", "metric")
 _STATUSES = ["ok", "diverged", "unfinished", "error"]
 
 
@@ -139,7 +139,9 @@ def _cases(run: Results) -> pd.DataFrame:
                     "data": run.environment["data"][cell.settings["dataset"]],
                 }
             )
-    cases = pd.DataFrame(rows).merge(run.cells[["study", "cell", "status", "lr"]])
+    cases = pd.DataFrame(rows).merge(run.cells[["study", "cell", "status"]])
+    rates = run.rates
+    cases["chosen"] = [repr(rates.get(cell)) for cell in cases.cell]
     # A case that several studies have is as unfinished as the worst of them.
     ranks = cases.status.map(_STATUSES.index).groupby([cases.cell, cases.engine]).transform("max")
     return cases.assign(status=[_STATUSES[rank] for rank in ranks]).drop_duplicates(

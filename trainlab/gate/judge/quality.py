@@ -161,7 +161,7 @@ class Quality:
 
     def _other_rates(self) -> Iterator[str]:
         cases = self._trials.cases
-        if len(moved := cases[cases.lr_base != cases.lr_new]):
+        if len(moved := cases[cases.chosen_base != cases.chosen_new]):
             yield (
                 f"{counted(moved, 'tuned to another rate than in the base')}. Tuning again can "
                 "hide a wrongly scaled gradient: train the new side with --rates-from BASE"
