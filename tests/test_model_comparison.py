@@ -35,6 +35,20 @@ def test_what_cannot_be_separated_is_a_tie_and_costs_decide(tmp_path):
     assert float(seconds[small]) == pytest.approx(15 * 0.003, rel=0.1)
 
 
+def test_a_gap_that_only_the_validation_split_shows_is_a_tie(tmp_path):
+    manifest, draws = plan(study(model=MODELS, seeds=[0, 1, 2])).manifest, np.random.default_rng(0)
+    results = trained(
+        tmp_path,
+        manifest,
+        lambda *_: draws.normal(0.8, 0.01),
+        validation=lambda settings, _: [
+            draws.normal(0.8 + 0.1 * ("64" in settings["model"]), 0.01)
+        ],
+    )
+    assert list(results.leaderboard.tied) == [True, False]
+    assert "The 2 ranked models cannot be told apart" in found(results)
+
+
 def test_a_clear_winner_is_named(tmp_path):
     (_, wide, _), results = compared(tmp_path, 0.6, 0.8, 0.6)
     assert f"Best at this budget. {wide} leads by more than noise" in found(results)

@@ -79,9 +79,8 @@ def test_a_lucky_survivor_among_diverging_rates_does_not_end_the_search():
     assert 1e-6 < lr < 5e-5
 
 
-@pytest.mark.parametrize("trials", [5, 6, 8])
-def test_too_few_trials_for_a_curve_give_the_best_of_them(trials):
-    proposal, costs = searched(lambda lr, _: math.inf if lr > 0.05 else -lr, trials=trials)
+def test_scouts_alone_give_the_best_of_them():
+    proposal, costs = searched(lambda lr, _: math.inf if lr > 0.05 else -lr, trials=5)
     assert proposal.chosen == min(costs, key=costs.get).point
 
 

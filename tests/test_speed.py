@@ -150,7 +150,7 @@ def test_a_baseline_is_charged_only_until_its_model_diverges(tmp_path, monkeypat
         assert (row.trials, row.plain, row.loader, row.vmap) == (2, 4.1, 4.1, 3.1)
 
 
-def test_nor_is_it_charged_for_rates_that_were_only_tried_ahead(tmp_path):
+def test_it_is_charged_for_each_trial_of_a_search(tmp_path):
     tuned = study(optimizer="adagrad", init="normal", lr="tune")
     seconds = race.race(tuned, this_machine("cpu"), tmp_path)
     assert 6 < seconds.trials.sum() == len(trainlab.load(tmp_path).trials)

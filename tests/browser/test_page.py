@@ -72,7 +72,9 @@ def test_the_table_filters_and_sorts(page, report, results):
     explorer.get_by_role("combobox", name="activation").select_option("tanh")
     explorer.get_by_role("combobox", name="norm").select_option("batch")
     explorer.get_by_label("search").fill("ADAM")
-    wanted = results.cells.query("activation == 'tanh' and norm == 'batch' and optimizer == 'adam'")
+    explorer.get_by_role("combobox", name="epochs").select_option("30")
+    grid = results.cells.query("study == 'grid' and epochs == 30")
+    wanted = grid.query("activation == 'tanh' and norm == 'batch' and optimizer == 'adam'")
     expect(explorer.get_by_role("status")).to_have_text("15 of 15 shown")
     for descending in (False, True):
         explorer.get_by_role("button", name="test %").click()
@@ -84,13 +86,13 @@ def test_a_row_opens_one_layer_of_one_run(page, report, results):
     page.goto(report.as_uri())
     explorer = page.locator(".explorer").first
     explorer.get_by_label("search").fill("xavier sigmoid none sgd")
-    explorer.get_by_role("button", name="Open xavier sigmoid none sgd bs=256").click()
+    explorer.get_by_role("button", name="Open xavier sigmoid none sgd bs=256 epochs=30").click()
     dialog = page.get_by_role("dialog")
     expect(dialog).to_contain_text("gradients vanish")
     expect(dialog.locator("svg")).to_have_count(6)
     layers = results.layers.query(
         "init == 'xavier' and activation == 'sigmoid' and norm == 'none' and optimizer == 'sgd' "
-        "and batch_size == 256 and name == 'linear3'"
+        "and batch_size == 256 and epochs == 30 and name == 'linear3'"
     )
     for seed, rows in layers.groupby("seed"):
         dialog.get_by_label("Seed").first.select_option(str(seed))
@@ -109,9 +111,9 @@ def test_failed_and_oddly_named_combinations_open_too(page, tmp_path, monkeypatc
         tmp_path, init=inits, model={"name": "mlp", "depth": 40}, activation=["identity", "tanh"]
     )
     page.goto(trainlab.report(results, tmp_path).as_uri())
-    rows = page.locator(".explorer tbody tr").all()
-    assert len(rows) == 4
-    for row in rows:
+    rows = page.locator(".explorer tbody tr")
+    expect(rows).to_have_count(4)
+    for row in rows.all():
         row.click()
         assert "NaN" not in page.get_by_role("dialog").inner_html()
         page.get_by_role("button", name="Close").click()

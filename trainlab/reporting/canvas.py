@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from PIL import Image
 
 from trainlab.wording import short
 
@@ -152,10 +153,17 @@ def render(draw: Callable[[Canvas], None]) -> Images:
         wide, narrow = Canvas(narrow=False), Canvas(narrow=True)
         draw(wide)
         draw(narrow)
-        png = _saved(wide.figure, "png", {"Software": None})
+        png = _with_a_palette(_saved(wide.figure, "png", {"Software": None}))
         wide.figure.set_layout_engine("none")  # it is laid out now
         unsigned = {"Date": None, "Creator": None}
         return Images(png, *(_saved(canvas.figure, "svg", unsigned) for canvas in (wide, narrow)))
+
+
+def _with_a_palette(png: bytes) -> bytes:
+    """At a third of the size. A figure has few colours, and its SVG keeps them exactly."""
+    file = io.BytesIO()
+    Image.open(io.BytesIO(png)).convert("RGB").quantize().save(file, "png")
+    return file.getvalue()
 
 
 def _saved(figure: Figure, kind: str, metadata: dict[str, Any]) -> bytes:

@@ -177,8 +177,13 @@ function compared(one, other) {
   return Number.isNaN(numbers) ? String(one).localeCompare(String(other)) : numbers;
 }
 
-function explore(root) {
-  const { columns, combinations, score } = JSON.parse(root.querySelector("script").textContent);
+function unpacked(text) {
+  const bytes = Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+async function explore(root) {
+  const { columns, combinations, score } = await unpacked(root.querySelector("script").textContent);
   let [sortedBy, direction, limit] = [columns[0], 1, PAGE];
 
   const refilter = () => {

@@ -12,7 +12,7 @@ from trainlab.analysis.overview import Overview
 
 _LAYER_NUMBERS = ("output_mean", "output_std", "gradient_mean_abs", "saturated", "dead")
 _MOST_EPOCHS = 40
-_MOST_DETAIL = 150_000  # rows of layers and history; the default grid has 112,000
+_MOST_DETAIL = 130_000  # rows of layers and history
 
 
 def data(overview: Overview) -> dict[str, Any]:

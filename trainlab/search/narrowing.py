@@ -17,7 +17,6 @@ Round = tuple[Sequence[int], Sequence[Place]]  # its seeds and its places
 _SCOUTS, _HIGHER, _LOWER = (0, 1, -1, 2, -2), (3, 4), ((-3, -4), (-6, -8))
 # To either side in each later round: in decades, and for the others in halves of their ranges.
 _REACH = ((1, 1), (0.8, 0.5))
-_FEWEST_FOR_A_CURVE = 4  # beside the scouts, whose decades are too far apart to choose between
 # The loss is less noisy, but can favour another rate than the metric does.
 _WEIGHT_WITH_THE_LOSS = 0.6
 
@@ -48,8 +47,8 @@ class Narrowing:
             if pending := tuple(each for each in attempts if each not in costs):
                 return Proposal(pending, later=self.trials - len(attempts))
         whole = evidence()
-        is_enough = sum(each.seed != SCOUTING_SEED for each in attempts) >= _FEWEST_FOR_A_CURVE
-        best = whole.best if is_enough else whole.best_tried
+        # The scouts alone lie too far apart to choose between them.
+        best = whole.best_tried if attempts[-1].seed == SCOUTING_SEED else whole.best
         return Proposal(chosen=self._point(best), luck=whole.luck())
 
     def _rounds(self, evidence: Callable[[], Evidence], left: Callable[[], int]) -> Iterator[Round]:
@@ -62,8 +61,7 @@ class Narrowing:
                     break
                 yield self._scouts(lower)
         for turn in range(len(_REACH)):
-            rounds = len(_REACH) - turn if left() >= _FEWEST_FOR_A_CURVE else 1
-            if count := left() // rounds:
+            if count := left() // (len(_REACH) - turn):
                 yield self._around(evidence().best, count, turn)
 
     def _scouts(self, decades: Sequence[int]) -> Round:
