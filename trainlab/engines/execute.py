@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.linalg import LinAlgError
+from torch.linalg import LinAlgError  # type: ignore[attr-defined]
 
 from trainlab.data.feed import Feed
 from trainlab.engines.base import Learner, Pack, Trial, Watched
