@@ -45,7 +45,9 @@ def test_a_gap_that_only_the_validation_split_shows_is_a_tie(tmp_path):
             draws.normal(0.8 + 0.1 * ("64" in settings["model"]), 0.01)
         ],
     )
-    assert list(results.leaderboard.tied) == [True, False]
+    board = results.leaderboard
+    assert list(board.behind <= board.tie_margin) == [True, False]
+    assert board.tied.all()
     assert "The 2 ranked models cannot be told apart" in found(results)
 
 

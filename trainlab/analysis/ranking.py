@@ -4,9 +4,9 @@ import math
 
 import pandas as pd
 
-from trainlab.analysis.design import validation_scores
+from trainlab.analysis.design import scores, validation_scores
 from trainlab.analysis.luck import with_luck
-from trainlab.analysis.stats import dunnett, error_of_a_gap
+from trainlab.analysis.stats import dunnett, error_of_a_gap, pair_intervals
 from trainlab.store.records import Metric, StudyRecord
 
 _POOLED = 50  # combinations that hardly learn have less noise than the contenders
@@ -28,18 +28,32 @@ def leaderboard(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -
     metric = study.metric
     board, final = ranked(cells, metric), trials[trials.phase == "final"]
     # One seed's score of a million would widen the margin until everything was tied.
-    final = with_luck(study, final.assign(score=validation_scores(study, final)))
-    by_seed = final.pivot(index="cell", columns="seed", values="score")
+    by_seed = _by_seed(study, final, validation_scores(study, final))
     rivals = board.groupby("dataset", sort=False)
     margins = {dataset: tie_margin(by_seed.loc[part.cell]) for dataset, part in rivals}
     behind = (rivals[metric.val].transform("first") - board[metric.val]).abs()
     margin = board.dataset.map(margins).astype(float)
+    tied = behind <= margin + 1e-12
+    if study.axes == ["model"] and margin.notna().any():
+        tied |= pd.Series(_not_behind_on_test(study, final, list(board.cell)), board.index)
     return board.assign(
         rank=rivals.cumcount() + 1,
         behind=behind,
         tie_margin=margin,
-        tied=(behind <= margin + 1e-12).astype("boolean").mask(margin.isna()),
+        tied=tied.astype("boolean").mask(margin.isna()),
     ).loc[rivals.ngroup().sort_values(kind="stable").index]
+
+
+def _by_seed(study: StudyRecord, final: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
+    lucky = with_luck(study, final.assign(score=values))
+    return lucky.pivot(index="cell", columns="seed", values="score")
+
+
+def _not_behind_on_test(study: StudyRecord, final: pd.DataFrame, cells: list[str]) -> list[bool]:
+    """All seeds share one small validation split, so the test split must confirm what it shows."""
+    final = final[final.cell.isin(cells)]
+    by_seed = study.metric.sign * _by_seed(study, final, scores(study, final))
+    return list(pair_intervals(by_seed, cells[:1] * len(cells), cells).low <= 0)
 
 
 def tie_margin(by_seed: pd.DataFrame) -> float:

@@ -4,10 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from trainlab.analysis import design
-from trainlab.analysis.luck import with_luck
 from trainlab.analysis.overview import Overview
-from trainlab.analysis.stats import pair_intervals
 from trainlab.reporting.document import Block, Paragraph, Table, bold, code
 from trainlab.wording import MISSING, first_of, listed, three_digits
 
@@ -25,20 +22,7 @@ def _models(overview: Overview) -> pd.DataFrame:
     cells = overview.cells.join(board[["rank", "tied", "tie_margin"]], on="cell")
     peaks = cells[["peak_bytes", "trained_peak_bytes"]].astype(float)
     cells = cells.join(times.train_seconds, on="cell").assign(memory=peaks.max(axis=1))
-    cells = cells.sort_values("rank", kind="stable")
-    return cells.assign(tied=cells.tied | _not_behind_on_test(overview, cells))
-
-
-def _not_behind_on_test(overview: Overview, cells: pd.DataFrame) -> pd.Series:
-    """All seeds share one small validation split, so the test split must confirm what it shows."""
-    ranked, study = list(cells.cell[cells.tied.notna()]), overview.study
-    if len(ranked) < 2:
-        return pd.Series(False, cells.index)
-    final = overview.trials[(overview.trials.phase == "final") & overview.trials.cell.isin(ranked)]
-    final = with_luck(study, final.assign(score=design.scores(study, final)))
-    by_seed = study.metric.sign * final.pivot(index="cell", columns="seed", values="score")
-    gaps = pair_intervals(by_seed, ranked[:1] * len(ranked), ranked)
-    return cells.cell.isin(gaps.low.set_axis(ranked).loc[lambda low: low <= 0].index)
+    return cells.sort_values("rank", kind="stable")
 
 
 def applies(overview: Overview) -> bool:
