@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import STACKABLE, cells, pack
+from helpers import REGRESSION, STACKABLE, cells, pack
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -71,12 +71,13 @@ def records(members, graphed=False):
         *({"activation": activation} for activation in ACTIVATIONS),
         {"augment": "crop", "scaling": "standard", "l1": 0.001, "l2": 0.01, "temperature": 2},
         {"model": {"name": "mlp", "depth": 3, "width": 7}, "norm": "batch", "dtype": "float64"},
+        pytest.param(REGRESSION | {"clip": 1, "batch_size": 28}, id="regression"),
     ],
     ids=str,
 )
 def test_replayed_training_gives_the_same_records(tapes, settings):
     shared = {"optimizer": STACKABLE, "schedule": "cosine", "epochs": 2, "batch_size": 500}
-    members = cells("fused", **shared, lr=[0.01, 1e12], **settings)
+    members = cells("fused", **shared | settings, lr=[0.01, 1e12])
     expected = records(members)
     assert {record.status for record in expected} == {"ok", "diverged"}
     made = tapes()

@@ -253,6 +253,15 @@ class Unpooling(nn.Linear):
         return super().forward(torch.zeros_like(x).put_(pooled[1], pooled[0]).flatten(1))
 
 
+def test_a_kernel_whose_failure_is_reported_late_refuses_no_study(monkeypatch):
+    def fail(*_):
+        raise torch.AcceleratorError("CUDA error: device-side assert triggered")
+
+    monkeypatch.setattr("trainlab.execution.sizing.tried", fail)
+    (cell,) = cells(model=lambda in_features, num_classes: nn.Linear(in_features, num_classes))
+    assert cell.parameters == 0  # as for any code that raises: its trials report the error
+
+
 def test_an_operator_with_no_deterministic_form_names_the_setting(tmp_path):
     assert "set deterministic = false" in run(tmp_path, model=Unpooling).errors[0].splitlines()[-1]
     results = bench(tmp_path, model=Unpooling, deterministic=False)

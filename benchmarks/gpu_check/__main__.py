@@ -10,13 +10,13 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 # Each stage's share of the time, in the order in which they run. They add up to nine minutes.
 SECONDS = {
-    "race": 70,
-    "tests": 110,
-    "grid": 100,
-    "throughput": 60,
-    "odenet": 80,
-    "gate-unchanged": 65,
-    "gate-slowed": 55,
+    "race": 55,
+    "tests": 85,
+    "grid": 120,
+    "throughput": 80,
+    "odenet": 60,
+    "gate-unchanged": 80,
+    "gate-slowed": 60,
 }
 
 

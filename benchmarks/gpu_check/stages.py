@@ -33,8 +33,9 @@ from trainlab.timing.session import time_plan
 Figures = Iterator[dict[str, object]]
 
 _MOST_WORKERS = 12
+_WORKERS_THAT_FILL_THE_CARD = 4  # with stacks; more only take turns on it
 _BYTES_FOR_A_WORKER = 4 * 2**30
-_TIMED_OF_THE_GRID = 120  # all 1,500 would take the whole nine minutes
+_TIMED_OF_THE_GRID = 40  # all 1,500 could take over ten minutes
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def tests(setup: Setup) -> Figures:
 
 def grid(setup: Setup) -> Figures:
     study = setup.study("short-grid", _CORNER)
-    yield from _trained(setup, study, setup.workers)
+    yield from _trained(setup, study, min(setup.workers, _WORKERS_THAT_FILL_THE_CARD))
     plan = make_plan([study], this_machine(setup.device))
     sample = study.model_copy(
         update={"combinations": None if setup.rehearses else _TIMED_OF_THE_GRID}
@@ -131,14 +132,14 @@ def throughput(setup: Setup) -> Figures:
 
 
 def odenet(setup: Setup) -> Figures:
-    """At one rate, since the search would train three times as much."""
+    """Briefly, since an adaptive solver's step waits for the host and can take 0.2 s."""
     networks: list[dict[str, Any]] = [
         {"name": "resnet", "blocks": 1},
         {"name": "odenet", "solver": "euler"},
     ]
     small = {"model": [each | {"channels": 4} for each in networks], "batch_size": 512}
-    study = setup.study("resnet-vs-odenet", small, lr=0.01)
-    yield {"study": "resnet-vs-odenet at the rate 0.01, not tuned"}
+    study = setup.study("resnet-vs-odenet", small, lr=0.01, epochs=1, seeds=[0])
+    yield {"study": "resnet-vs-odenet for one epoch and seed at the rate 0.01, not tuned"}
     yield from _each_model(setup, study, setup.workers)
 
 

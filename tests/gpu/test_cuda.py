@@ -143,6 +143,32 @@ def test_so_do_the_other_recipes(settings):
     assert records(trials) == first
 
 
+@pytest.mark.parametrize("model", ["mlp", "cnn"])
+def test_a_stopped_trial_goes_on_from_its_checkpoint(tmp_path, monkeypatch, model):
+    often = study(model=model, norm="batch", epochs=2, batch_size=400, checkpoint_seconds=1e-9)
+    whole = trainlab.run(often, tmp_path / "whole", workers=0, **OPTIONS)
+    update, made = Loop.update, []
+
+    def stopping(loop, *sizes):
+        made.append(loop.made)
+        if len(made) == 13:
+            raise KeyboardInterrupt
+        update(loop, *sizes)
+
+    monkeypatch.setattr(Loop, "update", stopping)
+    with pytest.raises(KeyboardInterrupt):
+        trainlab.run(often, tmp_path / "out", workers=0, **OPTIONS)
+    assert_same_tables(trainlab.run(often, tmp_path / "out", workers=0, **OPTIONS), whole)
+    assert made[13] > 0
+
+
+def test_compiling_changes_little_and_gives_the_same_bits_twice():
+    eager, compiled = (on_cuda("reference", compile=each, lr=0.001) for each in (False, True))
+    (first,), (expected,) = records(compiled), records(eager)
+    assert first.scores["val_loss"] == pytest.approx(expected.scores["val_loss"], rel=1e-4)
+    assert records(compiled) == [first]
+
+
 def test_each_precision_changes_the_bits_and_not_much_else(tmp_path):
     wide = {"name": "mlp", "depth": 3, "width": 1024}
     three = study(model=wide, lr=0.001, precision=["full", "tf32", "bfloat16"])

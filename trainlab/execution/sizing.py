@@ -116,7 +116,9 @@ class Sizer:
         except FAULTS as error:
             if asked := re.search(r"tried to allocate (\d+) bytes", str(error)):
                 must_fit(f"training {recipe.model.label}", _COPIES * int(asked[1]))
-            if user_code.users_frames(error):
+            # A GPU reports a kernel's failure later, from whatever code is running then.
+            is_late = is_users and isinstance(error, torch.AcceleratorError)
+            if is_late or user_code.users_frames(error):
                 return _Build(0, has_matrices=True, recurrent=False)
             raise TrainlabError(
                 f"cannot build {recipe.model.label} with activation {recipe.activation.label} and "

@@ -30,10 +30,11 @@ class FlatBuffer:
         sizes = [math.prod(shape) for shape in shapes.values()]
         row = padded(sum(sizes), 2 * LANES)
         self.flat = torch.zeros(models, row, dtype=dtype, device=device)
-        blocks = self.flat.split([*sizes, row - sum(sizes)], dim=1)
+        self.used = self.flat[:, : sum(sizes)]
+        blocks = self.used.split(sizes, dim=1) if sizes else ()
         self.views = {
             name: block.view(models, *shape)
-            for (name, shape), block in zip(shapes.items(), blocks, strict=False)
+            for (name, shape), block in zip(shapes.items(), blocks, strict=True)
         }
 
 

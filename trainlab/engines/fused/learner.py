@@ -1,6 +1,7 @@
 """Training a stack: its gradients, the penalties and clipping, and the scores."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from typing import Any, cast
 
 import torch
@@ -19,6 +20,10 @@ from trainlab.engines.stepwise import Stepwise
 from trainlab.runtime.device import row_sums
 from trainlab.store.records import Moment
 from trainlab.tasks.scoring import Score
+
+State = dict[str, Tensor]
+
+_MOST_REMEMBERED = 10_000  # parameters; drawing more costs little beside training them
 
 
 class FusedLearner(Stepwise):
@@ -64,8 +69,8 @@ class FusedLearner(Stepwise):
         flats = [buffer.flat for buffer in self.stack.gradients]
         norms = torch.stack([row_sums(flat.double().square()) for flat in flats]).sum(0).sqrt_()
         factors = (self._recipe.clip / (norms + 1e-6)).clamp_max_(1).to(flats[0].dtype)
-        for flat in flats:
-            flat.mul_(factors[:, None])
+        for buffer in self.stack.gradients:  # a NaN past its used part would outlive the step
+            buffer.used.mul_(factors[:, None])
 
     def _fill_gradients(self, batch: Batch) -> Tensor:
         """Those of the mean loss. It returns the tempered logits."""
@@ -119,20 +124,34 @@ class FusedLearner(Stepwise):
             live.copy_(saved)
 
 
-def _initial_states(trials: Sequence[Trial]) -> list[dict[str, Tensor]]:
+def _initial_states(trials: Sequence[Trial]) -> list[State]:
     """Each trial's `Recipe.network`, with the layers built only once for each seed."""
-    cell, states = trials[0].cell, {}
-    for seed in {trial.seed for trial in trials}:
-        network = cell.recipe.built(cell.source.inputs, cell.source.task.outputs, seed)
+    cell = trials[0].cell
+    recipe, inputs, outputs = cell.recipe, cell.source.inputs, cell.source.task.outputs
+    remembers = cell.parameters <= _MOST_REMEMBERED and not any(
+        trial.cell.recipe.user_levels for trial in trials
+    )
+    states = _remembered(recipe.model, recipe.norm, inputs, outputs) if remembers else {}
+    wanted = [(trial.seed, trial.cell.recipe.init) for trial in trials]
+    missing = {
+        (seed, init.label): init for seed, init in wanted if (seed, init.label) not in states
+    }
+    for seed in {seed for seed, _ in missing}:
+        network = recipe.built(inputs, outputs, seed)
         built = _snapshot(network)
-        inits = {t.cell.recipe.init.label: t.cell.recipe.init for t in trials if t.seed == seed}
-        for label, init in inits.items():
+        for init in (init for (own, _), init in missing.items() if own == seed):
             for name, value in kept_state(network).items():
                 value.copy_(built[name])  # a user's init may start from what it is given
             init.apply(network, seed)
-            states[seed, label] = _snapshot(network)
-    return [states[trial.seed, trial.cell.recipe.init.label] for trial in trials]
+            states[seed, init.label] = _snapshot(network)
+    return [states[seed, init.label] for seed, init in wanted]
 
 
-def _snapshot(network: torch.nn.Module) -> dict[str, Tensor]:
+@lru_cache(maxsize=8)
+def _remembered(*network: Hashable) -> dict[tuple[int, str], State]:
+    """By seed and init. Each pack of a study asks for the same few."""
+    return {}
+
+
+def _snapshot(network: torch.nn.Module) -> State:
     return {name: value.clone() for name, value in kept_state(network).items()}
