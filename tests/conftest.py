@@ -8,9 +8,11 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Compiled kernels are kept from run to run, and the user's own cache is left alone.
 os.environ.setdefault("NUMBA_CACHE_DIR", f"{__file__.removesuffix('conftest.py')}../.tools/cache")
 
+import atexit
 import compileall
 import gc
 import io
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,6 +20,7 @@ from pathlib import Path
 
 import loky
 import pytest
+from filelock import FileLock
 
 import trainlab
 
@@ -78,20 +81,24 @@ def no_waiting_for_the_disk():
 
 @pytest.fixture(scope="session")
 def stand_in_for_python(tmp_path_factory):
+    """xdist's workers share one server, since none of them exits before all have finished."""
     from helpers import wait_until
 
-    with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
-        address, program = Path(folder, "socket"), tmp_path_factory.mktemp("bin") / "python"
-        program.write_text(
-            f"#!{sys.executable} -IS\nimport sys\nsys.path.append({str(ROOT / 'tests')!r})\n"
-            f"import warm_python\nwarm_python.stand_in({str(address)!r})\n"
-        )
-        program.chmod(0o755)
-        command = [sys.executable, "-uP", ROOT / "tests" / "warm_python.py", address]
-        with subprocess.Popen(command, stdin=subprocess.PIPE) as server:
+    shared = tmp_path_factory.getbasetemp()
+    program = (shared.parent if shared.name.startswith("popen-gw") else shared) / "bin" / "python"
+    with FileLock(program.parent / "lock"):
+        if not program.exists():
+            address = Path(tempfile.mkdtemp(), "socket")  # its path must be short
+            atexit.register(shutil.rmtree, address.parent)
+            command = [sys.executable, "-uP", ROOT / "tests" / "warm_python.py", address]
+            atexit.register(subprocess.Popen(command, stdin=subprocess.PIPE).terminate)
             wait_until(address.exists)
-            yield program
-            server.terminate()
+            program.write_text(
+                f"#!{sys.executable} -IS\nimport sys\nsys.path.append({str(ROOT / 'tests')!r})\n"
+                f"import warm_python\nwarm_python.stand_in({str(address)!r})\n"
+            )
+            program.chmod(0o755)
+    return program
 
 
 @pytest.fixture
@@ -115,6 +122,23 @@ def quick_figures(request, monkeypatch):
 
     if "real_figures" not in request.fixturenames:
         monkeypatch.setattr("trainlab.reporting.writing.render", render)
+
+
+@pytest.fixture(autouse=True)
+def no_remembered_weights():
+    """Some tests change what a built-in init does."""
+    from trainlab.engines.fused import learner
+
+    learner._remembered.cache_clear()
+
+
+@pytest.fixture
+def many_small_tables():
+    """For a simulation. Each operation on Arrow's strings costs more than so few rows do."""
+    import pandas as pd
+
+    with pd.option_context("mode.string_storage", "python"):
+        yield
 
 
 @pytest.fixture

@@ -200,6 +200,7 @@ def test_the_bound_on_one_model_is_that_of_a_paired_t_interval(tmp_path):
     )
 
 
+@pytest.mark.usefixtures("many_small_tables")
 @given(st.lists(st.floats(-0.05, 0.1), min_size=1, max_size=6))
 def test_a_few_seeds_never_pass_a_mean_loss_over_the_margin(tmp_path_factory, losses):
     manifest, folder = (

@@ -122,6 +122,7 @@ def test_budgets_stay_whole_numbers_beside_each_other(tmp_path):
     assert not re.search(r"`[124]\.0`", text(results, tmp_path).replace("temperature `1.0`", ""))
 
 
+@pytest.mark.usefixtures("many_small_tables")
 def test_pure_noise_seldom_gives_a_finding(tmp_path):
     draws = np.random.default_rng(1)
     reports = [

@@ -12,6 +12,7 @@ import trainlab
 from trainlab import TrainlabError
 from trainlab.cli import app
 from trainlab.components.schedules import SCHEDULES
+from trainlab.engines.fused import learner
 from trainlab.execution import provenance
 from trainlab.verification.outcome import chosen
 
@@ -74,6 +75,7 @@ def test_a_difference_has_its_first_step_its_gap_and_the_environment(tmp_path, m
 def test_other_ways_to_differ(tmp_path, monkeypatch, target, change, step, gap):
     stored = run(tmp_path, "fused")
     monkeypatch.setattr(f"trainlab.components.{target}", change)
+    learner._remembered.cache_clear()  # as in the new process that changed code would run in
     (found,) = verify(stored).differences
     assert found.step == step
     assert gap in found.gap

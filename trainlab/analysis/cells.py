@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from trainlab.analysis import design
 from trainlab.analysis.luck import with_luck
@@ -17,40 +18,43 @@ def summarise(
 ) -> pd.DataFrame:
     """One study's table, from its planned combinations and whatever has finished of them."""
     cells = planned.set_index("cell")
-    final = trials[trials.phase == "final"]
-    tuning = trials[trials.phase == "tune"].groupby("cell").lr
-    survivors = final[final.status == "ok"]
+    place, status = cells.index.get_indexer(trials.cell), trials.status.to_numpy()
+    is_final = (trials.phase == "final").to_numpy()
 
-    def count(rows: pd.DataFrame) -> pd.Series:
-        return rows.groupby("cell").size().reindex(cells.index, fill_value=0)
+    def count(holds: NDArray[np.bool_]) -> NDArray[np.int64]:
+        return np.bincount(place[holds], minlength=len(cells))
 
-    cells["lr"] = cells.lr.fillna(final.groupby("cell").lr.first())
-    cells = cells.join(final.groupby("cell")[study.tuned].first())
-    lowest, highest = (edge.reindex(cells.index) for edge in (tuning.min(), tuning.max()))
-    near_an_end = (cells.lr < lowest * _NEAR) | (cells.lr > highest / _NEAR)
-    cells["lr_on_edge"] = near_an_end & (lowest < highest)
+    # Each copy of rows costs by the column, and most columns are not needed.
+    chosen = trials[["cell", "lr", *study.tuned]][is_final].groupby("cell").first()
+    lr = cells.lr.fillna(chosen.pop("lr"))
+    tried = trials.lr[~is_final].groupby(place[~is_final])
+    lowest, highest = (e.reindex(range(len(cells))).to_numpy() for e in (tried.min(), tried.max()))
+    finished, diverged = (count(is_final & s) for s in (status != "error", status == "diverged"))
+    standing = {
+        "lr_on_edge": ((lr < lowest * _NEAR) | (lr > highest / _NEAR)) & (lowest < highest),
+        "status": np.select(
+            [count(status == "error") > 0, finished < len(study.seeds), diverged > 0],
+            ["error", "unfinished", "diverged"],
+            "ok",
+        ),
+        "seeds": finished,
+        "diverged": diverged,
+    }
 
-    finished = count(final[final.status != "error"])
-    diverged = count(final[final.status == "diverged"])
-    cells["status"] = np.select(
-        [count(trials[trials.status == "error"]) > 0, finished < len(study.seeds), diverged > 0],
-        ["error", "unfinished", "diverged"],
-        "ok",
-    )
-    cells["seeds"], cells["diverged"] = finished, diverged
-
-    for metric in reversed(study.metrics):
-        cells = cells.join(_tested(study, metric, survivors))
-    averaged = [
-        "train_loss",
-        *(metric.val for metric in study.metrics),
-        "nfe_forward",
-        "nfe_backward",
-    ]
+    averaged = ["train_loss", *(m.val for m in study.metrics), "nfe_forward", "nfe_backward"]
+    needed = ["cell", "seed", "search_luck", *averaged, *(m.test for m in study.metrics)]
+    survivors = trials[needed][is_final & (status == "ok")]
     seeds = survivors.groupby("cell")[averaged]
-    # A mean over only the seeds that have a score would flatter.
-    cells = cells.join(seeds.mean().where(seeds.count().eq(seeds.size(), axis=0)))
-    cells = cells.join(timings.set_index("cell")[list(_TIMED)]).reset_index()
+    parts = [
+        chosen,
+        pd.DataFrame(standing, cells.index),
+        *(_tested(study, metric, survivors) for metric in reversed(study.metrics)),
+        # A mean over only the seeds that have a score would flatter.
+        seeds.mean().where(seeds.count().eq(seeds.size(), axis=0)),
+        timings[list(_TIMED)].set_axis(timings.cell),
+    ]
+    columns = [cells.assign(lr=lr), *(part.reindex(cells.index) for part in parts)]
+    cells = pd.concat(columns, axis=1).reset_index()
     cells["fails"] = design.fails(study, cells)
     cells["trains_well"] = design.trains_well(study, cells)
     return cells
@@ -59,7 +63,7 @@ def summarise(
 def _tested(study: StudyRecord, metric: Metric, survivors: pd.DataFrame) -> pd.DataFrame:
     """If a seed has no score on the test split, a mean over the others would flatter."""
     values = survivors[metric.test]
-    whole = survivors[values.notna().groupby(survivors.cell).transform("all").astype(bool)]
+    whole = survivors[~survivors.cell.isin(survivors.cell[values.isna()])]
     if metric == study.metric:
         whole = with_luck(study, whole, metric.test)
     test = mean_interval(whole.pivot(index="cell", columns="seed", values=metric.test))

@@ -69,7 +69,8 @@ def _scopes(
     study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The scored trials of the whole study, and of the combinations that train well."""
-    final = scored(study, trials if is_whole(study) else trials[:0])
+    needed = ["cell", "phase", "seed", "status", "search_luck", study.metric.test, *study.axes]
+    final = scored(study, (trials if is_whole(study) else trials[:0])[needed])
     return final, final[final.cell.isin(cells.cell[cells.trains_well])]
 
 
@@ -82,8 +83,8 @@ def _estimates(final: pd.DataFrame, factors: list[str]) -> pd.DataFrame:
 
 def _by_seed(final: pd.DataFrame, factors: list[str], metric: str) -> pd.DataFrame:
     """A row for each level or pair, and a column for each seed."""
-    contrasts = final.assign(contrast=contrast(final, factors, metric))
-    return contrasts.groupby([*factors, "seed"]).contrast.first().unstack()
+    keys = [final[column] for column in (*factors, "seed")]
+    return contrast(final, factors, metric).groupby(keys).first().unstack()
 
 
 def _shares(lucky: pd.DataFrame, axes: Sequence[str]) -> Iterator[dict[str, object]]:

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -382,15 +383,23 @@ class Results:
 
     def _own_trials(self, stored: pa.Table, which: str = "seeds") -> pd.DataFrame:
         """This run's trials in the study's order, each with its `row` in `stored`."""
-        trials = stored.to_pandas().reset_index(names="row")
-        newest = trials.drop_duplicates(TRIAL_KEYS, keep="last")  # an error gives way to its retry
-        settings = self._settings.drop(columns="lr").reset_index(names="order")
-        own = settings.merge(newest, on=KEYS)
-        seeds = [(study.name, seed) for study in self.studies for seed in getattr(study, which)]
-        wanted = pd.MultiIndex.from_frame(own[["study", "seed"]]).isin(seeds)
-        own = own[wanted | (own.phase == "tune")].assign(final=lambda t: t.phase == "final")
-        own = own.sort_values(["order", "final", "search_trial", "seed", "lr"])
-        return _identifiers_last(own.drop(columns=["order", "final"]).reset_index(drop=True))
+        # The rows are chosen and ordered on their keys alone, since a copy costs by the column.
+        keys = stored.select(TRIAL_KEYS).to_pandas().reset_index(names="row")
+        newest = keys.drop_duplicates(TRIAL_KEYS, keep="last")  # an error gives way to its retry
+        own = self._settings[["study", *KEYS]].reset_index(names="order").merge(newest, on=KEYS)
+        seeds = {(study.name, seed) for study in self.studies for seed in getattr(study, which)}
+        final = (own.phase == "final").to_numpy()
+        wanted = [pair in seeds for pair in zip(own.study.tolist(), own.seed.tolist(), strict=True)]
+        ranked = np.lexsort([own.lr, own.seed, own.search_trial, final, own.order])
+        ranked = ranked[(np.array(wanted, bool) | ~final)[ranked]]
+        order, rows = (own[name].to_numpy()[ranked] for name in ("order", "row"))
+        others = [name for name in stored.column_names if name not in KEYS]
+        parts = [
+            self._settings.drop(columns=["lr", *KEYS]).take(order).reset_index(drop=True),
+            pd.DataFrame({"row": rows}),
+            stored.select([*others, *KEYS]).take(rows).to_pandas(),
+        ]
+        return pd.concat(parts, axis=1)
 
     def _nested(
         self, column: str, scores: Iterable[str] = (), phases: Iterable[str] = ("tune", "final")
@@ -427,9 +436,9 @@ def of_study(table: pd.DataFrame, study: StudyRecord) -> pd.DataFrame:
 
 
 def _identifiers_last(table: pd.DataFrame) -> pd.DataFrame:
-    return table[
-        [*table.columns.difference(KEYS, sort=False), *(key for key in KEYS if key in table)]
-    ]
+    columns = table.columns.tolist()
+    ordered = [*(c for c in columns if c not in KEYS), *(key for key in KEYS if key in columns)]
+    return table if ordered == columns else table[ordered]
 
 
 def load(folder: str | Path, run: str | None = None) -> Results:

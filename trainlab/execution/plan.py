@@ -1,5 +1,6 @@
 """From studies to the combinations to train. Every bad setting is refused here, before any work."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -120,7 +121,7 @@ def make_plan(
     named = with_included(studies, machine.device.type)
     if engine != "auto":
         named = [study.model_copy(update={"engine": engine}) for study in named]
-    loaded = set(user_code.users_modules().values())
+    loaded = list(sys.modules.values())
     with pinned():
         for _ in range(2):  # only a rehearsal shows all that this process must import again
             for study in named:  # first, since opening a data set may download it

@@ -128,12 +128,12 @@ def xor(setup: Setup) -> Iterator[Reading]:
         yield from readings(activation, updates, accuracy=learner.evaluate(case.batch).tally / 4)
 
 
-def sigmoid_unit(setup: Setup) -> Iterator[Reading]:
+def sigmoid_unit(setup: Setup, updates: int) -> Iterator[Reading]:
     x = torch.tensor([[0, 1], [0, 1], [1, 0], [1, 0]], dtype=torch.float64)
     targets, linear = x[:, :1], nn.Linear(2, 1, bias=False, dtype=torch.float64)
     linear.weight.data = torch.tensor(2 * RandomState(1).random_sample((2, 1)).T - 1)
     unit, optimizer = nn.Sequential(linear, Sigmoid().build()), SGD().build([linear.weight], lr=1)
-    for _ in range(10_000):
+    for _ in range(updates):
         optimizer.zero_grad()
         outputs = unit(x)
         ((outputs - targets).square().sum() / 2).backward()

@@ -22,7 +22,7 @@ EULER = Measurement("euler", "solvers:euler_step")
 ORDERS = Measurement("orders", "solvers:convergence", arguments={"solvers": list(_ORDERS)})
 ADJOINT = Measurement("adjoint", "solvers:adjoint_gaps", range(3), {"tolerances": _TOLERANCES})
 MEMORY = Measurement("memory", "solvers:memory", arguments={"depths": _DEPTHS})
-UNIT = Measurement("sigmoid-unit", "known_answers:sigmoid_unit")
+UNIT = Measurement("sigmoid-unit", "known_answers:sigmoid_unit", arguments={"updates": 10_000})
 _LOOSE, _TIGHT = {"rtol": 1e-4, "atol": 1e-4}, {"rtol": 1e-7, "atol": 1e-9}
 SPIRALS = Measurement("spirals", "spirals:trained", range(4), {"updates": 2000, **_LOOSE}, _TIGHT)
 SPIRAL_TIMES = Measurement(
