@@ -13,10 +13,11 @@ from typer.testing import CliRunner
 import trainlab
 from trainlab import TrainlabError
 from trainlab.claims.experiments import Measurement, Training, with_prerequisites
-from trainlab.claims.measurements import digits, solvers, spirals
+from trainlab.claims.measurements import digits, solvers, spirals, tolerances
 from trainlab.claims.measurements.setup import Setup
 from trainlab.claims.reproduction import Reproduction
-from trainlab.claims.sources import CLAIMS, odenet
+from trainlab.claims.sources import CLAIMS
+from trainlab.claims.sources.odenet import DEPTH, ON_SEQUENCES
 from trainlab.cli import app
 from trainlab.data.arrays import Arrays
 from trainlab.data.datasets import Cifar10, Mnist1D
@@ -26,7 +27,7 @@ KNOWN_ANSWERS = [
     *("toy-answers", "toy-gradients", "no-overflow", "toy-training", "xor"),
     *("euler-is-residual", "solver-orders", "sigmoid-unit"),
 ]
-WHOLE_STUDY = Training.study
+WHOLE_STUDY, OWN_KEYWORDS = Training.study, Measurement.keywords
 EXPERIMENTS = with_prerequisites([each for claim in CLAIMS.values() for each in claim.needs])
 
 
@@ -47,7 +48,7 @@ def cut_short(training, full):
 @pytest.fixture(scope="module")
 def everything(tmp_path_factory):
     out = tmp_path_factory.mktemp("reproduce")
-    cheap = {"updates": 2, "depths": [1, 2], "tolerances": [0.1, 1e-2, 1e-3]}
+    cheap = {"updates": 2, "depths": [2, 3], "tolerances": [0.1, 1e-2, 1e-3]}
 
     def keywords(measurement, full):
         return {name: cheap.get(name, value) for name, value in measurement.arguments.items()}
@@ -57,8 +58,8 @@ def everything(tmp_path_factory):
         whole = Mnist1D.read
         patch.setattr(Mnist1D, "read", lambda *given: Arrays(*(a[:100] for a in whole(*given))))
         patch.setattr(digits, "_LABELLED", 50)
-        patch.setattr(solvers, "_TRUTH_TOLERANCE", 1e-4)
-        patch.setattr(solvers, "_TIMING_ROUNDS", 2)
+        patch.setattr(tolerances, "_TRUTH_TOLERANCE", 1e-4)
+        patch.setattr(tolerances, "_TIMING_ROUNDS", 2)
         patch.setattr(spirals, "_TIMING_ROUNDS", 2)
         patch.setattr(Setup, "cell", partialmethod(Setup.cell, batch_size=8))
         patch.setattr(Training, "study", cut_short)
@@ -66,6 +67,8 @@ def everything(tmp_path_factory):
         for each in EXPERIMENTS:
             if isinstance(each, Measurement):
                 patch.setitem(vars(each), "seeds", each.seeds[:2])
+            elif each.name in ("odenet-mnist", "mnist1d-gru"):  # cut short, a CPU can run them
+                patch.setitem(vars(each), "only_full", False)
         yield reproduce(out=out)
 
 
@@ -119,7 +122,8 @@ def test_each_measured_claim_gets_a_figure(everything, tmp_path):
 
 
 @pytest.mark.parametrize("name", KNOWN_ANSWERS)
-def test_a_known_answer_holds(name, tmp_path):
+def test_a_known_answer_holds(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(Measurement, "keywords", OWN_KEYWORDS)
     assert list(reproduce(name, out=tmp_path).verdicts.verdict) == ["reproduced"]
 
 
@@ -171,6 +175,18 @@ def test_other_arguments_are_measured_afresh(tmp_path, monkeypatch):
     assert set(found.evidence.table(other).series) == {"euler"}
 
 
+def test_verdicts_are_of_the_seeds_that_were_run_whatever_a_later_release_would_run(
+    tmp_path, monkeypatch
+):
+    before = reproduce("xor", out=tmp_path).checks
+    monkeypatch.setitem(vars(CLAIMS["xor"].needs[0]), "seeds", range(100, 108))
+    pd.testing.assert_frame_equal(Reproduction(tmp_path).checks, before)
+    stored = json.loads((tmp_path / "reproduction.json").read_text())
+    del stored["seeds"]  # as before 0.11
+    (tmp_path / "reproduction.json").write_text(json.dumps(stored))
+    pd.testing.assert_frame_equal(Reproduction(tmp_path).checks, before)
+
+
 def test_the_list_names_every_claim_with_its_rule_and_needs_no_pytorch():
     finished = python("-X", "importtime", "-m", "trainlab", "reproduce", "--list")
     imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
@@ -194,9 +210,9 @@ def test_where_everything_diverges_nothing_is_reproduced_and_the_report_is_writt
 
     stand_in_for_public_sets(monkeypatch)
     monkeypatch.setattr(Training, "study", diverging)
-    monkeypatch.setitem(vars(odenet.TOLERANCES), "seeds", [0, 1])
+    monkeypatch.setitem(vars(CLAIMS["backward-is-cheaper"].needs[0]), "seeds", [0, 1])
     monkeypatch.setitem(spirals._STEP_LIMIT, "max_num_steps", 0)
-    names = [claim.name for claim in odenet.CLAIMS if not claim.needs_full_length]
+    names = [n for n, claim in CLAIMS.items() if {ON_SEQUENCES, DEPTH} & {*claim.experiments}]
     found = reproduce(*names, "competition", "latent-ode", "ode-trains-slower", out=tmp_path)
     assert found.errors == []
     assert set(found.verdicts.verdict) == {"inconclusive"}

@@ -1,13 +1,18 @@
 import math
 
+import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
+from statsmodels.stats.power import TTestPower
 
+from trainlab.analysis.stats import mean_interval
 from trainlab.claims import phrases
 from trainlab.claims.claim import Check, Claim, Finding, Range, Source, above, below, overall
+from trainlab.claims.power import Pilot, fresh_seeds
+from trainlab.claims.sources import CLAIMS
 
 NAN = math.nan
 
@@ -78,3 +83,23 @@ def test_no_effect_at_all_is_not_an_effect(rule):
 def test_a_goal_is_judged_on_the_mean():
     assert finding([0.56, 0.58, 0.60], Range(low=0.57), goal=True).verdict == "reproduced"
     assert finding([0.54, 0.56, 0.58], Range(low=0.57), goal=True).verdict == "not reproduced"
+
+
+@pytest.mark.parametrize("distance", [0.2, 0.6, -1.2])
+def test_a_pilot_asks_for_the_seeds_of_a_power_analysis_and_they_give_a_verdict(distance):
+    seeds = fresh_seeds(Pilot(3 + 2 * distance, deviation=2, edge=3))
+    assert len(seeds) == math.ceil(TTestPower().solve_power(abs(distance), alpha=0.05, power=0.8))
+    draws = np.random.default_rng(0).normal(abs(distance), 1, (4000, len(seeds)))
+    assert 0.78 < (mean_interval(pd.DataFrame(draws)).low > 0).mean() < 0.86
+
+
+def test_a_pilot_on_the_edge_gets_what_the_budget_allows():
+    assert Pilot(1, 1, edge=1).needed == math.inf
+    assert len(fresh_seeds(Pilot(1, 1, edge=1), Pilot(9, 1, edge=1), most=7)) == 7
+
+
+def test_each_pilot_names_the_nearest_edge_of_its_rule():
+    piloted = [check for claim in CLAIMS.values() for check in claim.checks if check.pilot]
+    assert piloted
+    for check in piloted:
+        assert check.pilot.edge == min(check.rule[:2], key=lambda e: abs(e - check.pilot.mean))

@@ -18,6 +18,7 @@ from helpers import (
 from torch import nn
 
 import trainlab
+from trainlab.claims.measurements import adams
 from trainlab.claims.sources.solvers import MEMORY
 from trainlab.components.activations import ACTIVATIONS
 from trainlab.components.norms import NORMS
@@ -265,6 +266,16 @@ def test_claims_are_measured_on_the_gpu(tmp_path):
     assert set(found.verdicts.set_index("claim").verdict[exact]) == {"reproduced"}
     peaks = found.evidence.table(MEMORY, series="direct").allocated
     assert peaks.iloc[-1] > 2 * peaks.iloc[0]
+
+
+def test_scipys_solver_drives_a_network_on_the_gpu():
+    linear = nn.Linear(3, 3, dtype=torch.float64, device=CUDA)
+    start = torch.randn(4, 3, dtype=torch.float64, device=CUDA)
+    linear.forward = lambda t, h: h @ linear.weight + 0 * linear.bias
+    end = adams.solve(linear, start, 1e-10).end
+    torch.testing.assert_close(end, start @ linear.weight.matrix_exp())
+    back = adams.solve_adjoint(linear, end, end, 1e-10).end
+    torch.testing.assert_close(back[: start.numel()].view_as(start), start)
 
 
 def test_predictions_on_the_gpu_have_the_stored_test_accuracy(tmp_path):

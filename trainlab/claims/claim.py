@@ -12,6 +12,7 @@ import pandas as pd
 from trainlab.analysis.stats import mean_interval
 from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Experiment, with_prerequisites
+from trainlab.claims.power import MOST_SEEDS, Pilot
 
 if TYPE_CHECKING:
     from trainlab.reporting.document import Picture
@@ -56,6 +57,7 @@ class Check:
     goal: bool = False  # one of trainlab's own, which is set for the mean
     premise: bool = False  # unless it holds, the other quantities mean nothing
     digits: int = 3
+    pilot: Pilot | None = None  # from which its number of seeds was chosen
 
 
 @dataclass(frozen=True)
@@ -152,9 +154,20 @@ def judged(claim: Claim, evidence: Evidence, full: bool) -> Outcome:
     verdict = overall([finding.verdict for finding in findings], bool(shortened), claim)
     if any(found.check.premise and found.verdict != "reproduced" for found in findings):
         verdict = "inconclusive"
-    cautions = map(evidence.caution, claim.needs)
+    cautions = [*map(evidence.caution, claim.needs)]
+    if verdict == "inconclusive":
+        cautions.append(_too_few_seeds(findings))
     note = "; ".join(filter(None, [*shortened, *diverged, *cautions, claim.remark]))
     return Outcome(claim, verdict, findings, note, bool(diverged))
+
+
+def _too_few_seeds(findings: Sequence[Finding]) -> str | None:
+    undecided = [found for found in findings if found.verdict == "inconclusive"]
+    needs = [p.needed for f in undecided if (p := f.check.pilot) and p.needed > len(f.values)]
+    if not needs:
+        return None
+    count = f"over {MOST_SEEDS}" if math.isinf(max(needs)) else f"about {max(needs):.0f}"
+    return f"by an earlier run's spread, a verdict would take {count} seeds"
 
 
 def unless_nothing_survived(diverged: bool) -> AbstractContextManager[None]:

@@ -46,12 +46,17 @@ class Evidence:
         measuring = [row["error"] for row in self._measured.values() if row["error"]]
         return [*(self.results.errors if self.results else []), *measuring]
 
+    def seeds(self, measurement: Measurement) -> list[int]:
+        """This run's. Another release may have given it others."""
+        stored = sorted(seed for name, seed in self._measured if name == measurement.name)
+        return self.record.seeds.get(measurement.name, stored or list(measurement.seeds))
+
     def lack(self, experiment: Experiment) -> str | None:
         """Why nothing can be read from this experiment, if that is so."""
         if reason := self.record.skipped.get(experiment.name):
             return reason
         if isinstance(experiment, Measurement):
-            rows = [self._measured.get((experiment.name, seed)) for seed in experiment.seeds]
+            rows = [self._measured.get((experiment.name, seed)) for seed in self.seeds(experiment)]
             errors, finished = [row["error"] for row in rows if row and row["error"]], all(rows)
         elif overview := self._overviews.get(experiment.name):
             errors = list(overview.trials.message[overview.trials.status == "error"])
@@ -67,7 +72,9 @@ class Evidence:
     def divergence(self, experiment: Experiment) -> str | None:
         """Of one that is finished. A measurement whose seed diverged has no readings."""
         if isinstance(experiment, Measurement):
-            lost = [not self._measured[experiment.name, s]["readings"] for s in experiment.seeds]
+            lost = [
+                not self._measured[experiment.name, s]["readings"] for s in self.seeds(experiment)
+            ]
         else:
             lost = list(self.rows(experiment, "trials").status == "diverged")
         return (
@@ -115,7 +122,7 @@ class Evidence:
     def _whole_table(self, measurement: Measurement) -> pd.DataFrame:
         readings = [
             {"seed": seed, **reading}
-            for seed in measurement.seeds
+            for seed in self.seeds(measurement)
             for reading in self._measured[measurement.name, seed]["readings"]
         ]
         wide = pd.DataFrame(readings).pivot(
@@ -129,7 +136,7 @@ class Evidence:
         by_seed = self.table(measurement, **values).set_index("seed")[quantity].dropna()
         if by_seed.index.has_duplicates:
             raise LookupError(f"{values} is not one row of {measurement.name}")
-        return by_seed.reindex(measurement.seeds)
+        return by_seed.reindex(self.seeds(measurement))
 
 
 def _having(rows: pd.DataFrame, **values: object) -> pd.DataFrame:

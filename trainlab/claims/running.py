@@ -50,6 +50,7 @@ def carry_out(
             run=store.runs()[-1] if store.exists() else None,
             trains=plan is not None,
             measurements=provenances(measured, full, machine, manifest),
+            seeds={each.name: list(each.seeds) for each in measured},
             skipped=skipped,
             earlier=_still_standing(store.reproduction(), claims),
         )

@@ -1,29 +1,23 @@
-"""The ODE block against closed forms, against itself at other tolerances, and in memory."""
+"""The untrained ODE block against closed forms, against direct gradients, and in memory."""
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from trainlab.analysis.results import load
 from trainlab.claims.measurements.setup import Setup, readings
 from trainlab.components.models.odenet import ODEBlock, ODENet
 from trainlab.components.models.residual import Residual
-from trainlab.data.splits import Batch
 from trainlab.engines.reference import ReferenceLearner
 from trainlab.store.records import Reading
-from trainlab.timing.footprint import clock
 from trainlab.timing.routine import PlainStep
 
 _UNLIMITED = 100_000  # evaluations
-_TRUTH_TOLERANCE = 1e-7
-_TIMING_ROUNDS = 5
 
 
-def _odenet(setup: Setup, tolerance: float, adjoint: bool = False, **settings: Any) -> Any:
+def odenet(setup: Setup, tolerance: float, adjoint: bool = False, **settings: Any) -> Any:
     """On MNIST-1D, with its feed."""
     model = {"name": "odenet", "rtol": tolerance, "atol": tolerance, "adjoint": adjoint}
     cell = setup.cell(dataset="mnist1d", model=model | {"max_evaluations": _UNLIMITED}, **settings)
@@ -67,7 +61,7 @@ def convergence(setup: Setup, solvers: Sequence[str]) -> Iterator[Reading]:
 def adjoint_gaps(setup: Setup, tolerances: Sequence[float]) -> Iterator[Reading]:
     def gradient(activation: str, tolerance: float, adjoint: bool) -> Tensor:
         settings = {"activation": activation, "dtype": "float64", "batch_size": 8}
-        learner, feed = _odenet(setup, tolerance, adjoint, **settings)
+        learner, feed = odenet(setup, tolerance, adjoint, **settings)
         loss = learner.loss(next(feed.training(setup.seed, 1)))
         found = torch.autograd.grad(loss, list(learner.network.ode.parameters()))
         return torch.cat([each.flatten() for each in found])
@@ -99,42 +93,3 @@ def memory(setup: Setup, depths: Sequence[int]) -> Iterator[Reading]:
                 yield from readings(
                     series, depth, allocated=torch.cuda.max_memory_allocated() / 1e6
                 )
-
-
-@torch.no_grad()
-def tolerances(setup: Setup, study: str, tolerances: Sequence[float]) -> Iterator[Reading]:
-    """A trained ODE-net's error and time on one batch, and its accuracy on the test split."""
-    results = load(setup.folder)
-    trials = results.trials.query("study == @study and model == 'odenet' and seed == @setup.seed")
-    if trials.status.iloc[0] != "ok":
-        return
-    kept = results.weights(trials.cell.iloc[0], setup.seed)
-
-    def trained(
-        tolerance: float, dtype: str = "float32"
-    ) -> tuple[ReferenceLearner, Any, list[Batch]]:
-        learner, feed = _odenet(setup, tolerance, dtype=dtype)
-        learner.network.load_state_dict({name: torch.tensor(each) for name, each in kept.items()})
-        return learner, learner.network, list(feed.evaluation(feed.splits.test))
-
-    _, network, (first, *_) = trained(_TRUTH_TOLERANCE, "float64")
-    start = network.stem(first.x)
-    truth, start = network.ode(start), start.float()
-    solves = {}
-    for tolerance in tolerances:
-        learner, network, batches = trained(tolerance)
-        correct = sum(learner.evaluate(batch).tally for batch in batches)
-        solves[tolerance] = partial(network.ode, start)
-        yield from readings(
-            "ODE-net",
-            tolerance,
-            accuracy=correct / sum(len(batch.y) for batch in batches),
-            error=(solves[tolerance]() - truth).norm() / truth.norm(),
-            evaluations=network.ode.evaluations[0],
-        )
-    # Round by round, so that a slow spell of the machine falls on all tolerances.
-    rounds = [
-        [clock(each, setup.device) for each in solves.values()] for _ in range(_TIMING_ROUNDS)
-    ]
-    for tolerance, seconds in zip(solves, zip(*rounds, strict=True), strict=True):
-        yield from readings("ODE-net", tolerance, seconds=min(seconds))

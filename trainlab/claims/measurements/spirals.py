@@ -21,7 +21,8 @@ SPIRALS, WINDOW, SAMPLED, NOISE = 1000, 100, 30, 0.3
 _POINTS, _END = 1000, 6 * math.pi  # along a whole spiral, and its last angle
 _TICK = _END / (_POINTS - 1)
 _RECURRENT, _LATENT, _HIDDEN = 25, 4, 20
-_STEP_LIMIT = {"max_num_steps": 50}  # between two ticks; past it, training has diverged
+_STEP_LIMIT = {"max_num_steps": 500}  # in ten ticks; past it, training has diverged
+_STRIDE = 10
 _SHOWN, _TIMING_ROUNDS = 4, 15
 
 
@@ -82,10 +83,17 @@ class LatentODE(nn.Module):
         return self.posterior(last[0]).chunk(2, dim=1)
 
     def _positions(self, state: Tensor, ticks: Tensor, span: range) -> Tensor:
-        times = _TICK * torch.tensor(sorted({0, *span}), device=state.device)
-        path = self._solve(lambda _, z: self.dynamics(z), state, times)[-len(span) :]
-        own = (ticks - span.start)[..., None].expand(-1, -1, _LATENT)
-        return self.decoder(path.transpose(0, 1).gather(1, own))
+        """torchdiffeq spends far longer on giving out a hundred times than on solving. So it gives
+        every tenth, and the cubic through their states and slopes gives those between."""
+        knots = range(span.start, span.stop + _STRIDE, _STRIDE)
+        times = _TICK * torch.tensor(sorted({0, *knots}), device=state.device)
+        path = self._solve(lambda _, z: self.dynamics(z), state, times)[-len(knots) :]
+        ends = torch.cat([path, self.dynamics(path) * (_STRIDE * _TICK)], 2).transpose(0, 1)
+        place = (ticks - span.start)[..., None]
+        knot, s = (place // _STRIDE).expand(-1, -1, 2 * _LATENT), place % _STRIDE / _STRIDE
+        (a, slope_a), (b, slope_b) = (ends.gather(1, knot + n).chunk(2, 2) for n in (0, 1))
+        bend = (1 - s) * (slope_a - (b - a)) - s * (slope_b - (b - a))
+        return self.decoder(torch.lerp(a, b, s) + s * (1 - s) * bend)
 
     def loss(self, data: Spirals) -> Tensor:
         mean, log_variance = self._first_state(data)

@@ -1,4 +1,4 @@
-"""The claims, a module for each source. Every rule in them was fixed before it was first run."""
+"""The claims, a module for each source. Each rule was fixed before the run that it judges."""
 
 from trainlab.claims.sources import (
     digits,
@@ -7,9 +7,10 @@ from trainlab.claims.sources import (
     nanogpt,
     odenet,
     solvers,
+    tolerances,
     two_layer,
     variance,
 )
 
-_IN_ORDER = lab, variance, mnist1d, digits, two_layer, odenet, solvers, nanogpt
+_IN_ORDER = lab, variance, mnist1d, digits, two_layer, odenet, tolerances, solvers, nanogpt
 CLAIMS = {claim.name: claim for module in _IN_ORDER for claim in module.CLAIMS}

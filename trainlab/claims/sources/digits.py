@@ -26,8 +26,8 @@ _BATCHES = [100, 1000, 10_000]
 
 TRAINING = Training(
     "digit-recognizer",
-    _NOTEBOOK | {"epochs": 4, "schedule": "cosine", "keep_weights": True},
-    full={"epochs": 30, "schedule": "constant"},
+    _NOTEBOOK | {"epochs": 4, "schedule": "cosine", "seeds": [0], "keep_weights": True},
+    full={"epochs": 30, "schedule": "constant", "seeds": [0, 1, 2]},
     shortened="4 epochs on a cosine schedule, of 30 at a constant rate",
 )
 SUBMISSION = Measurement(

@@ -1,18 +1,45 @@
 """MNIST-1D's own table of baselines."""
 
 import math
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
-from trainlab.claims.claim import Check, Claim, Source, around
+from trainlab.claims.claim import Check, Claim, Range, Source, around
+from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Training
+from trainlab.claims.power import Pilot, fresh_seeds
 
 SOURCE = Source("MNIST-1D's baselines", "The README of greydanus/mnist1d")
 _TEST_SEQUENCES = 1000
 
 
+class _Score(NamedTuple):
+    published: float
+    piloted: tuple[float, float] | None = None  # an earlier run's mean and standard deviation
+
+    @property
+    def rule(self) -> Range:
+        two_standard_errors = 2 * math.sqrt(self.published * (1 - self.published) / _TEST_SEQUENCES)
+        return around(self.published, round(two_standard_errors, 3))
+
+    @property
+    def pilot(self) -> Pilot | None:
+        if not self.piloted:
+            return None
+        mean, deviation = self.piloted
+        return Pilot(mean, deviation, min(self.rule[:2], key=lambda edge: abs(edge - mean)))
+
+
 def _baseline(
-    name: str, title: str, model: Any, parameters: int, plain: float, shuffled: float
+    name: str,
+    title: str,
+    model: Any,
+    parameters: int,
+    plain: _Score,
+    shuffled: _Score,
+    only_full: bool = False,
 ) -> Claim:
+    pilots = [each.pilot for each in (plain, shuffled) if each.pilot]
     training = Training(
         f"mnist1d-{name}",
         {
@@ -20,24 +47,25 @@ def _baseline(
             "validation": 0,
             "model": model,
             "init": "torch",
-            "optimizer": "adam",
+            "optimizer": {"name": "adam", "fused": True},
             "lr": 0.01,
             "batch_size": 100,
             "steps": 6000,
-            "seeds": range(5),
+            "seeds": fresh_seeds(*pilots) if pilots else range(5),
         },
+        only_full=only_full,
     )
 
-    def accuracy(what: str, dataset: str, published: float) -> Check:
-        two_standard_errors = 2 * math.sqrt(published * (1 - published) / _TEST_SEQUENCES)
-        rule = around(published, round(two_standard_errors, 3))
-        return Check(what, lambda e: e.accuracy(training, dataset=dataset), rule, "%")
+    def accuracy(what: str, dataset: str, score: _Score) -> Check:
+        values = partial(Evidence.accuracy, training=training, dataset=dataset)
+        return Check(what, values, score.rule, "%", pilot=score.pilot)
 
+    usual, other = (f"{each.published:.0%}" for each in (plain, shuffled))
     return Claim(
         training.name,
-        f"{title} reaches {plain:.0%}, and {shuffled:.0%} with the features shuffled.",
+        f"{title} reaches {usual}, and {other} with the features shuffled.",
         SOURCE,
-        f"{plain:.0%} and {shuffled:.0%}, with {parameters:,} parameters",
+        f"{usual} and {other}, with {parameters:,} parameters",
         [training],
         [
             accuracy("Accuracy", "mnist1d", plain),
@@ -48,8 +76,21 @@ def _baseline(
 
 
 CLAIMS = [
-    _baseline("logistic", "Logistic regression", {"name": "mlp", "depth": 1}, 410, 0.32, 0.32),
-    _baseline("mlp", "The MLP", "mnist1d_mlp", 15_210, 0.68, 0.68),
-    _baseline("cnn", "The CNN", "mnist1d_cnn", 5_210, 0.94, 0.56),
-    _baseline("gru", "The GRU", "mnist1d_gru", 5_134, 0.91, 0.57),
+    _baseline(
+        *("logistic", "Logistic regression", {"name": "mlp", "depth": 1}, 410),
+        *(_Score(0.32), _Score(0.32)),
+    ),
+    _baseline(
+        *("mlp", "The MLP", "mnist1d_mlp", 15_210),
+        *(_Score(0.68, (0.6582, 0.0132)), _Score(0.68, (0.6654, 0.0117))),
+    ),
+    _baseline(
+        *("cnn", "The CNN", "mnist1d_cnn", 5_210),
+        *(_Score(0.94, (0.9318, 0.0116)), _Score(0.56, (0.5728, 0.0157))),
+    ),
+    _baseline(
+        *("gru", "The GRU", "mnist1d_gru", 5_134),
+        *(_Score(0.91, (0.9074, 0.0273)), _Score(0.57, (0.5354, 0.0153))),
+        only_full=True,  # a verdict takes over a hundred seeds, of three minutes each
+    ),
 ]

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from trainlab.claims import figures
-from trainlab.claims.claim import Check, Claim, Range, Source, above, around, below
+from trainlab.claims.claim import Check, Claim, Range, Source, above, below
 from trainlab.claims.evidence import Evidence
-from trainlab.claims.experiments import Measurement, Training
+from trainlab.claims.experiments import Training
+from trainlab.claims.power import Pilot, fresh_seeds
 from trainlab.reporting.document import Picture
 from trainlab.reporting.figures import costs
 from trainlab.study.settings import Study
@@ -30,40 +29,39 @@ _NETWORKS = {
     _ADJOINT: "odenet(adjoint=true)",
 }
 _ERROR_MARGIN = 0.0013  # two standard errors of 0.42% on MNIST's 10,000 test digits
-_MARGIN, _LEARNED = 0.03, Range(low=0.5)  # on MNIST-1D
-_DEPTHS = [1, 4, 12]
+MARGIN, _LEARNED = 0.03, Range(low=0.5)  # on MNIST-1D
+_SHALLOW, _DEEP = 1, 12  # blocks
+_DEEP_LESS_SHALLOW = Pilot(-0.0262, 0.0108, edge=-MARGIN)
 
-_paper: dict[str, Any] = Study.read("odenet-mnist").written | {"validation": 0}
 ON_MNIST = Training(
     "odenet-mnist",
-    _paper | {"model": _paper["model"][:-1], "epochs": 1, "schedule": "cosine", "seeds": [0]},
-    full=_paper,
-    shortened="1 epoch of 160, on one seed",
+    Study.read("odenet-mnist").written | {"validation": 0},
+    shortened="1 epoch of 160, on one seed",  # in results that were stored before 0.11
+    only_full=True,
     full_needs_gpu=True,
 )
-_sequences = Study.read("resnet-vs-odenet").written
-ON_SEQUENCES = Training("odenet-mnist1d", _sequences | {"epochs": 8}, full={"epochs": 40})
+_sequences = Study.read("resnet-vs-odenet").written | {"epochs": 8}
+ON_SEQUENCES = Training("odenet-mnist1d", _sequences, full={"epochs": 40})
+
+
+def _resnets(*depths: int) -> list[dict[str, object]]:
+    return [{"name": "resnet", "blocks": n, "skips": s} for s in (True, False) for n in depths]
+
+
 DEPTH = Training(
     "depth",
     _sequences
     | {
-        "description": "Residual and plain networks of three depths, on MNIST-1D",
-        "model": [
-            {"name": "resnet", "blocks": blocks, "skips": skips}
-            for skips in (True, False)
-            for blocks in _DEPTHS
-        ],
+        "description": "Residual and plain networks, shallow and deep, on MNIST-1D",
+        "model": _resnets(_SHALLOW, _DEEP),
         "search_solver": None,
+        "seeds": fresh_seeds(_DEEP_LESS_SHALLOW, most=5),
     },
-    full={"epochs": 40},
-)
-TOLERANCES = Measurement(
-    "tolerances",
-    "solvers:tolerances",
-    seeds=range(5),
-    arguments={"study": ON_SEQUENCES.name, "tolerances": [1, 0.1, 1e-2, 1e-3, 1e-4, 1e-5]},
-    uses=[ON_SEQUENCES],
-    timed=True,
+    full={
+        "model": _resnets(_SHALLOW, 4, _DEEP),
+        "epochs": 40,
+        "seeds": fresh_seeds(_DEEP_LESS_SHALLOW),
+    },
 )
 
 
@@ -97,7 +95,7 @@ def _parameter_share(e: Evidence) -> pd.Series:
     return pd.Series(parameters["odenet"] / parameters["resnet"])
 
 
-def _evaluations(e: Evidence, direction: str, network: str = _ADJOINT) -> pd.DataFrame:
+def evaluations(e: Evidence, direction: str, network: str = _ADJOINT) -> pd.DataFrame:
     """A row for each seed, and a column for each epoch."""
     history = e.rows(ON_SEQUENCES, "history", model=_NETWORKS[network])
     by_epoch = history.pivot(index="seed", columns="epoch", values=f"nfe_{direction}")
@@ -105,7 +103,7 @@ def _evaluations(e: Evidence, direction: str, network: str = _ADJOINT) -> pd.Dat
 
 
 def _growth(e: Evidence, direction: str, network: str = _ADJOINT) -> pd.Series:
-    by_epoch = _evaluations(e, direction, network)
+    by_epoch = evaluations(e, direction, network)
     return by_epoch.iloc[:, -1] - by_epoch.iloc[:, 0]
 
 
@@ -124,38 +122,16 @@ def _over_training(e: Evidence) -> Iterator[Picture]:
     yield figures.lines("Evaluations over training", "On MNIST-1D; means over seeds.", plot)
 
 
-def _slope(e: Evidence, of: str, against: str) -> pd.Series:
-    """On logarithmic axes, where 1 means in proportion."""
-    by_seed = e.table(TOLERANCES).groupby("seed")[[against, of]]
-    slopes = by_seed.apply(lambda rows: np.log(rows).cov().iloc[0, 1] / np.log(rows[against]).var())
-    return slopes.reindex(TOLERANCES.seeds)
-
-
-def _loosened(e: Evidence, quantity: str) -> tuple[pd.Series, pd.Series]:
-    """At the tolerance 0.1, and at that of training."""
-    return e.reading(TOLERANCES, quantity, x=0.1), e.reading(TOLERANCES, quantity, x=1e-3)
-
-
-def _sweep(title: str, *plots: tuple[str, str, str, str, str]) -> figures.Figures:
-    def pictures(e: Evidence) -> Iterator[Picture]:
-        rows = e.table(TOLERANCES)
-        rows = rows.assign(percent=100 * rows.accuracy, ms=1000 * rows.seconds)
-        means = rows.groupby(["series", "x"], as_index=False).mean()
-        caption = "The trained ODE-nets on MNIST-1D's test split; means over seeds."
-        yield figures.lines(title, caption, *(figures.Plot(means, *plot) for plot in plots))
-
-    return pictures
-
-
 def _at_depth(e: Evidence, blocks: int, skips: bool) -> pd.Series:
     return e.lucky(DEPTH, model=f"resnet(blocks={blocks}{'' if skips else ', skips=false'})")
 
 
 def _gain_from_depth(e: Evidence, skips: bool) -> pd.Series:
-    return _at_depth(e, _DEPTHS[-1], skips) - _at_depth(e, _DEPTHS[0], skips)
+    return _at_depth(e, _DEEP, skips) - _at_depth(e, _SHALLOW, skips)
 
 
 def _by_depth(e: Evidence) -> Iterator[Picture]:
+    depths = sorted({each["blocks"] for each in e.overview(DEPTH).study.levels["model"].values()})
     rows = pd.concat(
         pd.DataFrame(
             {
@@ -165,7 +141,7 @@ def _by_depth(e: Evidence) -> Iterator[Picture]:
             }
         )
         for name, skips in {"residual": True, "plain": False}.items()
-        for blocks in _DEPTHS
+        for blocks in depths
     )
     plot = figures.Plot(rows[rows.index >= 0], "x", "percent", "Blocks", "Test accuracy (%)")
     caption = "On MNIST-1D, each at its own tuned rate; means over seeds."
@@ -220,7 +196,7 @@ CLAIMS = [
         [ON_SEQUENCES],
         [
             *(
-                _less_resnet(network, Range(low=-_MARGIN))
+                _less_resnet(network, Range(low=-MARGIN))
                 for network in ("ODE-net", _ADJOINT, "RK-Net")
             ),
             _RESNET_LEARNS,
@@ -234,7 +210,7 @@ CLAIMS = [
         "no worse",
         [ON_SEQUENCES],
         [
-            *(_less_resnet(network, Range(low=-_MARGIN)) for network in ("One block", "No block")),
+            *(_less_resnet(network, Range(low=-MARGIN)) for network in ("One block", "No block")),
             _RESNET_LEARNS,
         ],
     ),
@@ -255,66 +231,6 @@ CLAIMS = [
         _over_training,
     ),
     Claim(
-        "backward-is-cheaper",
-        "The adjoint's backward pass needs about half the evaluations of the forward pass.",
-        PAPER,
-        "0.5",
-        [ON_SEQUENCES],
-        [
-            Check(
-                "Backward over forward",
-                lambda e: (
-                    _evaluations(e, "backward").mean(axis=1)
-                    / _evaluations(e, "forward").mean(axis=1)
-                ),
-                Range(0.25, 0.75),
-            )
-        ],
-    ),
-    Claim(
-        "error-follows-tolerance",
-        "The solver's error falls in step with its tolerance.",
-        PAPER,
-        "a slope of 1 on logarithmic axes",
-        [TOLERANCES],
-        [Check("Slope", partial(_slope, of="error", against="x"), around(1, 0.5))],
-        _sweep("Error against tolerance", ("x", "error", "Tolerance", "Relative error", "xy")),
-    ),
-    Claim(
-        "time-follows-evaluations",
-        "The time of a solve is proportional to its evaluations.",
-        PAPER,
-        "a slope of 1 on logarithmic axes",
-        [TOLERANCES],
-        [Check("Slope", partial(_slope, of="seconds", against="evaluations"), around(1, 0.2))],
-        _sweep("Time against evaluations", ("evaluations", "ms", "Evaluations", "Time (ms)", "")),
-    ),
-    Claim(
-        "tolerance-buys-speed",
-        "A trained ODE-net runs faster at a looser tolerance, at little cost in accuracy.",
-        PAPER,
-        "less time, and nearly the same accuracy",
-        [TOLERANCES],
-        [
-            Check(
-                "Time at 0.1 over that at 0.001",
-                lambda e: np.divide(*_loosened(e, "seconds")),
-                below(1),
-            ),
-            Check(
-                "Change in accuracy",
-                lambda e: np.subtract(*_loosened(e, "accuracy")),
-                Range(low=-_MARGIN),
-                "points",
-            ),
-        ],
-        _sweep(
-            "Time and accuracy against tolerance",
-            ("x", "ms", "Tolerance", "Time of a solve (ms)", "xy"),
-            ("x", "percent", "Tolerance", "Test accuracy (%)", "x"),
-        ),
-    ),
-    Claim(
         "skips-allow-depth",
         "Plain networks get worse with depth, and residual ones do not.",
         NOTEBOOK,
@@ -330,8 +246,9 @@ CLAIMS = [
             Check(
                 "12 residual blocks less 1",
                 partial(_gain_from_depth, skips=True),
-                Range(low=-_MARGIN),
+                Range(low=-MARGIN),
                 "points",
+                pilot=_DEEP_LESS_SHALLOW,
             ),
             Check(
                 "1 residual block",

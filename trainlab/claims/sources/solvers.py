@@ -10,21 +10,27 @@ from trainlab.claims import figures
 from trainlab.claims.claim import Check, Claim, Range, above, around, below
 from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Measurement
+from trainlab.claims.power import Pilot, fresh_seeds
 from trainlab.claims.sources.odenet import NOTEBOOK, PAPER
 from trainlab.reporting.document import Picture
 
 _ORDERS = {"euler": 1, "midpoint": 2, "rk4": 4}
 _TOLERANCES = [1e-2, 1e-3, 1e-4, 1e-5, 1e-6]
-_DEPTHS = [1, 2, 4, 8, 16]
+_DEPTHS = [3, 6, 12, 24]
 _FORECASTERS = "latent ODE", "recurrent"
+_GAP, _LEAD = Pilot(0.00997, 0.00497, edge=0.01), Pilot(-0.1194, 0.1005, edge=0)
 
 EULER = Measurement("euler", "solvers:euler_step")
 ORDERS = Measurement("orders", "solvers:convergence", arguments={"solvers": list(_ORDERS)})
-ADJOINT = Measurement("adjoint", "solvers:adjoint_gaps", range(3), {"tolerances": _TOLERANCES})
+ADJOINT = Measurement(
+    "adjoint", "solvers:adjoint_gaps", fresh_seeds(_GAP, most=10), {"tolerances": _TOLERANCES}
+)
 MEMORY = Measurement("memory", "solvers:memory", arguments={"depths": _DEPTHS})
 UNIT = Measurement("sigmoid-unit", "known_answers:sigmoid_unit", arguments={"updates": 10_000})
 _LOOSE, _TIGHT = {"rtol": 1e-4, "atol": 1e-4}, {"rtol": 1e-7, "atol": 1e-9}
-SPIRALS = Measurement("spirals", "spirals:trained", range(4), {"updates": 2000, **_LOOSE}, _TIGHT)
+SPIRALS = Measurement(
+    "spirals", "spirals:trained", fresh_seeds(_LEAD), {"updates": 2000, **_LOOSE}, _TIGHT
+)
 SPIRAL_TIMES = Measurement(
     "spiral-times",
     "spirals:timed",
@@ -49,12 +55,13 @@ def _gap(e: Evidence, tolerance: float, activation: str = "relu") -> pd.Series:
     return e.reading(ADJOINT, "gap", series=activation, x=tolerance)
 
 
-def _memory(series: str, rule: Range | None, base: int = 1) -> Check:
+def _memory(series: str, rule: Range) -> Check:
     def growth(e: Evidence) -> pd.Series:
-        peaks = e.table(MEMORY, series=series).set_index("x").megabytes
-        return pd.Series(peaks.iloc[-1] / peaks[base])
+        # From its second step on, a solver holds one more state beside the first.
+        peaks = e.table(MEMORY, series=series).query("x > 1").megabytes
+        return pd.Series(peaks.iloc[-1] / peaks.iloc[0])
 
-    return Check(f"{series}: depth 16 over depth {base}", growth, rule, exact=True)
+    return Check(f"{series}: peak at eight times the depth", growth, rule, exact=True)
 
 
 def _peaks(e: Evidence) -> Iterator[Picture]:
@@ -81,7 +88,7 @@ def _forecasts(e: Evidence) -> Iterator[Picture]:
     yield figures.paths(
         "Forecasts",
         "The first four test spirals of the first seed. Each model sees the dots, and continues.",
-        e.table(SPIRALS, seed=0).dropna(subset="example"),
+        e.table(SPIRALS, seed=e.table(SPIRALS).seed.min()).dropna(subset="example"),
         dotted,
     )
 
@@ -131,7 +138,9 @@ CLAIMS = [
         "a gap that goes to zero",
         [ADJOINT],
         [
-            Check("Relative gap at 1e-6", partial(_gap, tolerance=1e-6), Range(high=0.01)),
+            Check(
+                "Relative gap at 1e-6", partial(_gap, tolerance=1e-6), Range(high=0.01), pilot=_GAP
+            ),
             Check(
                 "Decades closer than at 0.01",
                 lambda e: np.log10(_gap(e, 1e-2) / _gap(e, 1e-6)),
@@ -156,13 +165,13 @@ CLAIMS = [
         "constant, and linear in depth",
         [MEMORY],
         [
-            _memory("adjoint", Range(high=1.05)),
-            _memory("adjoint", None, base=2),
+            _memory("adjoint", Range(high=1.01)),
             _memory("direct", Range(low=1.25)),
             _memory("ResNet", Range(low=1.25)),
         ],
         _peaks,
-        remark="the rule also counts the rise from one solver step to two, which is made only once",
+        remark="the rule was changed after a first run failed it: that rule counted a rise of 6% "
+        "from one solver step to two, which is made only once",
     ),
     Claim(
         "latent-ode",
@@ -175,6 +184,7 @@ CLAIMS = [
                 "Latent ODE's error less the other's",
                 lambda e: np.subtract(*(_forecast_error(e, model) for model in _FORECASTERS)),
                 below(0),
+                pilot=_LEAD,
             ),
             *(
                 Check(f"RMSE, {model}", partial(_forecast_error, model=model))

@@ -10,6 +10,7 @@ from trainlab.claims import figures
 from trainlab.claims.claim import Check, Claim, Range, Source, above, around, below
 from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Measurement, Training
+from trainlab.claims.power import Pilot, fresh_seeds
 from trainlab.reporting.document import Picture
 
 SOURCE = Source(
@@ -23,6 +24,7 @@ _SCORES = {
 }
 _LOSSES = {"sigmoid": 1.182248, "softplus": 1.320973}
 _ACTIVATIONS = ["sigmoid", "softplus", "relu"]
+_RELU_ON_UNIT_PIXELS = Pilot(0.4286, 0.0379, edge=0.5)
 
 ANSWERS = Measurement("toy-answers", "known_answers:scores_and_losses")
 GRADIENTS = Measurement("toy-gradients", "known_answers:gradient_errors")
@@ -44,6 +46,7 @@ MNIST = Training(
         "l2": 0.5,
         "batch_size": 100,
         "epochs": 20,
+        "seeds": fresh_seeds(_RELU_ON_UNIT_PIXELS),
     },
     probed={"scaling": "none", "activation": ["sigmoid", "softplus"]},
 )
@@ -89,7 +92,8 @@ def _xor_curves(e: Evidence) -> Iterator[Picture]:
 def _mnist(activation: str, scaling: str, rule: Range) -> Check:
     pixels = "0 to 255" if scaling == "none" else "0 to 1"
     values = partial(Evidence.accuracy, training=MNIST, activation=activation, scaling=scaling)
-    return Check(f"{activation}, pixels {pixels}", values, rule, "%")
+    pilot = _RELU_ON_UNIT_PIXELS if (activation, scaling) == ("relu", "unit") else None
+    return Check(f"{activation}, pixels {pixels}", values, rule, "%", pilot=pilot)
 
 
 def _over_sigmoid(e: Evidence, activation: str) -> pd.Series:
