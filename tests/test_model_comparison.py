@@ -51,6 +51,20 @@ def test_a_gap_that_only_the_validation_split_shows_is_a_tie(tmp_path):
     assert "The 2 ranked models cannot be told apart" in found(results)
 
 
+def test_so_it_is_in_any_other_study(tmp_path):
+    axes = {"norm": ["none", "layer"], "optimizer": ["sgd", "adam"], "seeds": [0, 1, 2]}
+    draws = np.random.default_rng(0)
+
+    def lucky(settings, _):
+        is_best = (settings["norm"], settings["optimizer"]) == ("layer", "adam")
+        return [draws.normal(0.8 + 0.1 * is_best, 0.01)]
+
+    manifest = plan(study(**axes)).manifest
+    results = trained(tmp_path, manifest, lambda *_: draws.normal(0.8, 0.01), validation=lucky)
+    assert results.leaderboard.tied.all()
+    assert "larger than noise" not in found(results)
+
+
 def test_a_clear_winner_is_named(tmp_path):
     (_, wide, _), results = compared(tmp_path, 0.6, 0.8, 0.6)
     assert f"Best at this budget. {wide} leads by more than noise" in found(results)

@@ -159,7 +159,7 @@ def test_one_seed_establishes_nothing(tmp_path):
         (run, {"lr": [n / 1000 for n in range(1, 21)]}, "best and worst 8 levels"),
         (run, {"optimizer": "adamw", "lr": [1e20, 2e20, 3e20], "l2": [0, 1, 2]}, "9 of 9 comb"),
         (run, {"lr": 1e-9, "norm": ["none", "layer"]}, "Nothing trains"),
-        (run, {"lr": "tune", "steps": 5, "batch_size": [64, 256]}, "usual rate"),
+        (run, {"lr": "tune", "steps": 5, "batch_size": [64, 256]}, "untuned rate"),
         (run, GRID | {"init": ["xavier", "kaiming", "torch"], "combinations": 12}, "only some"),
         (run, {"norm": ["none", "layer"], "epochs": [1, 2]}, "### Side by side at 1 epoch"),
     ],

@@ -46,6 +46,16 @@ def test_the_simplest_company_that_rescues_is_named(tmp_path, manifest, company)
     assert "Avoid" not in words
 
 
+def test_a_company_that_helps_every_level_is_not_put_down_to_the_rescued_one(tmp_path, manifest):
+    sigmoid = sigmoid_scoring(0.4, usual=0.45, otherwise=0.1, norm="batch")
+    results = trained(tmp_path, manifest, lambda s, n: sigmoid(s, n) + 0.2 * (s["norm"] == "batch"))
+    (row,) = results.rescues.itertuples()
+    assert (row.verdict, row.lead > 0) == ("rescued", True)
+    assert (row.peers_score, row.peers_lead) == pytest.approx((0.65, -0.05), abs=0.005)
+    assert row.peers_low < -0.05 < row.peers_high
+    assert "worse than the mean of the sound activation levels there" in found(results)
+
+
 def test_a_level_that_is_far_behind_in_its_best_company_is_to_avoid(tmp_path, manifest):
     words = found(trained(tmp_path, manifest, sigmoid_scoring(0.3, norm="batch")))
     assert "Avoid activation sigmoid: 67% of its combinations fail. Even with norm" in words

@@ -2,13 +2,16 @@
 
 import math
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from trainlab.analysis.design import scores, validation_scores
 from trainlab.analysis.luck import with_luck
 from trainlab.analysis.stats import dunnett, error_of_a_gap, pair_intervals
 from trainlab.store.records import Metric, StudyRecord
 
+CONFIRMED = 10  # the best, which a report names: each is behind only if the test split agrees
 _POOLED = 50  # combinations that hardly learn have less noise than the contenders
 
 
@@ -34,8 +37,8 @@ def leaderboard(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -
     behind = (rivals[metric.val].transform("first") - board[metric.val]).abs()
     margin = board.dataset.map(margins).astype(float)
     tied = behind <= margin + 1e-12
-    if study.axes == ["model"] and margin.notna().any():
-        tied |= pd.Series(_not_behind_on_test(study, final, list(board.cell)), board.index)
+    for _, best in board[margin.notna()].groupby("dataset", sort=False).cell:
+        tied[best.index[:CONFIRMED]] |= _not_behind_on_test(study, final, list(best)[:CONFIRMED])
     return board.assign(
         rank=rivals.cumcount() + 1,
         behind=behind,
@@ -49,11 +52,13 @@ def _by_seed(study: StudyRecord, final: pd.DataFrame, values: pd.Series) -> pd.D
     return lucky.pivot(index="cell", columns="seed", values="score")
 
 
-def _not_behind_on_test(study: StudyRecord, final: pd.DataFrame, cells: list[str]) -> list[bool]:
+def _not_behind_on_test(
+    study: StudyRecord, final: pd.DataFrame, cells: list[str]
+) -> NDArray[np.bool_]:
     """All seeds share one small validation split, so the test split must confirm what it shows."""
     final = final[final.cell.isin(cells)]
     by_seed = study.metric.sign * _by_seed(study, final, scores(study, final))
-    return list(pair_intervals(by_seed, cells[:1] * len(cells), cells).low <= 0)
+    return np.asarray(pair_intervals(by_seed, cells[:1] * len(cells), cells).low <= 0)
 
 
 def tie_margin(by_seed: pd.DataFrame) -> float:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ RESCUED, OPEN, AVOID = "rescued", "open", "avoid"
 COLUMNS = (
     *("study", "factor", "level", "failing", "verdict", "company", "combinations"),
     *("score", "lead", "low", "high", "tolerance"),
+    *("peers_score", "peers_lead", "peers_low", "peers_high"),
 )
 
 _TOLERANCE = 0.1  # of what those that train well gain over the trivial baseline
@@ -33,11 +35,12 @@ def rescues(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -> pd
         final, tolerance = _against_those_that_train_well(study, cells, trials)
         for axis, level in (each for each in broken if each[0] != "dataset"):
             others = [other for other in study.axes if other != axis]
-            own = final[final[axis] == level]
+            found = judged(final[final[axis] == level], others, broken, tolerance)
             rows.append(
                 {"study": study.name, "factor": axis, "level": level, "tolerance": tolerance}
                 | {"failing": cells.fails[cells[axis].map(str) == level].mean()}
-                | judged(own, others, broken, tolerance)
+                | found
+                | _against_its_peers(final, (axis, level), found["company"], broken)
             )
     return pd.DataFrame(rows, columns=COLUMNS)
 
@@ -62,9 +65,27 @@ def _against_those_that_train_well(
     return final, _TOLERANCE * gain
 
 
+def _against_its_peers(
+    final: pd.DataFrame, own: Level, company: Company, broken: Sequence[Level]
+) -> dict[str, float]:
+    """The sound levels of its axis in the same company, which may well help them too."""
+    named = dict(company)
+    kept = pd.Series(True, final.index)
+    for axis, level in named.items():
+        kept &= final[axis] == level
+    for axis, level in set(broken) - {own}:
+        kept &= axis in named or final[axis] != level
+    rows, is_own = final[kept], final[own[0]][kept] == own[1]
+    ours, peers = rows[is_own], rows[~is_own]
+    leads = ours.groupby("seed").lead.mean() - peers.groupby("seed").lead.mean()
+    lead, low, high = mean_interval(leads.to_frame().T).iloc[0]
+    score = peers.score[peers.seed >= 0].mean()
+    return {"peers_score": score, "peers_lead": lead, "peers_low": low, "peers_high": high}
+
+
 def judged(
     own: pd.DataFrame, others: Sequence[str], broken: Sequence[Level], tolerance: float
-) -> dict[str, object]:
+) -> dict[str, Any]:
     """From one level's trials."""
     companies, members = zip(*_companies(own, others, broken), strict=True)
     seeds, seed_of = np.unique(own.seed, return_inverse=True)

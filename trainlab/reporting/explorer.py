@@ -28,8 +28,11 @@ def data(overview: Overview) -> dict[str, Any]:
         axis: [overview.spelled(axis, level) for level in cells[axis]]
         for axis in overview.study.axes or ["model"]
     }
+    searched = [
+        c.cell for c in overview.study.cells if c.settings["tune_on"] and not c.settings["lr"]
+    ]
     numbers = {
-        "tuned lr": cells.lr.where(cells.tune_on.notna()),
+        "tuned lr": cells.lr.where(cells.cell.isin(searched)),
         **{name: cells[name] for name in overview.study.tuned},
         scale.column("val"): scale.factor * cells[scale.metric.val],
         scale.column("test"): scale.factor * cells[scale.metric.test],

@@ -90,8 +90,8 @@ def _best(overview: Overview) -> Iterator[str]:
         elif len(tied) == len(ranked) > 1:
             yield (
                 f"{bold(f'No detectable difference{when}.')} All {len(ranked):,} ranked "
-                f"combinations{where} lie within noise ({scale.amount(first.tie_margin)}) of the "
-                f"best on validation, {leader}, which reaches {reached}."
+                f"combinations{where} lie within noise of the best on validation, {leader}, which "
+                f"reaches {reached}."
             )
         else:
             lead = f"{leader} leads on validation{where}, and reaches {reached}."
@@ -223,11 +223,11 @@ def _tuning(overview: Overview) -> Iterator[str]:
     if overview.cells.fails[overview.cells.cell.isin(tuned.cell)].all():
         return
     if (gain := rates.gain(overview.study, tuned, overview.trials)) is None:
-        sentence = f"{bold('Tuning')} shows no clear gain over one seed at the usual rate."
+        sentence = f"{bold('Tuning')} shows no clear gain over one untuned seed."
     else:
         sentence = (
             f"{bold('Tuning')} {'gains' if gain >= 0 else 'loses'} {scale.amount(abs(gain))} on "
-            "average, against one seed at the usual rate."
+            "average, against one untuned seed."
         )
     if on_edge := int(tuned.lr_on_edge.sum()):
         sentence += f" For {_of(on_edge, overview)} the rate lies at an end of the search."

@@ -1,5 +1,6 @@
 """Advice on the levels that mostly fail."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,14 +30,18 @@ def _advice(overview: Overview, row: Any) -> str:
     if row.verdict == AVOID and row.failing == 1:
         return f"{bold('Avoid')} {level}: {fail}."
     company = listed([named(*each) for each in row.company] or ["no other broken level"])
-    ends = (row.low, row.high) if row.lead >= 0 else (-row.high, -row.low)
-    result = (
-        f"with {company} it reaches {scale.level(row.score)}, {scale.amount(abs(row.lead))}"
-        f"{scale.interval(*ends)} {'better' if row.lead >= 0 else 'worse'} than the mean of those "
-        "that train well"
-    )
-    return {
-        AVOID: f"{bold('Avoid')} {level}: {fail}. Even {result}.",
-        OPEN: f"{bold('Risky:')} {level}. {fail}. Its best result is unsure: {result}.",
-        RESCUED: f"{bold('Needs company:')} {level}. {fail}, but {result}.",
-    }[row.verdict]
+
+    def gap(lead: float, low: float, high: float) -> str:
+        ends, word = ((low, high), "better") if lead >= 0 else ((-high, -low), "worse")
+        return f"{scale.amount(abs(lead))}{scale.interval(*ends)} {word}"
+
+    reaches = f"with {company} it reaches {scale.level(row.score)}"
+    result = f"{reaches}, {gap(row.lead, row.low, row.high)} than the mean of those that train well"
+    if row.verdict == AVOID:
+        return f"{bold('Avoid')} {level}: {fail}. Even {result}."
+    if row.verdict == OPEN:
+        return f"{bold('Risky:')} {level}. {fail}. Its best result is unsure: {result}."
+    if not math.isnan(row.peers_lead):
+        peers = gap(row.peers_lead, row.peers_low, row.peers_high)
+        reaches += f". That is {peers} than the mean of the sound {row.factor} levels there"
+    return f"{bold('Needs company:')} {level}. {fail}, but {reaches}."

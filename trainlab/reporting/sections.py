@@ -8,6 +8,7 @@ import pandas as pd
 from trainlab.analysis import rates
 from trainlab.analysis.design import varied
 from trainlab.analysis.overview import Overview
+from trainlab.analysis.ranking import CONFIRMED
 from trainlab.analysis.stats import rank_correlation
 from trainlab.reporting import budgets, explorer, models, rivals
 from trainlab.reporting.document import (
@@ -188,8 +189,9 @@ def _leaderboard(overview: Overview) -> Iterator[Block]:
             for row in by_data.itertuples()
         )
         note += (
-            f" Tied means within {margins} of the leader, as {board.tied.sum():,} of "
-            f"{len(board):,} are: the true best lies that near in 95% of such studies."
+            f" The true best lies within {margins} of the leader in 95% of such studies. Tied "
+            f"means that near, or one of the best {CONFIRMED} that the test split does not show to "
+            f"be behind; {board.tied.sum():,} of {len(board):,} are."
         )
     yield Table(pd.DataFrame(columns), labels=2)
     yield Paragraph(note, minor=True)
@@ -209,7 +211,7 @@ def _tuning(overview: Overview) -> Iterator[Block]:
     ranks = ranks if len(means) > 1 else ranks.map(lambda _: "")
     columns = {
         "combination" if overview.is_small else "optimizer": means.index.map(code),
-        "usual rate": groups.usual_lr.first().map("{:g}".format),
+        "untuned rate": groups.usual_lr.first().map("{:g}".format),
         f"{scale.column('val')} there": means[untuned].map(scale.value) + ranks[untuned],
         f"{scale.column('val')} tuned": means[when_tuned].map(scale.value) + ranks[when_tuned],
         "median rate": groups.lr.quantile(0.5, interpolation="lower").map("{:g}".format),
@@ -222,9 +224,9 @@ def _tuning(overview: Overview) -> Iterator[Block]:
     }
     yield Table(pd.DataFrame(columns))
     note = (
-        f"Each search had {tuned.search_trials.mean():.0f} trials. The usual rate was tried on one "
-        "tuning seed, so it has no interval; the tuned one is scored on the study's seeds. "
-        "Sensitivity is by how much the best first try within a decade of the usual rate beats "
+        f"Each search had {tuned.search_trials.mean():.0f} trials. The untuned start was tried on "
+        "one tuning seed, so it has no interval; the choice is scored on the study's seeds. "
+        "Sensitivity is by how much the best first try within a decade of that rate beats "
         "their mean. On edge counts searches that ended near their lowest or highest rate, where a "
         "wider one might do better."
     )

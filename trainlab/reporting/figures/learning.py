@@ -103,7 +103,7 @@ def searches(overview: Overview) -> Iterator[Picture]:
     yield Picture("rates", "Sensitivity to the rate", caption, by_rate)
     if tried.search_trial.any():
         caption = (
-            "The best single trial so far, starting from the usual rate. Being the best flatters "
+            "The best single trial so far, from the untuned start. Being the best flatters "
             f"it, but every rival alike.{means}"
         )
         yield Picture("search-budget", "Result against the search's budget", caption, by_budget)
