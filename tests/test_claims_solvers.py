@@ -48,9 +48,10 @@ def test_the_latent_ode_gives_the_positions_of_a_solve_at_every_tick():
     torch.manual_seed(0)
     model, data = spirals.LatentODE(1e-6, 1e-6), spirals.spirals(0, "test", CPU)
     with torch.no_grad():
+        model.dynamics[-1].weight *= 10  # so that its paths bend
         times = spirals._TICK * torch.arange(2 * spirals.WINDOW)
         path = torchdiffeq.odeint(
             lambda _, z: model.dynamics(z), model._first_state(data)[0], times
         )
         expected = model.decoder(path[data.asked, torch.arange(spirals.SPIRALS)[:, None]])
-        torch.testing.assert_close(model.forecast(data), expected, rtol=0, atol=2e-5)
+        torch.testing.assert_close(model.forecast(data), expected, rtol=0, atol=1e-3)

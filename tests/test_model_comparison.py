@@ -65,6 +65,17 @@ def test_so_it_is_in_any_other_study(tmp_path):
     assert "larger than noise" not in found(results)
 
 
+def test_two_seeds_confirm_a_gap_that_is_far_beyond_the_noise_of_the_best(tmp_path):
+    axes = {"norm": ["none", "layer"], "optimizer": ["sgd", "momentum", "adam"], "seeds": [0, 1]}
+
+    def accuracy(settings, seed):
+        is_bad = (settings["norm"], settings["optimizer"]) == ("none", "sgd")
+        return 0.8 - is_bad * (0.2 + 0.05 * seed)
+
+    board = trained(tmp_path, plan(study(**axes)).manifest, accuracy).leaderboard
+    assert list(board.tied) == [True] * 5 + [False]
+
+
 def test_a_clear_winner_is_named(tmp_path):
     (_, wide, _), results = compared(tmp_path, 0.6, 0.8, 0.6)
     assert f"Best at this budget. {wide} leads by more than noise" in found(results)

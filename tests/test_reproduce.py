@@ -185,6 +185,8 @@ def test_verdicts_are_of_the_seeds_that_were_run_whatever_a_later_release_would_
     del stored["seeds"]  # as before 0.11
     (tmp_path / "reproduction.json").write_text(json.dumps(stored))
     pd.testing.assert_frame_equal(Reproduction(tmp_path).checks, before)
+    monkeypatch.setitem(vars(CLAIMS["xor"].needs[0]), "seeds", range(6))
+    assert Reproduction(tmp_path).verdicts.note[0] == "xor is unfinished"
 
 
 def test_the_list_names_every_claim_with_its_rule_and_needs_no_pytorch():

@@ -10,7 +10,17 @@ from statsmodels.stats.power import TTestPower
 
 from trainlab.analysis.stats import mean_interval
 from trainlab.claims import phrases
-from trainlab.claims.claim import Check, Claim, Finding, Range, Source, above, below, overall
+from trainlab.claims.claim import (
+    Check,
+    Claim,
+    Finding,
+    Range,
+    Source,
+    _too_few_seeds,
+    above,
+    below,
+    overall,
+)
 from trainlab.claims.power import Pilot, fresh_seeds
 from trainlab.claims.sources import CLAIMS
 
@@ -103,3 +113,12 @@ def test_each_pilot_names_the_nearest_edge_of_its_rule():
     assert piloted
     for check in piloted:
         assert check.pilot.edge == min(check.rule[:2], key=lambda e: abs(e - check.pilot.mean))
+
+
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [([0.4, 0.6, 0.8], "about 10 seeds"), ([0.4, 0.8, NAN], None), ([0.7, 0.71, 0.72], None)],
+)
+def test_an_undecided_claim_says_how_many_seeds_it_would_take(values, said):
+    note = _too_few_seeds([finding(values, above(0.5), pilot=Pilot(0.6, 0.1, edge=0.5))])
+    assert note.endswith(said) if said else note is None

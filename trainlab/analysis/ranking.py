@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from trainlab.analysis.design import scores, validation_scores
 from trainlab.analysis.luck import with_luck
-from trainlab.analysis.stats import dunnett, error_of_a_gap, pair_intervals
+from trainlab.analysis.stats import dunnett, error_of_a_gap, split
 from trainlab.store.records import Metric, StudyRecord
 
 CONFIRMED = 10  # the best, which a report names: each is behind only if the test split agrees
@@ -37,8 +37,11 @@ def leaderboard(study: StudyRecord, cells: pd.DataFrame, trials: pd.DataFrame) -
     behind = (rivals[metric.val].transform("first") - board[metric.val]).abs()
     margin = board.dataset.map(margins).astype(float)
     tied = behind <= margin + 1e-12
-    for _, best in board[margin.notna()].groupby("dataset", sort=False).cell:
-        tied[best.index[:CONFIRMED]] |= _not_behind_on_test(study, final, list(best)[:CONFIRMED])
+    named = None if study.axes == ["model"] else CONFIRMED
+    on_test = metric.sign * _by_seed(study, final, scores(study, final))
+    for _, part in board[margin.notna()].groupby("dataset", sort=False):
+        if (best := part.iloc[:named])[metric.test].notna().all():
+            tied[best.index] |= _near_the_first(on_test.loc[best.cell])
     return board.assign(
         rank=rivals.cumcount() + 1,
         behind=behind,
@@ -52,13 +55,10 @@ def _by_seed(study: StudyRecord, final: pd.DataFrame, values: pd.Series) -> pd.D
     return lucky.pivot(index="cell", columns="seed", values="score")
 
 
-def _not_behind_on_test(
-    study: StudyRecord, final: pd.DataFrame, cells: list[str]
-) -> NDArray[np.bool_]:
+def _near_the_first(by_seed: pd.DataFrame) -> NDArray[np.bool_]:
     """All seeds share one small validation split, so the test split must confirm what it shows."""
-    final = final[final.cell.isin(cells)]
-    by_seed = study.metric.sign * _by_seed(study, final, scores(study, final))
-    return np.asarray(pair_intervals(by_seed, cells[:1] * len(cells), cells).low <= 0)
+    means = split(by_seed)[0].mean(1)
+    return np.asarray(means[0] - means <= tie_margin(by_seed) + 1e-12)
 
 
 def tie_margin(by_seed: pd.DataFrame) -> float:

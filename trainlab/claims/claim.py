@@ -162,7 +162,7 @@ def judged(claim: Claim, evidence: Evidence, full: bool) -> Outcome:
 
 
 def _too_few_seeds(findings: Sequence[Finding]) -> str | None:
-    undecided = [found for found in findings if found.verdict == "inconclusive"]
+    undecided = [f for f in findings if f.verdict == "inconclusive" and f.values.notna().all()]
     needs = [p.needed for f in undecided if (p := f.check.pilot) and p.needed > len(f.values)]
     if not needs:
         return None

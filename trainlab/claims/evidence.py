@@ -49,7 +49,10 @@ class Evidence:
     def seeds(self, measurement: Measurement) -> list[int]:
         """This run's. Another release may have given it others."""
         stored = sorted(seed for name, seed in self._measured if name == measurement.name)
-        return self.record.seeds.get(measurement.name, stored or list(measurement.seeds))
+        planned = (
+            stored if stored and {*stored}.isdisjoint(measurement.seeds) else measurement.seeds
+        )
+        return self.record.seeds.get(measurement.name, list(planned))
 
     def lack(self, experiment: Experiment) -> str | None:
         """Why nothing can be read from this experiment, if that is so."""

@@ -435,6 +435,6 @@ class ReproductionRecord(Record):
     run: str | None  # the folder's newest
     trains: bool  # whether that run is its own
     measurements: dict[str, str]  # the provenance of each, by name
-    seeds: dict[str, list[int]] = {}  # of each measurement; if not given, those that are stored
+    seeds: dict[str, list[int]] = {}  # of each measurement, since 0.11
     skipped: dict[str, str]  # why, by the name of a study or a measurement
     earlier: list["ReproductionRecord"] = []  # each with the claims that it was the last to run

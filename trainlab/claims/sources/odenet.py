@@ -31,6 +31,7 @@ _NETWORKS = {
 _ERROR_MARGIN = 0.0013  # two standard errors of 0.42% on MNIST's 10,000 test digits
 MARGIN, _LEARNED = 0.03, Range(low=0.5)  # on MNIST-1D
 _SHALLOW, _DEEP = 1, 12  # blocks
+# It had another search, so it shows only that no affordable number of seeds is sure to do.
 _DEEP_LESS_SHALLOW = Pilot(-0.0262, 0.0108, edge=-MARGIN)
 
 ON_MNIST = Training(
@@ -60,7 +61,7 @@ DEPTH = Training(
     full={
         "model": _resnets(_SHALLOW, 4, _DEEP),
         "epochs": 40,
-        "seeds": fresh_seeds(_DEEP_LESS_SHALLOW),
+        "seeds": fresh_seeds(_DEEP_LESS_SHALLOW, most=20),
     },
 )
 
@@ -248,7 +249,6 @@ CLAIMS = [
                 partial(_gain_from_depth, skips=True),
                 Range(low=-MARGIN),
                 "points",
-                pilot=_DEEP_LESS_SHALLOW,
             ),
             Check(
                 "1 residual block",

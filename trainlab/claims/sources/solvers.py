@@ -18,6 +18,7 @@ _ORDERS = {"euler": 1, "midpoint": 2, "rk4": 4}
 _TOLERANCES = [1e-2, 1e-3, 1e-4, 1e-5, 1e-6]
 _DEPTHS = [3, 6, 12, 24]
 _FORECASTERS = "latent ODE", "recurrent"
+_INTERPOLATED = "since 0.11 the solver gives every tenth time, and a cubic those between"
 _GAP, _LEAD = Pilot(0.00997, 0.00497, edge=0.01), Pilot(-0.1194, 0.1005, edge=0)
 
 EULER = Measurement("euler", "solvers:euler_step")
@@ -168,6 +169,13 @@ CLAIMS = [
             _memory("adjoint", Range(high=1.01)),
             _memory("direct", Range(low=1.25)),
             _memory("ResNet", Range(low=1.25)),
+            Check(
+                "Greatest depth",  # the measurement that failed the first rule went up to 16
+                lambda e: pd.Series(e.table(MEMORY).x.max()),
+                above(16),
+                exact=True,
+                premise=True,
+            ),
         ],
         _peaks,
         remark="the rule was changed after a first run failed it: that rule counted a rise of 6% "
@@ -214,6 +222,7 @@ CLAIMS = [
                 above(1),
             )
         ],
+        remark=_INTERPOLATED,
     ),
     Claim(
         "ode-predicts-faster",
@@ -228,6 +237,7 @@ CLAIMS = [
                 below(1),
             )
         ],
+        remark=_INTERPOLATED,
     ),
     Claim(
         "sigmoid-unit",

@@ -15,7 +15,7 @@ from trainlab.reporting.document import Picture
 
 _SERIES = {"Adams": "ODE-net, Adams", "dopri5": "ODE-net"}
 _LOOSE, _OF_TRAINING = 0.1, 1e-3
-_ON_ADAMS = "judged on SciPy's Adams solver, as in the paper, with weights that dopri5 trained"
+_ON_ADAMS = "the rule is for SciPy's Adams solver, which the paper used; dopri5 trained the weights"
 
 TOLERANCES = Measurement(
     "tolerances",
@@ -73,6 +73,15 @@ def _sweep(title: str, *plots: tuple[str, str, str, str, str]) -> figures.Figure
     return pictures
 
 
+def _both_ways(e: Evidence) -> Iterator[Picture]:
+    if len(rows := e.table(TOLERANCES, series=_SERIES["Adams"])):
+        ways = {"forward": rows.evaluations, "backward": rows.backward}
+        counts = pd.concat(rows.assign(series=way, solved=each) for way, each in ways.items())
+        plot = figures.Plot(counts, "x", "solved", "Tolerance", "Evaluations", "xy")
+        caption = "The trained ODE-nets under the Adams solver, on one batch; means over seeds."
+        yield figures.lines("Evaluations against tolerance", caption, plot)
+
+
 CLAIMS = [
     Claim(
         "backward-is-cheaper",
@@ -81,7 +90,9 @@ CLAIMS = [
         "0.5",
         [TOLERANCES],
         [*_both("Backward over forward", _backward_share, Range(0.25, 0.75))],
-        remark=_ON_ADAMS,
+        _both_ways,
+        remark=f"{_ON_ADAMS}. Adams's ratio is on one test batch, and dopri5's is the adjoint "
+        "network's over its training",
     ),
     Claim(
         "error-follows-tolerance",
