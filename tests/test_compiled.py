@@ -174,8 +174,8 @@ CHECKED = """
 import sys
 sys.path.insert(0, "tests")
 import test_compiled
-from trainlab.engines.compiled.matrices import matrix, vectors
-from trainlab.engines.compiled.products import column_sums
+from trainlab.engines.compiled.matrices import matrix
+from trainlab.engines.compiled.activations import through_slopes
 
 errors = []
 sys.unraisablehook = lambda error: errors.append(error.exc_type.__name__)
@@ -184,7 +184,7 @@ try:
         test_compiled.assert_trials_agree(**shape)
 finally:
     print(errors)
-column_sums(matrix("float64", 16, 16), vectors("float64", 1), 18).perform()
+through_slopes(matrix("float64", 16, 16), matrix("float64", 16, 16), 18).perform()
 print(errors)
 """
 

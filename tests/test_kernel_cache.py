@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from helpers import run
 
-from trainlab.engines.compiled import machine_code, products
+from trainlab.engines.compiled import machine_code, optimizers
 from trainlab.engines.compiled.kernels import Kernel
-from trainlab.engines.compiled.matrices import matrix, vectors
+from trainlab.engines.compiled.matrices import vectors
 
 
 @pytest.fixture
@@ -18,13 +18,13 @@ def compiles(tmp_path, monkeypatch):
     def use(dtype="float32"):
         machine_code._linker.cache_clear()
         kept.append(machine_code._linker())
-        kernel, calls = Kernel(products.column_sums._function), []
+        kernel, calls = Kernel(optimizers.penalise._function), []
         compiled = kernel._compiled
         kernel._compiled = lambda kinds: calls.append(kinds) or compiled(kinds)
-        x, sums = matrix(dtype, 3, 16), vectors(dtype, 1)
-        x[0, :3] = np.arange(16)
-        kernel(x, sums, 3).perform()
-        assert sums[0].tolist() == list(range(0, 48, 3))
+        weights, gradients = vectors(dtype, 2, 1)
+        weights[0] = np.arange(16)
+        kernel(weights, gradients, 0.0, 3.0).perform()
+        assert gradients[0].tolist() == list(range(0, 48, 3))
         return bool(calls)
 
     kept.append(machine_code._linker())

@@ -237,6 +237,8 @@ def test_a_test_split_that_is_not_finite_changes_no_ranking(tmp_path, engine):
     )
     columns = ["lr", "rank", "val_accuracy"]
     assert spoilt.leaderboard[columns].equals(clean.leaderboard[columns])
+    board = spoilt.leaderboard
+    assert list(board.tied) == list(board.behind <= board.tie_margin)
     assert spoilt.cells.test_accuracy.isna().all()
     assert spoilt.trials.message.str.contains("no score on the test split").all()
     assert "not finite" in trainlab.report(spoilt, tmp_path / "report").read_text()

@@ -13,7 +13,7 @@ from torch import nn
 from trainlab.engines.compiled.activations import through_slopes
 from trainlab.engines.compiled.kernels import Array, Call, Kernel
 from trainlab.engines.compiled.matrices import matrix, panels, vectors
-from trainlab.engines.compiled.products import column_sums, product, transpose, weight_gradient
+from trainlab.engines.compiled.products import product, transpose, weight_gradient
 from trainlab.engines.compiled.weights import Weights
 
 Mode = Enum("Mode", ["TRAINING", "PROBING", "EVALUATING"])
@@ -81,9 +81,9 @@ class Linear(Layer):
     def backward(self) -> Iterator[Call]:
         weights, examples, before = self._space.weights, self._space.examples, self.before
         of_weight = weights.gradient(self._weight)
-        yield weight_gradient(before.y, self.gradient, of_weight, examples, before.width)
-        if self._bias in weights:
-            yield column_sums(self.gradient, weights.gradient(self._bias), examples)
+        has_bias, dtype = self._bias in weights, self._space.dtype
+        of_bias = weights.gradient(self._bias) if has_bias else vectors(dtype, panels(self.width))
+        yield weight_gradient(before.y, self.gradient, of_weight, of_bias, examples, before.width)
         if not isinstance(before, Input):
             turned = self._space.scratch("weight", self.width, before.width)
             yield transpose(weights[self._weight], turned, before.width, self.width)

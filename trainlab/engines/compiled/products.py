@@ -77,11 +77,20 @@ def product(
 
 
 @Kernel
-def weight_gradient(x: Array, gradient: Array, result: Array, examples: int, inputs: int) -> None:
-    """The transpose of x, times the gradient at y."""
+def weight_gradient(
+    x: Array, gradient: Array, result: Array, of_bias: Array, examples: int, inputs: int
+) -> None:
+    """The transpose of x, times the gradient at y; and that gradient's sum over the examples."""
     zero = zeros(x)
     for panel in range(len(result)):
-        for row in range(0, inputs, 4):
+        # The first tile also adds up what it reads, on units that its products leave idle.
+        sums, a, b = (zero, zero, zero, zero), zero, zero
+        for term in range(examples):
+            sums = _tile(sums, x, term * LANES, 1, LANES, gradient, panel, term, 1)
+            a, b = b, a + load(gradient, panel, term)  # two sums take turns, so neither waits
+        store_four(sums, result, panel, 0)
+        store(a + b, of_bias, panel)
+        for row in range(4, inputs, 4):
             lane, sums = row % LANES, (zero, zero, zero, zero)
             place = (row - lane) * x.shape[1] + lane
             sums = _tile(sums, x, place, 1, LANES, gradient, panel, 0, examples)
@@ -89,15 +98,6 @@ def weight_gradient(x: Array, gradient: Array, result: Array, examples: int, inp
         # Padding must never learn, nor keep a NaN that clipping spread in another trial.
         for row in range(inputs, result.shape[1]):
             store(zero, result, panel, row)
-
-
-@Kernel
-def column_sums(x: Array, sums: Array, rows: int) -> None:
-    for panel in range(len(sums)):
-        a = b = zeros(x)
-        for row in range(rows):
-            a, b = b, a + load(x, panel, row)  # two sums take turns, so neither waits
-        store(a + b, sums, panel)
 
 
 @Kernel
