@@ -14,6 +14,7 @@ from trainlab.claims.claim import (
     Check,
     Claim,
     Finding,
+    Outcome,
     Range,
     Source,
     _too_few_seeds,
@@ -22,6 +23,7 @@ from trainlab.claims.claim import (
     overall,
 )
 from trainlab.claims.power import Pilot, fresh_seeds
+from trainlab.claims.reproduction import headline
 from trainlab.claims.sources import CLAIMS
 
 NAN = math.nan
@@ -122,3 +124,9 @@ def test_each_pilot_names_the_nearest_edge_of_its_rule():
 def test_an_undecided_claim_says_how_many_seeds_it_would_take(values, said):
     note = _too_few_seeds([finding(values, above(0.5), pilot=Pilot(0.6, 0.1, edge=0.5))])
     assert note.endswith(said) if said else note is None
+
+
+def test_the_summary_of_a_shortened_claim_shows_the_quantity_that_fell_short():
+    claim, rule = Claim("x", "", Source("", ""), "", [], []), Range(low=0.5)
+    findings = [finding([value], rule, goal=True) for value in (0.6, 0.4)]
+    assert headline(Outcome(claim, "inconclusive", findings)) == "x: 0.4"

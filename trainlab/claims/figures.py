@@ -34,6 +34,7 @@ class Plot(NamedTuple):
     x_title: str
     y_title: str
     logarithmic: str = ""  # "x", "y" or "xy"
+    least_height: float = 0  # in y, so that a change too small to matter looks it
 
 
 def lines(title: str, caption: str, *plots: Plot) -> Picture:
@@ -48,6 +49,9 @@ def lines(title: str, caption: str, *plots: Plot) -> Picture:
                 logarithmic(panel, axis)
             if "x" not in plot.logarithmic:
                 panel.locator_params("x", integer=True)
+            low, high = panel.get_ylim()
+            if (lacking := plot.least_height - (high - low)) > 0:
+                panel.set_ylim(low - lacking / 2, high + lacking / 2)
             panel.set(xlabel=plot.x_title, ylabel=plot.y_title)
         if len(names) > 1:
             learning.legend(canvas, names)

@@ -111,7 +111,7 @@ class Reproduction:
 
 
 def headline(outcome: Outcome) -> str:
-    """The quantity that decided the verdict, or else the first."""
-    decisive = (found for found in outcome.findings if found.verdict == outcome.verdict)
-    found = next(decisive, next(iter(outcome.findings), None))
+    """The first of the quantities that did worst."""
+    weight = ("not reproduced", "inconclusive", "reproduced", None).index
+    found = min(outcome.findings, key=lambda each: weight(each.verdict), default=None)
     return f"{found.check.what}: {phrases.measured(found)}" if found else ""

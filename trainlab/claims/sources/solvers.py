@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,6 @@ _ORDERS = {"euler": 1, "midpoint": 2, "rk4": 4}
 _TOLERANCES = [1e-2, 1e-3, 1e-4, 1e-5, 1e-6]
 _DEPTHS = [3, 6, 12, 24]
 _FORECASTERS = "latent ODE", "recurrent"
-_INTERPOLATED = "since 0.11 the solver gives every tenth time, and a cubic those between"
 _GAP, _LEAD = Pilot(0.00997, 0.00497, edge=0.01), Pilot(-0.1194, 0.1005, edge=0)
 
 EULER = Measurement("euler", "solvers:euler_step")
@@ -43,7 +43,7 @@ SPIRAL_TIMES = Measurement(
 )
 
 
-def _figure(measurement: Measurement, title: str, caption: str, *plot: str) -> figures.Figures:
+def _figure(measurement: Measurement, title: str, caption: str, *plot: Any) -> figures.Figures:
     return lambda e: [figures.lines(title, caption, figures.Plot(e.table(measurement), "x", *plot))]
 
 
@@ -222,7 +222,6 @@ CLAIMS = [
                 above(1),
             )
         ],
-        remark=_INTERPOLATED,
     ),
     Claim(
         "ode-predicts-faster",
@@ -237,7 +236,6 @@ CLAIMS = [
                 below(1),
             )
         ],
-        remark=_INTERPOLATED,
     ),
     Claim(
         "sigmoid-unit",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,7 +59,7 @@ def _backward_share(e: Evidence, series: str) -> pd.Series:
     return (rows.get("backward", np.nan) / rows.evaluations).reindex(e.seeds(TOLERANCES))
 
 
-def _sweep(title: str, *plots: tuple[str, str, str, str, str]) -> figures.Figures:
+def _sweep(title: str, *plots: tuple[Any, ...]) -> figures.Figures:
     def pictures(e: Evidence) -> Iterator[Picture]:
         rows = e.table(TOLERANCES)
         rows = rows.assign(
@@ -67,7 +68,7 @@ def _sweep(title: str, *plots: tuple[str, str, str, str, str]) -> figures.Figure
             ms=1000 * rows.seconds,
         )
         means = rows.groupby(["series", "x"], as_index=False).mean()
-        caption = "The trained ODE-nets on MNIST-1D's test split; means over seeds."
+        caption = "The trained ODE-nets on MNIST-1D; means over seeds. A solve is of 128 examples."
         yield figures.lines(title, caption, *(figures.Plot(means, *plot) for plot in plots))
 
     return pictures
@@ -136,7 +137,7 @@ CLAIMS = [
         _sweep(
             "Time and accuracy against tolerance",
             ("x", "ms", "Tolerance", "Time of a solve (ms)", "xy"),
-            ("x", "percent", "Tolerance", "Test accuracy (%)", "x"),
+            ("x", "percent", "Tolerance", "Test accuracy (%)", "x", 100 * MARGIN),
         ),
         remark=_ON_ADAMS,
     ),
