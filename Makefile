@@ -24,6 +24,9 @@ LOWEST    := .tools/lowest
 
 INTERLEAVED = $(if $(BASE),--base "$(BASE)") $(if $(BASE_VENV),--base-venv "$(BASE_VENV)")
 AGAINST     = $(or $(strip $(INTERLEAVED)),--baseline "$(BASELINE)")
+# In each process, pytest would rewrite the asserts of every package that has a plugin.
+IN_PARALLEL = --disable-plugin-autoload -p xdist -p hypothesispytest \
+              -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .DEFAULT_GOAL := help
 .PHONY: help install bench report compare reference reproduce baseline regress gate-rates search-rates speed gpu-check test test-browser test-gpu test-lowest lint pins
@@ -85,7 +88,7 @@ gpu-check: install ## Accept a new card in nine minutes, or run only STAGES; DEV
 	@$(PY) -m benchmarks.gpu_check $(STAGES) --device $(DEVICE:auto=cuda) --out "$(OUT)" $(ARGS)
 
 test: install ## Run the tests, which need no GPU and download nothing
-	$(PY) -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PY) -m pytest $(IN_PARALLEL) $(ARGS)
 
 test-browser: install ## Drive the report in Chromium or Chrome; they fail without one
 	$(PY) -m pytest tests/browser $(ARGS)
@@ -94,7 +97,7 @@ test-gpu: install ## Run the tests that need a GPU; they fail without one
 	$(PY) -m pytest tests/gpu $(ARGS)
 
 test-lowest: $(LOWEST)/lowest.txt ## Run the tests on the oldest versions that pyproject.toml allows
-	$(LOWEST)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(LOWEST)/bin/python -m pytest $(IN_PARALLEL) $(ARGS)
 
 lint: install ## Run ruff, mypy and import-linter
 	$(PY) -m tox run -q -e ruff,mypy,imports

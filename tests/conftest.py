@@ -16,6 +16,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import loky
@@ -63,10 +64,11 @@ def data_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def warm_workers():
+def warm_workers(tmp_path_factory):
     import warm_workers as forked
 
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(forked, "python", partial(_stand_in, tmp_path_factory))
         patch.setattr(loky, "ProcessPoolExecutor", forked.executor)
         yield
 
@@ -81,8 +83,12 @@ def no_waiting_for_the_disk():
 
 @pytest.fixture(scope="session")
 def stand_in_for_python(tmp_path_factory):
+    return _stand_in(tmp_path_factory)
+
+
+def _stand_in(tmp_path_factory):
     """xdist's workers share one server, since none of them exits before all have finished."""
-    from helpers import wait_until
+    from helpers import REAL_PYTHON, wait_until
 
     shared = tmp_path_factory.getbasetemp()
     program = (shared.parent if shared.name.startswith("popen-gw") else shared) / "bin" / "python"
@@ -90,11 +96,11 @@ def stand_in_for_python(tmp_path_factory):
         if not program.exists():
             address = Path(tempfile.mkdtemp(), "socket")  # its path must be short
             atexit.register(shutil.rmtree, address.parent)
-            command = [sys.executable, "-uP", ROOT / "tests" / "warm_python.py", address]
+            command = [REAL_PYTHON, "-uP", ROOT / "tests" / "warm_python.py", address]
             atexit.register(subprocess.Popen(command, stdin=subprocess.PIPE).terminate)
             wait_until(address.exists)
             program.write_text(
-                f"#!{sys.executable} -IS\nimport sys\nsys.path.append({str(ROOT / 'tests')!r})\n"
+                f"#!{REAL_PYTHON} -IS\nimport sys\nsys.path.append({str(ROOT / 'tests')!r})\n"
                 f"import warm_python\nwarm_python.stand_in({str(address)!r})\n"
             )
             program.chmod(0o755)
@@ -134,7 +140,7 @@ def no_remembered_weights():
 
 @pytest.fixture
 def many_small_tables():
-    """For a simulation. Each operation on Arrow's strings costs more than so few rows do."""
+    """For made-up results. Each operation on Arrow's strings costs more than so few rows do."""
     import pandas as pd
 
     with pd.option_context("mode.string_storage", "python"):

@@ -3,6 +3,7 @@
 If its arithmetic is changed on purpose: python tests/portable_trials.py > tests/fingerprints.json
 """
 
+import gc
 import json
 from itertools import cycle
 
@@ -57,4 +58,5 @@ def fingerprints():
 
 
 if __name__ == "__main__":
+    gc.disable()  # it would take a tenth of the time
     print(json.dumps(fingerprints(), indent=1))

@@ -17,7 +17,7 @@ from trainlab.reporting.budgets import verdicts
 from trainlab.reporting.terminal import summary
 from trainlab.timing.cases import cases
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("many_small_tables")]
 
 SEEDS = [0, 1, 2, 3, 4]
 AXES = {"optimizer": ["sgd", "adam"], "norm": ["none", "batch", "layer"], "epochs": [5, 40]}

@@ -162,9 +162,8 @@ def test_list_names_every_level(cli):
     assert names >= {"grid", "quick", *(name for levels in CATALOGS.values() for name in levels)}
 
 
-def test_reading_results_never_imports_torch(benched, tmp_path):
-    report = ["report", benched.folder, "--out", tmp_path]
-    for arguments in (["--help"], ["show", benched.folder], report):
+def test_reading_results_never_imports_torch(benched):
+    for arguments in (["--help"], ["show", benched.folder]):
         finished = python("-X", "importtime", "-m", "trainlab", *arguments)
         imported = {line.split("|")[-1].strip() for line in finished.stderr.splitlines()}
         assert finished.returncode == 0

@@ -17,7 +17,7 @@ from trainlab.reporting.document import spans
 from trainlab.reporting.terminal import summary
 from trainlab.store.records import ACCURACY
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("many_small_tables")]
 
 
 def made_up(folder, curve, **settings):

@@ -20,6 +20,8 @@ from trainlab.engines.compiled import CompiledEngine, weights
 from trainlab.store.folder import Store
 from trainlab.store.records import RepeatRecord, deciding
 
+pytestmark = pytest.mark.usefixtures("many_small_tables")
+
 BASELINES = ROOT / "benchmarks" / "baselines"
 TUNED = {"optimizer": ["sgd", "adam"], "lr": "tune", "epochs": 2, "seeds": [0, 1, 2]}
 
@@ -200,7 +202,6 @@ def test_the_bound_on_one_model_is_that_of_a_paired_t_interval(tmp_path):
     )
 
 
-@pytest.mark.usefixtures("many_small_tables")
 @given(st.lists(st.floats(-0.05, 0.1), min_size=1, max_size=6))
 def test_a_few_seeds_never_pass_a_mean_loss_over_the_margin(tmp_path_factory, losses):
     manifest, folder = (

@@ -15,6 +15,8 @@ import trainlab
 from trainlab import Rules
 from trainlab.gate.judge.estimates import Floor, over_repeats, over_values
 
+pytestmark = pytest.mark.usefixtures("many_small_tables")
+
 TIMING = Rules(only=("speed", "memory"))
 NO_FLOOR = Floor(own=0, shared=0, weight=0)
 
@@ -236,7 +238,6 @@ def test_a_pass_states_the_slowdown_that_it_could_not_rule_out(judged):
 
 @pytest.mark.parametrize("sitting", ["one", "later"], ids=["interleaved", "apart"])
 @pytest.mark.parametrize("factor", [1, 1.02, 1.04, 1.051])
-@pytest.mark.usefixtures("many_small_tables")
 def test_no_pass_leaves_a_slowdown_over_the_margin_open(judged, factor, sitting):
     part = judged(slowdown=slower(factor, optimizer="adam"), sitting=sitting).parts["speed"]
     assert (part.verdict == "pass") == (part.not_ruled_out < 5)

@@ -27,7 +27,7 @@ SETTINGS = {"activation": ["relu", "tanh"], "lr": "tune", "seeds": [0, 1], "keep
 @pytest.fixture(scope="module")
 def processes():
     """Forked from one that has imported PyTorch, so that kills land in the work."""
-    return warm_workers.CONTEXT
+    return warm_workers.context()
 
 
 def train(out, messages, largest_file=None):

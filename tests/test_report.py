@@ -11,7 +11,7 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, assert_same_tables, bench, plan, run, study
+from helpers import ROOT, assert_same_tables, bench, plan, python, run, study
 from hypothesis import given
 from hypothesis import strategies as st
 from made_up import found, trained
@@ -47,11 +47,13 @@ def said(folder, accuracy, seeds=(0, 1, 2), **axes):
 
 
 @pytest.mark.usefixtures("real_figures")
-def test_the_same_tables_give_the_same_bytes_anywhere(benched, tmp_path):
-    markdown = text(benched, tmp_path / "one")
-    moved = shutil.copytree(benched.folder, tmp_path / "moved")
+def test_the_same_tables_give_the_same_bytes_anywhere_and_need_no_torch(benched, tmp_path):
     with mpl.rc_context({"font.size": 30, "savefig.facecolor": "red"}):
-        trainlab.report(moved, tmp_path / "two")
+        markdown = text(benched, tmp_path / "one")
+    moved = shutil.copytree(benched.folder, tmp_path / "moved")
+    done = python("-X", "importtime", "-m", "trainlab", "report", moved, "--out", tmp_path / "two")
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, "pandas" in imported, "torch" in imported) == (0, True, False)
     written = files(tmp_path / "one")
     assert written == files(tmp_path / "two")
 

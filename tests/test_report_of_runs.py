@@ -10,7 +10,7 @@ import trainlab
 from trainlab import TrainlabError
 from trainlab.analysis.agreement import matches
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("many_small_tables")]
 
 ACTIVATIONS = ["relu", "tanh", "gelu", "silu", "elu"]
 AXES = {"activation": ACTIVATIONS, "norm": ["none", "batch"], "optimizer": ["sgd", "adam"]}

@@ -11,7 +11,7 @@ from made_up import found, trained
 
 from trainlab.analysis import rescues
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("many_small_tables")]
 
 AXES = {
     "activation": ["relu", "tanh", "gelu", "sigmoid"],

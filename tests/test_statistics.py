@@ -9,12 +9,15 @@ from helpers import plan, run, study
 from hypothesis import given
 from hypothesis import strategies as st
 from made_up import trained
+from statsmodels.regression.linear_model import OLS
 from statsmodels.stats.anova import AnovaRM, anova_lm
 
 from trainlab import TrainlabError
 from trainlab.analysis import effects, tradeoffs
 from trainlab.analysis.ranking import tie_margin
 from trainlab.analysis.stats import dunnett
+
+pytestmark = pytest.mark.usefixtures("many_small_tables")
 
 AXES = {
     "init": ["xavier", "kaiming"],
@@ -73,12 +76,13 @@ def test_intervals_cover_at_three_seeds_where_a_plain_regression_does_not(noisy)
     draws, trials = np.random.default_rng(1), noisy.trials
     level_and_seed = trials.groupby(["activation", "seed"]).ngroup()
     covered, plain, cells = [], [], noisy.cells.assign(trains_well=False)  # one scope is enough
+    terms = smf.ols("test_accuracy ~ C(activation, Sum) + C(seed)", trials).data.orig_exog
     for _ in range(120):
         noise = draws.normal(0, 0.02, 9)[level_and_seed] + draws.normal(0, 0.01, len(trials))
         null = trials.assign(test_accuracy=0.5 + 0.1 * draws.normal(size=3)[trials.seed] + noise)
         table = effects.effects(noisy.studies[0], cells, null)
         covered += [(table.effect_low < 0) & (table.effect_high > 0)]
-        fit = smf.ols("test_accuracy ~ C(activation, Sum) + C(seed)", null).fit()
+        fit = OLS(null.test_accuracy, terms).fit()
         plain += list(fit.pvalues.filter(like="activation") > 0.05)
     by_term = pd.DataFrame(covered).mean()
     assert by_term.mean() == pytest.approx(0.95, abs=0.015)

@@ -5,26 +5,33 @@ Tests that start a Python of their own, and those that ask for `cold_workers`, g
 
 import multiprocessing
 import os
+from functools import cache
+from multiprocessing import forkserver, resource_tracker
+from unittest.mock import patch
 
 import loky
 import numba
 
-from trainlab.execution import process
-
-CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["tests.warmed_up"])
 _COLD = loky.ProcessPoolExecutor
+
+python = None  # conftest.py sets it to what gives the stand-in of warm_python.py
+
+
+@cache
+def context():
+    resource_tracker.ensure_running()
+    with patch("multiprocessing.spawn._python_exe", os.fsencode(python())):
+        forkserver.ensure_running()
+    return multiprocessing.get_context("forkserver")
 
 
 def executor(size, initializer, env):
     variables = {**os.environ, **env}
-    return _COLD(size, context=CONTEXT, initializer=_settle_in, initargs=(variables, initializer))
+    return _COLD(size, context=context(), initializer=_settle_in, initargs=(variables, initializer))
 
 
 def _settle_in(variables, initializer):
     os.environ.clear()
     os.environ.update(variables)
     numba.config.reload_config()
-    follow = process.follow_parent
-    process.follow_parent = lambda _: follow(os.getppid())  # the server, which ends with pytest
     initializer()
