@@ -5,6 +5,7 @@ Tests that start a Python of their own, and those that ask for `cold_workers`, g
 
 import multiprocessing
 import os
+import sys
 from functools import cache
 from multiprocessing import forkserver, resource_tracker
 from unittest.mock import patch
@@ -12,7 +13,7 @@ from unittest.mock import patch
 import loky
 import numba
 
-_COLD = loky.ProcessPoolExecutor
+_COLD, _REAL_PYTHON = loky.ProcessPoolExecutor, sys.executable
 
 python = None  # conftest.py sets it to what gives the stand-in of warm_python.py
 
@@ -26,11 +27,12 @@ def context():
 
 
 def executor(size, initializer, env):
-    variables = {**os.environ, **env}
-    return _COLD(size, context=context(), initializer=_settle_in, initargs=(variables, initializer))
+    given = _REAL_PYTHON, {**os.environ, **env}, initializer
+    return _COLD(size, context=context(), initializer=_settle_in, initargs=given)
 
 
-def _settle_in(variables, initializer):
+def _settle_in(executable, variables, initializer):
+    sys.executable = executable
     os.environ.clear()
     os.environ.update(variables)
     numba.config.reload_config()
