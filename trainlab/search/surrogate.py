@@ -5,6 +5,7 @@ arithmetic here is portable.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,8 +62,13 @@ class Surrogate:
 
 
 def fitted(places: Array, seeds: Sequence[int], ranks: Array) -> Surrogate:
-    smooth, sharp = (Surrogate(places, seeds, shape) for shape in (_SMOOTH, _SHARP))
+    smooth, sharp = _both(tuple(map(tuple, places.tolist())), tuple(seeds))
     return sharp if sharp.error(ranks) < _CLEARLY_BETTER * smooth.error(ranks) else smooth
+
+
+@lru_cache(maxsize=2048)  # many searches of a study try the same places
+def _both(places: Sequence[Sequence[float]], seeds: Sequence[int]) -> list[Surrogate]:
+    return [Surrogate(np.array(places), seeds, shape) for shape in (_SMOOTH, _SHARP)]
 
 
 def _product(left: Array, right: Array) -> Array:

@@ -33,6 +33,11 @@ class Objective:
     metric: MetricLevel
     temperature: float = 1
 
+    @property
+    def needs_outputs(self) -> bool:
+        """Whether its metric takes more than the sums of a `Score`."""
+        return self.metric.about.name not in ("loss", self.task.metrics[0])
+
     def tempered(self, output: Tensor) -> Tensor:
         return output if self.temperature == 1 else output / self.temperature
 
@@ -83,14 +88,13 @@ def split_scores(
     `log_softmax` takes and gives float64 (row, class). PyTorch's depends on the processor.
     """
     task, metric = objective.task, objective.metric
-    gathers = metric.about.name not in ("loss", task.metrics[0])
     totals: Totals | None = None
     kept: list[list[Tensor]] = []
     targets: list[Tensor] = []
     for score, y in batches:
         totals = totals or Totals(task, len(score.loss), score.loss.device)
         totals.add(score)
-        if gathers and score.outputs is not None:
+        if objective.needs_outputs and score.outputs is not None:
             rows = y.flatten() if task.per_token else y
             natural = [task.natural(output.double(), rows) for output in score.outputs]
             if metric.of_log_probabilities:

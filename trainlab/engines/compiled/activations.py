@@ -70,8 +70,13 @@ def relu(x: Any, _: Any) -> Pair:
     return where(x <= 0, 0, x), where(x <= 0, 0, x.like(1))
 
 
-# PyTorch's is x itself from 20 on.
-@_activation(Softplus, first=lambda x: where(x > 20, 0, exp_of_negative(-abs(x))))
+def _before_softplus(x: Any) -> Any:
+    """PyTorch's softplus is x itself from 20 on, to which float32 rounds anyway."""
+    small = exp_of_negative(-abs(x))
+    return where(x > 20, 0, small) if x.is_double else small
+
+
+@_activation(Softplus, first=_before_softplus)
 def softplus(x: Any, small: Any) -> Pair:
     y = where(x < 0, 0, x) + functions.log1p_of_share(small)
     return y, where(x < 0, small, 1) / (1 + small)

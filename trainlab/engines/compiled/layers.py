@@ -4,6 +4,7 @@ A layer's `forward` reads the signal `x` and leaves its own in `y`, which may be
 Its `backward` turns the gradient at y into that at x.
 """
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
@@ -25,8 +26,8 @@ class Workspace:
 
     weights: Weights
     dtype: str
-    most_examples: int
     examples: Array  # in the batch at hand
+    most_examples: int
 
     def __post_init__(self) -> None:
         self._scratch: dict[object, Array] = {}
@@ -42,6 +43,17 @@ class Workspace:
         if (key := (purpose, rows, columns)) not in self._scratch:
             self._scratch[key] = matrix(self.dtype, rows, columns)
         return self._scratch[key]
+
+
+class Passage(Workspace):
+    """For evaluation, which keeps no signal. Three take turns, and so stay in the cache."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._turns = itertools.chain(["inputs"], itertools.cycle(("first", "second", "third")))
+
+    def signal(self, width: int) -> Array:
+        return self.scratch(next(self._turns), self.most_examples, width)
 
 
 class Layer:

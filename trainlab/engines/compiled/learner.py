@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -19,7 +19,7 @@ from trainlab.engines.compiled import losses, running
 from trainlab.engines.compiled.batches import Rows
 from trainlab.engines.compiled.forms import FORMS
 from trainlab.engines.compiled.kernels import Array, Call, Each, Program
-from trainlab.engines.compiled.layers import Workspace
+from trainlab.engines.compiled.layers import Passage, Workspace
 from trainlab.engines.compiled.matrices import in_vectors, panels, vectors
 from trainlab.engines.compiled.optimizers import Update
 from trainlab.engines.compiled.running import EXAMPLES, START, UPDATE
@@ -49,11 +49,13 @@ class CompiledLearner:
         self._made = np.zeros(2, np.int64)  # updates: in all, and in this epoch
         self._sums = np.zeros((self._trials, 3))
         self._rates = np.array([trial.lr for trial in pack.trials], np.float64)
+        self._objective = self._recipe.objective(source)
         self._gradients: dict[Cursor, Program] = {}
         largest = max(self._feed.batch_sizes)
-        most_examples = max(largest, self._feed.evaluation_size)
-        space = Workspace(self.weights, dtype, most_examples, self._clock[EXAMPLES, ...])
-        self._step = Step(template, self._recipe, self._feed, space)
+        shared = self.weights, dtype, self._clock[EXAMPLES, ...]
+        network = partial(Step, template, self._recipe, self._feed)
+        self._step = network(Workspace(*shared, largest))
+        self._evaluator = network(Passage(*shared, self._feed.evaluation_size))
         self.updates_at_a_time = max(1, _WORK_AT_A_TIME // (self.weights.all.size * largest))
 
     def start_epoch(self, lr_factors: Sequence[float]) -> None:
@@ -97,31 +99,33 @@ class CompiledLearner:
         ]
 
     def scores(self, batches: Iterable[Batch]) -> list[Scores]:
-        objective = self._recipe.objective(self._pack.cell.source)
-        return split_scores(objective, self._scored(batches), log_softmax=log_softmax)
+        return split_scores(self._objective, self._scored(batches), log_softmax=log_softmax)
 
     def _scored(self, batches: Iterable[Batch]) -> Iterator[tuple[Score, Tensor]]:
         program, sums, outputs = self._evaluation
         for x, y in batches:
             rows = self._rows(np.arange(len(y))[None], 0)
             self._clock[START], self._clock[EXAMPLES], sums[:] = 0, len(y), 0
-            for call in self._step.gather(x.numpy(), y.numpy(), rows):
+            for call in self._evaluator.gather(x.numpy(), y.numpy(), rows):
                 call.perform()
             running.for_each(program.table, self._trials).perform()
             loss, tally, _ = torch.from_numpy(sums.T)
-            yield Score(loss, tally, len(y), outputs[:, : len(y)]), y
+            yield Score(loss, tally, len(y), None if outputs is None else outputs[:, : len(y)]), y
 
     @cached_property
-    def _evaluation(self) -> tuple[Program, Array, Tensor]:
+    def _evaluation(self) -> tuple[Program, Array, Tensor | None]:
         """With the sums and the outputs that it fills."""
-        last, sums = self._step.last, np.zeros_like(self._sums)
+        last, sums = self._evaluator.last, np.zeros_like(self._sums)
+        calls = list(self._evaluator.evaluation(Each(sums)))
+        if not self._objective.needs_outputs:
+            return Program(calls), sums, None
         kept = vectors(
             self._recipe.dtype, self._trials, self._feed.evaluation_size, panels(last.width)
         )
         temperature = float(self._recipe.temperature)
         keep = running.keep(last.y, Each(kept), self._clock[EXAMPLES, ...], temperature)
         outputs = torch.from_numpy(kept).flatten(2)[..., : last.width]
-        return Program([*self._step.evaluation(Each(sums)), keep]), sums, outputs
+        return Program([*calls, keep]), sums, outputs
 
     def watch(self, cursor: Cursor, size: int, moment: Moment) -> list[Watched]:
         calls, found = self._probe

@@ -15,6 +15,8 @@ from trainlab.engines.compiled.kernels import Array, inlined
 from trainlab.engines.compiled.lanes import Lanes
 from trainlab.engines.compiled.vectors import ELEMENTS, LANES, Vector, turned_in_fours
 
+HALF = LANES // 2
+
 
 def _pointer(
     context: Any, builder: ir.IRBuilder, kind: Any, array: Any, place: Any, count: int
@@ -80,6 +82,39 @@ def store_four(rows: Any, matrix: Array, panel: int, row: int) -> None:
     store(rows[1], matrix, panel, row + 1)
     store(rows[2], matrix, panel, row + 2)
     store(rows[3], matrix, panel, row + 3)
+
+
+@intrinsic
+def load_half(_: object, array: Any, place: Any) -> Any:
+    """The 8 numbers from a place on, for a loop that would run out of registers with 16."""
+
+    def emit(context: Any, builder: ir.IRBuilder, _: object, values: Any) -> Any:
+        return builder.load(_pointer(context, builder, array, values[0], values[1], HALF), align=1)
+
+    return Vector(array.dtype, HALF)(array, types.intp), emit
+
+
+@intrinsic
+def store_half(_: object, vector: Vector, array: Any, place: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, _: object, values: Any) -> None:
+        to = _pointer(context, builder, array, values[1], values[2], HALF)
+        builder.store(values[0], to, align=1)
+
+    return types.void(vector, array, types.intp), emit
+
+
+@inlined
+def load_four_halves(matrix: Array, place: int) -> Any:
+    a, b = load_half(matrix, place), load_half(matrix, place + LANES)
+    return a, b, load_half(matrix, place + 2 * LANES), load_half(matrix, place + 3 * LANES)
+
+
+@inlined
+def store_four_halves(rows: Any, matrix: Array, place: int) -> None:
+    store_half(rows[0], matrix, place)
+    store_half(rows[1], matrix, place + LANES)
+    store_half(rows[2], matrix, place + 2 * LANES)
+    store_half(rows[3], matrix, place + 3 * LANES)
 
 
 @intrinsic

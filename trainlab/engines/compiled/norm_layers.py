@@ -42,7 +42,7 @@ def _unlearned(dtype: str, columns: int) -> tuple[list[Array], list[Array]]:
 class BatchNorm(Norm):
     def __init__(self, space: Workspace, name: str, module: Any, before: Layer) -> None:
         super().__init__(space, name, module, before)
-        self._found = vectors(space.dtype, panels(self.width), 1, 3)
+        self._found = vectors(space.dtype, panels(self.width), 1, 2)
 
     def forward(self, mode: Mode) -> Iterator[Call]:
         examples, eps, given = (
@@ -54,9 +54,8 @@ class BatchNorm(Norm):
         if mode is Mode.EVALUATING:
             yield norms.standardise_as_tracked(*given, *tracked, examples, eps)
             return
-        yield norms.standardise(*given, self._found, self.width, examples, eps)
-        if mode is Mode.TRAINING:
-            yield norms.track(*tracked, self._found, examples, self._module.momentum)
+        momentum = self._module.momentum * (mode is Mode.TRAINING)
+        yield norms.standardise(*given, self._found, self.width, examples, eps, *tracked, momentum)
 
     def backward(self) -> Iterator[Call]:
         given = self.gradient, self._x, *self._learned
@@ -91,13 +90,14 @@ class GroupNorm(Norm):
         groups, examples = getattr(module, "num_groups", 1), space.most_examples
         self._size, self._turned_x = self.width // groups, space.turned(self.width)
         self._turned = space.scratch("group", self.width, examples)
-        self._found = vectors(space.dtype, panels(examples), groups, 3)
+        self._found = vectors(space.dtype, panels(examples), groups, 2)
         self._plain, self._unread = _unlearned(space.dtype, examples)
 
     def forward(self, mode: Mode) -> Iterator[Call]:
         examples, given = self._space.examples, (self._turned_x, *self._plain, self._turned)
         yield transpose(self._x, self._turned_x, examples, self.width)
-        yield norms.standardise(*given, self._found, examples, self._size, self._module.eps)
+        sizes, untracked = (examples, self._size), self._plain
+        yield norms.standardise(*given, self._found, *sizes, self._module.eps, *untracked, 0.0)
         yield transpose(self._turned, self._x, self.width, examples)
         yield norms.scale_and_shift(self._x, *self._affine, self.y, examples)
 

@@ -1,18 +1,30 @@
 """Norms. Batch norm standardises a signal's columns, and group norm those of its transpose."""
 
 from trainlab.engines.compiled.kernels import Array, Kernel
-from trainlab.engines.compiled.memory import load, load_four, store, store_four, zeros
-from trainlab.engines.compiled.vectors import LANES, fma, sqrt, turned_in_fours
+from trainlab.engines.compiled.memory import (
+    HALF,
+    load,
+    load_four,
+    load_four_halves,
+    load_half,
+    store,
+    store_four,
+    store_four_halves,
+    store_half,
+    zeros,
+)
+from trainlab.engines.compiled.vectors import LANES, filled, fma, sqrt, turned_in_fours
 
-MEAN, VARIANCE, INVERSE_STD = range(3)  # the last axis but one of `found`
+MEAN, INVERSE_STD = range(2)  # the last axis but one of `found`
 
 
 @Kernel
 def standardise(
     x: Array, scales: Array, shifts: Array, y: Array, found: Array,
-    columns: int, size: int, eps: float,
+    columns: int, size: int, eps: float, means: Array, variances: Array, momentum: float,
 ) -> None:  # fmt: skip
-    """Over each run of `size` rows. `found` is (panel, run, statistic, lane)."""
+    """Over each run of `size` rows. `found` is (panel, run, statistic, lane). With a momentum it
+    moves the running `means` and `variances`."""
     share = 1 / size
     for panel in range((columns + LANES - 1) // LANES):
         for run in range(found.shape[1]):
@@ -31,8 +43,11 @@ def standardise(
             for row in range(first, last):
                 store(fma(load(x, panel, row) - mean, scale, shift), y, panel, row)
             store(mean, found, panel, run, MEAN)
-            store(variance, found, panel, run, VARIANCE)
             store(inverse_std, found, panel, run, INVERSE_STD)
+            if momentum:
+                kept, unbiased = 1 - momentum, momentum * size / (size - 1)
+                store(fma(mean, momentum, load(means, panel) * kept), means, panel)
+                store(fma(variance, unbiased, load(variances, panel) * kept), variances, panel)
 
 
 @Kernel
@@ -56,15 +71,6 @@ def through_standardising(
             for row in range(first, last):
                 g = load(gradient, panel, row) + less_mean
                 store(fma(load(x, panel, row) - mean, less_along, g) * scale, gradient, panel, row)
-
-
-@Kernel
-def track(means: Array, variances: Array, found: Array, examples: int, momentum: float) -> None:
-    unbiased = momentum * examples / (examples - 1)
-    for panel in range(len(means)):
-        mean, variance = load(found, panel, 0, MEAN), load(found, panel, 0, VARIANCE)
-        store(fma(mean, momentum, load(means, panel) * (1 - momentum)), means, panel)
-        store(fma(variance, unbiased, load(variances, panel) * (1 - momentum)), variances, panel)
 
 
 @Kernel
@@ -93,11 +99,17 @@ def standardise_fours(
             a, b, c, d = turned_in_fours(*load_four(x, panel, row))
             mean = (a + b + (c + d)) * 0.25
             a, b, c, d = a - mean, b - mean, c - mean, d - mean
-            by = 1 / sqrt(fma(fma(a, a, b * b) + fma(c, c, d * d), 0.25, eps))
-            store(by, inverse_stds, panel, row >> 2)
-            store_four((a * by, b * by, c * by, d * by), x, panel, row)
+            variance = fma(fma(a, a, b * b) + fma(c, c, d * d), 0.25, eps)
+            store(variance, inverse_stds, panel, row >> 2)
+            store_four((a, b, c, d), x, panel, row)
+        by = 1 / sqrt(load(inverse_stds, panel, 0))
         for row in range(0, examples, 4):
-            a, b, c, d = turned_in_fours(*load_four(x, panel, row))
+            a, b, c, d = load_four(x, panel, row)
+            a, b, c, d = a * by, b * by, c * by, d * by
+            store(by, inverse_stds, panel, row >> 2)
+            by = 1 / sqrt(load(inverse_stds, panel, (row >> 2) + 1))  # a turn ahead: it is slow
+            store_four((a, b, c, d), x, panel, row)
+            a, b, c, d = turned_in_fours(a, b, c, d)
             a, b = fma(a, scale, shift), fma(b, scale, shift)
             store_four((a, b, fma(c, scale, shift), fma(d, scale, shift)), y, panel, row)
 
@@ -108,33 +120,32 @@ def through_fours(
     inverse_stds: Array, examples: int,
 ) -> None:  # fmt: skip
     for panel in range(len(normal)):
-        shifted = sum_a = sum_b = sum_c = sum_d = zeros(normal)
         for row in range(examples, examples + -examples % 4):
-            store(shifted, gradient, panel, row)
-        for row in range(0, examples, 4):
-            a, b, c, d = load_four(gradient, panel, row)
-            shifted += a + b + (c + d)
-            a, b, c, d = turned_in_fours(a, b, c, d)
-            store_four((a, b, c, d), gradient, panel, row)
-            na, nb, nc, nd = load_four(normal, panel, row)
-            sum_a, sum_b = fma(a, na, sum_a), fma(b, nb, sum_b)
-            sum_c, sum_d = fma(c, nc, sum_c), fma(d, nd, sum_d)
-        a, b, c, d = turned_in_fours(sum_a, sum_b, sum_c, sum_d)
-        store(a + b + (c + d), of_scales, panel)
-        store(shifted, of_shifts, panel)
-        scale = load(scales, panel)
-        scale_a, scale_b, scale_c, scale_d = turned_in_fours(scale, scale, scale, scale)
-        for row in range(0, examples, 4):
-            a, b, c, d = load_four(gradient, panel, row)
-            a, b, c, d = a * scale_a, b * scale_b, c * scale_c, d * scale_d
-            na, nb, nc, nd = load_four(normal, panel, row)
-            by = load(inverse_stds, panel, row >> 2)
-            less = by * -0.25
-            mean = (a + b + (c + d)) * less
-            along = (fma(a, na, b * nb) + fma(c, nc, d * nd)) * less
-            a, b = fma(na, along, fma(a, by, mean)), fma(nb, along, fma(b, by, mean))
-            c, d = fma(nc, along, fma(c, by, mean)), fma(nd, along, fma(d, by, mean))
-            store_four(turned_in_fours(a, b, c, d), gradient, panel, row)
+            store(zeros(normal), gradient, panel, row)
+        for lane in range(0, LANES, HALF):
+            column, groups = panel * LANES + lane, panel * inverse_stds.shape[1]
+            scale = load_half(scales, column)
+            scale_a, scale_b, scale_c, scale_d = turned_in_fours(scale, scale, scale, scale)
+            shifted = sum_a = sum_b = sum_c = sum_d = filled(scale, 0)
+            for row in range(0, examples, 4):
+                place = (panel * normal.shape[1] + row) * LANES + lane
+                a, b, c, d = load_four_halves(gradient, place)
+                shifted += a + b + (c + d)
+                a, b, c, d = turned_in_fours(a, b, c, d)
+                na, nb, nc, nd = load_four_halves(normal, place)
+                sum_a, sum_b = fma(a, na, sum_a), fma(b, nb, sum_b)
+                sum_c, sum_d = fma(c, nc, sum_c), fma(d, nd, sum_d)
+                a, b, c, d = a * scale_a, b * scale_b, c * scale_c, d * scale_d
+                by = load_half(inverse_stds, (groups + (row >> 2)) * LANES + lane)
+                less = by * -0.25
+                mean = (a + b + (c + d)) * less
+                along = (fma(a, na, b * nb) + fma(c, nc, d * nd)) * less
+                a, b = fma(na, along, fma(a, by, mean)), fma(nb, along, fma(b, by, mean))
+                c, d = fma(nc, along, fma(c, by, mean)), fma(nd, along, fma(d, by, mean))
+                store_four_halves(turned_in_fours(a, b, c, d), gradient, place)
+            a, b, c, d = turned_in_fours(sum_a, sum_b, sum_c, sum_d)
+            store_half(a + b + (c + d), of_scales, column)
+            store_half(shifted, of_shifts, column)
 
 
 @Kernel

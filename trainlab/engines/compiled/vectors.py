@@ -145,10 +145,11 @@ def turned_in_fours(a: Any, b: Any, c: Any, d: Any) -> Any:
     """Each 4 × 4 square of four rows, transposed. Processors shuffle fastest within four lanes."""
 
     def mixed(one: Any, other: Any, pattern: tuple[int, ...]) -> Any:
-        return one.shuffled([start + n for start in range(0, LANES, 4) for n in pattern], other)
+        return one.shuffled([start + at for start in range(0, n, 4) for at in pattern], other)
 
+    n = a.count
     return tuple(
         mixed(mixed(a, b, pairs), mixed(c, d, pairs), halves)
-        for pairs in ((0, 16, 1, 17), (2, 18, 3, 19))
-        for halves in ((0, 1, 16, 17), (2, 3, 18, 19))
+        for pairs in ((0, n, 1, n + 1), (2, n + 2, 3, n + 3))
+        for halves in ((0, 1, n, n + 1), (2, 3, n + 2, n + 3))
     )
