@@ -67,7 +67,8 @@ def everything(tmp_path_factory):
         for each in EXPERIMENTS:
             if isinstance(each, Measurement):
                 patch.setitem(vars(each), "seeds", each.seeds[:2])
-            elif each.name in ("odenet-mnist", "mnist1d-gru"):  # cut short, a CPU can run them
+            elif each.name in ("odenet-mnist", "mnist1d-gru", "mnist1d-gru-shuffled"):
+                # Cut short, a CPU can run them.
                 patch.setitem(vars(each), "only_full", False)
         yield reproduce(out=out)
 
@@ -162,6 +163,19 @@ def test_a_measurement_that_raises_is_not_run_exits_1_and_is_tried_again(tmp_pat
     assert "ZeroDivisionError" in Reproduction(tmp_path).verdicts.note[0]
     assert CliRunner().invoke(app, arguments).exit_code == 0
     assert set(Reproduction(tmp_path).verdicts.verdict) == {"reproduced"}
+
+
+def test_a_folder_with_both_mnist1d_sets_in_one_study_keeps_its_verdict(tmp_path, monkeypatch):
+    claim = CLAIMS["mnist1d-logistic"]
+    monkeypatch.setattr(Training, "study", cut_short)
+    both = [each.settings["dataset"] for each in claim.needs]
+    one = Training(claim.name, {**claim.needs[0].settings, "dataset": both})
+    with monkeypatch.context() as then:
+        then.setitem(vars(claim), "needs", [one])
+        reproduce(claim.name, out=tmp_path / "then")
+    now = reproduce(claim.name, out=tmp_path / "now").checks
+    assert len(now) == 2
+    pd.testing.assert_frame_equal(Reproduction(tmp_path / "then").checks, now)
 
 
 def test_other_arguments_are_measured_afresh(tmp_path, monkeypatch):

@@ -107,7 +107,7 @@ def test_a_pilot_asks_for_the_seeds_of_a_power_analysis_and_they_give_a_verdict(
 
 def test_a_pilot_on_the_edge_gets_what_the_budget_allows():
     assert Pilot(1, 1, edge=1).needed == math.inf
-    assert len(fresh_seeds(Pilot(1, 1, edge=1), Pilot(9, 1, edge=1), most=7)) == 7
+    assert len(fresh_seeds(Pilot(1, 1, edge=1), most=7)) == 7
 
 
 def test_each_pilot_names_the_nearest_edge_of_its_rule():

@@ -61,7 +61,8 @@ class Evidence:
         if isinstance(experiment, Measurement):
             rows = [self._measured.get((experiment.name, seed)) for seed in self.seeds(experiment)]
             errors, finished = [row["error"] for row in rows if row and row["error"]], all(rows)
-        elif overview := self._overviews.get(experiment.name):
+        elif self._name_of(experiment) in self._overviews:
+            overview = self.overview(experiment)
             errors = list(overview.trials.message[overview.trials.status == "error"])
             finished = not (overview.cells.status == "unfinished").any() and (
                 experiment.probed is None or not overview.probed.empty
@@ -85,7 +86,10 @@ class Evidence:
         )
 
     def overview(self, training: Training) -> Overview:
-        return self._overviews[training.name]
+        return self._overviews[self._name_of(training)]
+
+    def _name_of(self, training: Training) -> str:
+        return training.name if training.name in self._overviews else training.once_part_of
 
     def rows(self, training: Training, table: str, **levels: object) -> pd.DataFrame:
         """Those of final trials, with these values in their columns."""

@@ -17,6 +17,7 @@ class Training:
     full_needs_gpu: bool = False
     probed: Mapping[str, object] | None = None  # which combinations, as for `trainlab probe`
     probes_every_seed: bool = False
+    once_part_of: str = ""  # the study that holds its combinations in older results
 
     def study(self, full: bool) -> Study:
         return Study(**{**self.settings, **(self.full if full else {}), "name": self.name})
@@ -32,6 +33,12 @@ class Measurement:
     shortened: str = ""
     uses: Sequence["Experiment"] = ()
     timed: bool = False  # so it runs while nothing else does
+    long: bool = False  # so it starts first, and the short ones fill the workers' last gaps
+
+    @property
+    def runs_alone(self) -> bool:
+        """After the others, whose readings it may then use."""
+        return self.timed or any(isinstance(each, Measurement) for each in self.uses)
 
     def keywords(self, full: bool) -> dict[str, Any]:
         return {**self.arguments, **(self.full if full else {})}

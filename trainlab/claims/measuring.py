@@ -45,7 +45,6 @@ def measure(
     workers: Workers,
     progress: bool,
 ) -> None:
-    """Those that use others come second, and alone, since some of them time things."""
     stored = store.read(MeasurementRecord, list(MeasurementRecord.model_fields)).to_pylist()
     done = {
         (row["name"], row["seed"]): MeasurementRecord(**row)
@@ -53,6 +52,7 @@ def measure(
         if provenance.get(row["name"]) == row["provenance"] and not row["error"]
     }
     due = [(each, seed) for each in wanted for seed in each.seeds if (each.name, seed) not in done]
+    due.sort(key=lambda pair: not pair[0].long)
 
     def job(each: Measurement, seed: int) -> "partial[MeasurementRecord]":
         used = (done.get((experiment.name, seed)) for experiment in each.uses)
@@ -62,8 +62,8 @@ def measure(
         )
 
     with Progress("measurements", len(due), "made", shown=progress) as bar:
-        for pool, later in ((workers, False), (ThisProcess(), True)):
-            jobs = [job(each, seed) for each, seed in due if bool(each.uses or each.timed) == later]
+        for pool, alone in ((workers, False), (ThisProcess(), True)):
+            jobs = [job(each, seed) for each, seed in due if each.runs_alone == alone]
             for record in results(pool, jobs, machine.device):
                 store.add([record])
                 done[record.name, record.seed] = record

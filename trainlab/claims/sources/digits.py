@@ -35,6 +35,7 @@ SUBMISSION = Measurement(
     "digits:submission",
     arguments={"study": TRAINING.name, "folder": FOLDER},
     uses=[TRAINING],
+    long=True,
 )
 _long = partial(Training, only_full=True, full_needs_gpu=True)
 LARGE_BATCH = _long("digits-100-steps", _NOTEBOOK | {"batch_size": 10_000, "steps": 100})

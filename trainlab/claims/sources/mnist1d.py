@@ -39,11 +39,10 @@ def _baseline(
     shuffled: _Score,
     only_full: bool = False,
 ) -> Claim:
-    pilots = [each.pilot for each in (plain, shuffled) if each.pilot]
-    training = Training(
-        f"mnist1d-{name}",
-        {
-            "dataset": ["mnist1d", {"name": "mnist1d", "shuffled": True}],
+    def training(study: str, shuffles: bool, score: _Score) -> Training:
+        """Each set has a study of its own, since one needs a third of the other's seeds."""
+        settings = {
+            "dataset": {"name": "mnist1d", "shuffled": shuffles},
             "validation": 0,
             "model": model,
             "init": "torch",
@@ -51,25 +50,27 @@ def _baseline(
             "lr": 0.01,
             "batch_size": 100,
             "steps": 6000,
-            "seeds": fresh_seeds(*pilots) if pilots else range(5),
-        },
-        only_full=only_full,
-    )
+            "seeds": fresh_seeds(score.pilot) if score.pilot else range(5),
+        }
+        return Training(study, settings, only_full=only_full, once_part_of=claim)
 
-    def accuracy(what: str, dataset: str, score: _Score) -> Check:
+    def accuracy(what: str, training: Training, dataset: str, score: _Score) -> Check:
         values = partial(Evidence.accuracy, training=training, dataset=dataset)
         return Check(what, values, score.rule, "%", pilot=score.pilot)
 
+    claim = f"mnist1d-{name}"
+    in_order = training(claim, False, plain)
+    in_disorder = training(f"{claim}-shuffled", True, shuffled)
     usual, other = (f"{each.published:.0%}" for each in (plain, shuffled))
     return Claim(
-        training.name,
+        claim,
         f"{title} reaches {usual}, and {other} with the features shuffled.",
         SOURCE,
         f"{usual} and {other}, with {parameters:,} parameters",
-        [training],
+        [in_order, in_disorder],
         [
-            accuracy("Accuracy", "mnist1d", plain),
-            accuracy("Accuracy, shuffled", "mnist1d(shuffled=true)", shuffled),
+            accuracy("Accuracy", in_order, "mnist1d", plain),
+            accuracy("Accuracy, shuffled", in_disorder, "mnist1d(shuffled=true)", shuffled),
         ],
         needs_full_length=True,
     )

@@ -30,7 +30,7 @@ MEMORY = Measurement("memory", "solvers:memory", arguments={"depths": _DEPTHS})
 UNIT = Measurement("sigmoid-unit", "known_answers:sigmoid_unit", arguments={"updates": 10_000})
 _LOOSE, _TIGHT = {"rtol": 1e-4, "atol": 1e-4}, {"rtol": 1e-7, "atol": 1e-9}
 SPIRALS = Measurement(
-    "spirals", "spirals:trained", fresh_seeds(_LEAD), {"updates": 2000, **_LOOSE}, _TIGHT
+    "spirals", "spirals:trained", fresh_seeds(_LEAD), {"updates": 2000, **_LOOSE}, _TIGHT, long=True
 )
 SPIRAL_TIMES = Measurement(
     "spiral-times",
