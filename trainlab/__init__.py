@@ -14,18 +14,23 @@ __all__ = [
     "Comparison",
     "Results",
     "Rules",
+    "Script",
     "Study",
     "TrainlabError",
     "__version__",
     "baseline",
     "bench",
+    "bisect",
+    "check",
     "compare",
     "estimate",
     "figures",
     "load",
+    "log",
     "merge",
     "predict",
     "probe",
+    "record",
     "regress",
     "report",
     "reproduce",
@@ -34,15 +39,19 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from trainlab.analysis.results import Results, load
+    from trainlab.analysis.loading import load
+    from trainlab.analysis.results import Results
     from trainlab.api import (
         baseline,
         bench,
+        bisect,
+        check,
         compare,
         estimate,
         figures,
         predict,
         probe,
+        record,
         regress,
         report,
         reproduce,
@@ -52,6 +61,8 @@ if TYPE_CHECKING:
     from trainlab.errors import TrainlabError
     from trainlab.execution.merging import merge
     from trainlab.gate.judge.verdict import Comparison, Rules
+    from trainlab.scripts.observer import log
+    from trainlab.scripts.script import Script
     from trainlab.study.settings import Study
 else:
 
@@ -59,8 +70,8 @@ else:
         """Nothing loads before its use: every pytest session imports this for the plugin."""
         if name not in __all__:
             raise AttributeError(f"module 'trainlab' has no attribute '{name}'")
-        home = "trainlab.execution.merging" if name == "merge" else "trainlab.api"
-        return getattr(import_module(home), name)
+        homes = {"merge": "execution.merging", "log": "scripts.observer"}
+        return getattr(import_module(f"trainlab.{homes.get(name, 'api')}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -7,11 +7,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from trainlab.analysis.results import Results, load
+from trainlab.analysis.loading import load
+from trainlab.analysis.recording import Recording
+from trainlab.analysis.results import Results
 from trainlab.errors import TrainlabError, differences
 from trainlab.execution.shards import Shard
 from trainlab.gate.judge.verdict import Comparison, Rules
 from trainlab.gate.seeds import BASELINE_BUDGET, Budget
+from trainlab.scripts.script import Script
 from trainlab.store.folder import Store
 from trainlab.store.records import Manifest, deciding
 from trainlab.study.settings import Study, default_studies
@@ -24,6 +27,8 @@ if TYPE_CHECKING:
 
     from trainlab.claims.reproduction import Reproduction
     from trainlab.execution.workers import Workers
+    from trainlab.scripts.bisecting import Bisection
+    from trainlab.scripts.checking import Check
 
 StudyLike = Study | str | Path  # a study, the name of a built-in one, or a TOML file
 ResultsLike = Results | str | Path  # a run, or the folder whose newest run is meant
@@ -156,7 +161,12 @@ def report(
         from trainlab.claims import report, reproduction
 
         return report.write_report(reproduction.Reproduction(str(runs[0])), Path(out))
-    return write_report(list(map(_opened, runs)), Path(out), target)
+    opened = list(map(_opened, runs))
+    if recordings := _recordings(opened):
+        from trainlab.scripts.report import write_recordings
+
+        return write_recordings(recordings, Path(out))
+    return write_report(opened, Path(out), target)
 
 
 def figures(results: ResultsLike) -> "dict[str, Figure]":
@@ -170,7 +180,61 @@ def compare(base: ResultsLike, new: ResultsLike, rules: Rules | None = None) -> 
     """Judge the run `new` against `base`, from their stored tables alone."""
     from trainlab.gate.judge.compare import compare
 
-    return compare(_opened(base), _opened(new), rules or Rules())
+    earlier, later = _opened(base), _opened(new)
+    if recordings := _recordings([earlier, later]):
+        from trainlab.scripts import judging
+
+        return judging.compare(recordings[0], recordings[1], rules or Rules())
+    return compare(earlier, later, rules or Rules())
+
+
+def check(
+    script: Script,
+    *,
+    ignore: Sequence[str] = (),
+    out: str | Path | None = None,
+    progress: bool = True,
+) -> "Check":
+    """Run a script twice, and find where the runs part and what mistakes it makes.
+
+    `ignore` names findings that are intended. Its output is kept in `out`, or a temporary folder.
+    """
+    from trainlab.scripts.checking import check
+
+    return check(script, ignore, None if out is None else Path(out), progress)
+
+
+def record(script: Script, out: str | Path, *, runs: int = 3, progress: bool = True) -> Recording:
+    """Run a script on several seeds, and keep each update's loss, times and memory in `out`."""
+    from trainlab.scripts.recording import record
+
+    record(script, Path(out), runs, progress)
+    return Recording(out)
+
+
+def bisect(
+    good: str,
+    bad: str,
+    study: str | Path | Script = "gate",
+    *,
+    out: str | Path,
+    rules: Rules | None = None,
+    device: str = "auto",
+    engine: str = "both",
+    workers: int | None = None,
+    progress: bool = True,
+    max_seeds: int = Budget.max_seeds,
+    max_minutes: float = Budget.max_minutes,
+) -> "Bisection":
+    """Find the first commit after `good` that `regress` fails against it, for a study or a script.
+
+    Each commit's results go to a folder in `out`. The budget is that of one commit.
+    """
+    from trainlab.gate.passes import Options
+    from trainlab.scripts.bisecting import bisect
+
+    options = Options(device, engine, workers, progress, budget=Budget(max_seeds, max_minutes))
+    return bisect(good, bad, study, Path(out), rules or Rules(), options)
 
 
 def baseline(
@@ -196,7 +260,7 @@ def baseline(
 
 
 def regress(
-    study: str | Path = "gate",
+    study: str | Path | Script = "gate",
     *,
     out: str | Path,
     baseline: ResultsLike | None = None,
@@ -219,8 +283,17 @@ def regress(
     from trainlab.gate.passes import Options
 
     formats.remove_files(Path(out))
-    new = commands.this_side("new", study)
     options = Options(device, engine, workers, progress, budget=Budget(max_seeds, max_minutes))
+    if isinstance(study, Script):
+        from trainlab.scripts.gating import against
+
+        if baseline or not (base or base_venv):
+            raise TrainlabError(
+                "a script is gated against --base GIT_REF or --base-venv DIR. To judge it against "
+                "stored runs, use `record` and `compare`"
+            )
+        return against(study, base, base_venv, Path(out), rules or Rules(), options)
+    new = commands.this_side("new", study)
     if isinstance(baseline, str | Path) and not Store(baseline).exists():
         raise TrainlabError(
             f"there is no baseline in {baseline}; store one with `make baseline`, or interleave "
@@ -311,6 +384,16 @@ def _tell(manifest: Manifest) -> None:
 
 def _read(study: StudyLike) -> Study:
     return study if isinstance(study, Study) else Study.read(study)
+
+
+def _recordings(runs: Sequence[Results]) -> list[Recording]:
+    """All of them, or none."""
+    found = [run for run in runs if isinstance(run, Recording)]
+    if 0 < len(found) < len(runs):
+        raise TrainlabError(
+            f"{found[0].folder} holds a script's runs, and cannot go with a study's"
+        )
+    return found
 
 
 def _opened(results: ResultsLike) -> Results:

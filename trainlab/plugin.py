@@ -35,7 +35,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     mark = metafunc.definition.get_closest_marker("trainlab")
     if mark is None:
         return
-    from trainlab.analysis.results import load
+    from trainlab.analysis.loading import load
     from trainlab.errors import TrainlabError
     from trainlab.timing.suite import Suite
 

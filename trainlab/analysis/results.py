@@ -439,8 +439,3 @@ def _identifiers_last(table: pd.DataFrame) -> pd.DataFrame:
     columns = table.columns.tolist()
     ordered = [*(c for c in columns if c not in KEYS), *(key for key in KEYS if key in columns)]
     return table if ordered == columns else table[ordered]
-
-
-def load(folder: str | Path, run: str | None = None) -> Results:
-    """Open a folder's newest run, or the one with this id. No code is run from the folder."""
-    return Results(folder, run)

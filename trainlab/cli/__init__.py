@@ -5,7 +5,7 @@ import traceback
 
 import typer
 
-from trainlab.cli import checks, claims, results, studies
+from trainlab.cli import checks, claims, results, scripts, studies
 from trainlab.errors import TrainlabError
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.add_typer(studies.app)
 app.add_typer(results.app)
+app.add_typer(scripts.app)
 app.add_typer(checks.app)
 app.add_typer(claims.app)
 

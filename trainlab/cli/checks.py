@@ -1,6 +1,7 @@
 """The commands that give a verdict: the gate's, and `verify`."""
 
 import sys
+from dataclasses import fields
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -9,12 +10,16 @@ import typer
 from rich.console import Console
 
 from trainlab import api
-from trainlab.analysis.results import load
+from trainlab.analysis.loading import load
 from trainlab.cli.options import STUDY_HELP, Device, Engine, Folder, OwnStudies, Run, Workers
+from trainlab.cli.scripts import COMMAND, Metrics, Steps, TakesCommand, Timeout, script_of
+from trainlab.errors import TrainlabError
 from trainlab.gate import formats
 from trainlab.gate.judge.verdict import PARTS, Comparison, Rules
 from trainlab.gate.seeds import BASELINE_BUDGET, Budget
 from trainlab.reporting.terminal import summary
+from trainlab.scripts.script import TIMEOUT, Script
+from trainlab.scripts.terminal import bisection_summary
 from trainlab.verification.outcome import SAMPLE
 
 app = typer.Typer()
@@ -56,12 +61,18 @@ AcrossHardware = Annotated[
     bool, typer.Option("--across-hardware", help="Compare times from different hardware.")
 ]
 Only = Annotated[str, typer.Option(metavar="PART,...", help="The parts to judge.")]
+Higher = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Judge this metric of a script; more is better."),
+]
+Lower = Annotated[list[str] | None, typer.Option(metavar="NAME", help="And this; less is better.")]
 
 _ALL_PARTS = ",".join(PARTS)
 
 
 @app.command()
 def compare(
+    context: typer.Context,
     base: Annotated[Path, typer.Argument(metavar="BASE", help="The earlier results folder.")],
     new: Annotated[Path, typer.Argument(metavar="NEW", help="The results folder to judge.")],
     out: Annotated[
@@ -77,13 +88,13 @@ def compare(
     fail_on_bits: FailOnBits = False,
     across_hardware: AcrossHardware = False,
     only: Only = _ALL_PARTS,
+    higher: Higher = None,
+    lower: Lower = None,
 ) -> None:
     """Judge one run against another. Exits 0 on a pass, 1 on a regression, 3 if it cannot tell."""
     if out:
         formats.remove_files(out)
-    margins = speed_margin, memory_margin, accuracy_margin
-    rules = Rules(*margins, fail_on_bits, across_hardware, _parts(only), loss_margin, metric_margin)
-    comparison = api.compare(load(base, base_run), new, rules)
+    comparison = api.compare(load(base, base_run), new, _rules(context))
     if out:
         formats.write_files(comparison, out)
     _conclude(comparison, format)
@@ -113,8 +124,9 @@ def baseline(
     print(f"\nBaseline: {out}")
 
 
-@app.command()
+@app.command(cls=TakesCommand)
 def regress(
+    context: typer.Context,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the results and the verdict.")],
     study: GateStudy = "gate",
     baseline: Annotated[Path | None, typer.Option(metavar="DIR", help="A stored baseline.")] = None,
@@ -138,18 +150,20 @@ def regress(
     fail_on_bits: FailOnBits = False,
     across_hardware: AcrossHardware = False,
     only: Only = _ALL_PARTS,
+    steps: Steps = None,
+    timeout: Timeout = TIMEOUT,
+    metric: Metrics = None,
+    higher: Higher = None,
+    lower: Lower = None,
 ) -> None:
-    """Train and time a study afresh, and judge it as `compare` does."""
-    margins = speed_margin, memory_margin, accuracy_margin
+    """Train and time a study, or -- COMMAND, afresh, and judge it as `compare` does."""
     comparison = api.regress(
-        study,
+        _subject(context),
         out=out,
         baseline=baseline,
         base=base,
         base_venv=base_venv,
-        rules=Rules(
-            *margins, fail_on_bits, across_hardware, _parts(only), loss_margin, metric_margin
-        ),
+        rules=_rules(context),
         device=device,
         engine=engine,
         workers=workers,
@@ -157,6 +171,50 @@ def regress(
         max_minutes=max_minutes,
     )
     _conclude(comparison, format)
+
+
+@app.command(cls=TakesCommand)
+def bisect(
+    context: typer.Context,
+    good: Annotated[str, typer.Argument(metavar="GOOD", help="A commit from before the harm.")],
+    bad: Annotated[str, typer.Argument(metavar="BAD", help="A later one that has it.")],
+    study: GateStudy = "gate",
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For each commit's results.")] = Path(
+        "runs/bisect"
+    ),
+    device: Device = "auto",
+    engine: Engine = "both",
+    workers: Workers = None,
+    max_seeds: MaxSeeds = Budget.max_seeds,
+    max_minutes: MaxMinutes = Budget.max_minutes,
+    speed_margin: SpeedMargin = Rules.speed_margin,
+    memory_margin: MemoryMargin = Rules.memory_margin,
+    accuracy_margin: AccuracyMargin = Rules.accuracy_margin,
+    loss_margin: LossMargin = Rules.loss_margin,
+    metric_margin: MetricMargin = None,
+    fail_on_bits: FailOnBits = False,
+    only: Only = _ALL_PARTS,
+    steps: Steps = None,
+    timeout: Timeout = TIMEOUT,
+    metric: Metrics = None,
+    higher: Higher = None,
+    lower: Lower = None,
+) -> None:
+    """Find the first commit that fails the gate, for a study or -- COMMAND. Exits 0 if it does."""
+    found = api.bisect(
+        good,
+        bad,
+        _subject(context),
+        out=out,
+        rules=_rules(context),
+        device=device,
+        engine=engine,
+        workers=workers,
+        max_seeds=max_seeds,
+        max_minutes=max_minutes,
+    )
+    Console().print(bisection_summary(found))
+    raise typer.Exit(found.exit_code)
 
 
 @app.command()
@@ -178,8 +236,30 @@ def verify(
     raise typer.Exit(0 if found.same else 1)
 
 
-def _parts(names: str) -> tuple[str, ...]:
-    return tuple(names.lower().replace(",", " ").split())
+def _rules(context: typer.Context) -> Rules:
+    """From the options that have its fields' names."""
+    given = {
+        each.name: context.params[each.name]
+        for each in fields(Rules)
+        if each.name in context.params
+    }
+    given["only"] = given["only"].lower().replace(",", " ").split()
+    for name in ("only", "higher", "lower"):
+        given[name] = tuple(given[name] or ())
+    return Rules(**given)
+
+
+def _subject(context: typer.Context) -> str | Script:
+    """A study or a script. The other's options would have no effect, so they are refused."""
+    is_script = COMMAND in context.meta
+    of_a_study = "study", "device", "engine", "workers"
+    for name in of_a_study if is_script else ("steps", "timeout", "metric", "higher", "lower"):
+        if (source := context.get_parameter_source(name)) and source.name != "DEFAULT":
+            option = "STUDY" if name == "study" else f"--{name}"
+            raise TrainlabError(
+                f"{option} {'does not go' if is_script else 'goes only'} with -- COMMAND"
+            )
+    return script_of(context) if is_script else str(context.params["study"])
 
 
 def _conclude(comparison: Comparison, format: Format) -> NoReturn:

@@ -9,7 +9,9 @@ import typer
 from rich.console import Console
 
 from trainlab import api
-from trainlab.analysis.results import TABLES, load
+from trainlab.analysis.loading import load
+from trainlab.analysis.recording import Recording
+from trainlab.analysis.results import TABLES
 from trainlab.cli.options import (
     Device,
     Folder,
@@ -24,6 +26,7 @@ from trainlab.execution.merging import merge as merge_shards
 from trainlab.own_files import OwnFiles
 from trainlab.reporting import export
 from trainlab.reporting.terminal import notes, summary, versus_summary
+from trainlab.scripts.terminal import recording_summary
 from trainlab.wording import plural
 
 app = typer.Typer()
@@ -67,7 +70,12 @@ def show(
 ) -> None:
     """Print a summary of stored results, or one table whole."""
     results = load(folder, run)
-    if table is None and format is Format.table:
+    if isinstance(results, Recording):
+        if table is None and format is Format.table:
+            Console().print(recording_summary(results))
+        else:
+            sys.stdout.write(_WRITERS[format](results.table(table or "trials")))
+    elif table is None and format is Format.table:
         Console().print(notes(results.studies), summary(results))
     else:
         sys.stdout.write(_WRITERS[format](results.table(table or "cells")))

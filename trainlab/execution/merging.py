@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
 
-from trainlab.analysis.results import Results, load
+from trainlab.analysis.loading import load
+from trainlab.analysis.results import Results
 from trainlab.errors import TrainlabError, differences
 from trainlab.execution.shards import Shard
 from trainlab.store.folder import Store

@@ -3,7 +3,6 @@
 import ast
 import os
 import platform
-import re
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from trainlab.runtime.device import choose_device, nvidia_driver
-from trainlab.runtime.programs import output_of
+from trainlab.runtime.host import commit, cpu_name
 from trainlab.runtime.switches import THREADS
 from trainlab.store.records import KERNEL_VARIABLES, digest
 from trainlab.version import VERSION
@@ -36,7 +35,7 @@ def this_machine(device: str) -> Machine:
 
 def deciding_environment(device: torch.device) -> dict[str, Any]:
     """Whatever can change a trial's bits or its times."""
-    cpu = _cpu_name()
+    cpu = cpu_name()
     environment = {
         "device": device.type,
         "device_name": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu,
@@ -62,15 +61,7 @@ def deciding_environment(device: torch.device) -> dict[str, Any]:
 
 def incidental_environment() -> dict[str, Any]:
     """What is worth recording, but invalidates nothing."""
-    status = output_of("git", "status", "--porcelain=v2", "--branch", "--untracked-files=no") or ""
-    head = re.search(r"^# branch\.oid (\w+)", status, re.MULTILINE)
-    changes = [line for line in status.splitlines() if not line.startswith("#")]
-    return {
-        "trainlab": VERSION,
-        "numpy": _version("numpy"),
-        "git_commit": head[1] if head else None,
-        "git_dirty": bool(changes) if head else None,
-    }
+    return {"trainlab": VERSION, "numpy": _version("numpy"), **commit()}
 
 
 def sources(*folders: Path) -> tuple[bytes, ...]:
@@ -115,13 +106,3 @@ def _spelled(part: object) -> str:
 def has_changed() -> bool:
     now = training_sources()
     return now != IMPORTED_SOURCES and code_digest(now) != code_digest(IMPORTED_SOURCES)
-
-
-def _cpu_name() -> str:
-    listing = Path("/proc/cpuinfo")
-    lines = listing.read_text().splitlines() if listing.exists() else []
-    facts = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
-    if not {"model name", "cpu family", "model"} <= facts.keys():
-        return platform.processor() or platform.machine()
-    # Virtual machines give many generations of processor the same name.
-    return f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"

@@ -5,7 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from trainlab.analysis.results import Results, load
+from trainlab.analysis.loading import load
+from trainlab.analysis.results import Results
 from trainlab.errors import TrainlabError
 from trainlab.gate import formats
 from trainlab.gate.judge.compare import compare
@@ -133,6 +134,10 @@ def base_of(
     side = replace(new, name="base")
     side = side.in_environment(venv) if venv else side
     return side.at_commit(ref) if ref else nullcontext(stored or side)
+
+
+def clear(store: Store, purpose: str) -> None:
+    _remove(_replaceable(store, purpose))
 
 
 def _replaceable(store: Store, purpose: str) -> list[Path]:

@@ -37,8 +37,8 @@ def for_terminal(comparison: Comparison) -> RenderableType:
     for part in comparison.parts.values():
         verdict = Text(part.verdict, _STYLES.get(part.verdict, "dim"))
         lines = [Text(line, _STYLES.get(kind, "")) for kind, line in _lines(part)]
-        summary = Text(part.summary, "dim" if lines else "")
-        first, *rest = [summary, *lines] if part.verdict == "pass" else [*lines, summary]
+        summary = [Text(part.summary, "dim" if lines else "")] * bool(part.summary)
+        first, *rest = [*summary, *lines] if part.verdict == "pass" else [*lines, *summary]
         table.add_row(part.name, verdict, first)
         for line in rest:
             table.add_row("", "", line)
@@ -65,7 +65,7 @@ def as_markdown(comparison: Comparison) -> str:
 
 def _code(text: str) -> str:
     """Only in a code span does GitHub leave alone a name that looks like a link or a mention."""
-    return "`" + " ".join(text.replace("`", "'").split()) + "`"
+    return text and "`" + " ".join(text.replace("`", "'").split()) + "`"
 
 
 def as_junit(comparison: Comparison) -> str:

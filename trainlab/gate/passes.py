@@ -10,7 +10,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trainlab.analysis.results import Results, load
+from trainlab.analysis.loading import load
+from trainlab.analysis.results import Results
 from trainlab.errors import TrainlabError
 from trainlab.gate.judge.samples import calm_below
 from trainlab.gate.process import Process, started

@@ -2,9 +2,7 @@
 
 import json
 import os
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,6 +12,7 @@ from typing import NamedTuple
 
 from trainlab.errors import TrainlabError
 from trainlab.files import is_installed
+from trainlab.gate.git import checked_out, git, working_tree
 from trainlab.study.settings import built_in_file
 
 _SERVER = Path("gate", "server.py")
@@ -32,6 +31,13 @@ class Checkout(NamedTuple):
             return None
         found = self.folder / path.relative_to(self.tree)
         return found if found.exists() else None
+
+
+def python_of(venv: str | Path) -> Path:
+    python = Path(venv).expanduser().absolute() / "bin" / "python"
+    if not os.access(python, os.X_OK):
+        raise TrainlabError(f"{venv} is not a Python environment: it has no bin/python")
+    return python
 
 
 def _own_import_path() -> tuple[Path, ...]:
@@ -54,9 +60,7 @@ class Side:
     checkout: Checkout | None = None
 
     def in_environment(self, venv: str | Path) -> "Side":
-        python = Path(venv).expanduser().absolute() / "bin" / "python"
-        if not os.access(python, os.X_OK):
-            raise TrainlabError(f"{venv} is not a Python environment: it has no bin/python")
+        python = python_of(venv)
         # The other entries come from this environment's editable installs, perhaps of PyTorch.
         given = [str(self.directory), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
         kept = {Path(entry).absolute() for entry in given}
@@ -67,23 +71,11 @@ class Side:
     @contextmanager
     def at_commit(self, ref: str) -> Iterator["Side"]:
         """Whatever of this side the repository tracks is replaced by its version at `ref`."""
-        tree = Path(_git("there is no git repository here", "rev-parse", "--show-toplevel"))
-        commit = _git(
-            f"'{ref}' names no commit here; a shallow clone may have to fetch it",
-            *("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}"),
-        )
-        with tempfile.TemporaryDirectory(prefix="trainlab_") as folder:
-            # Not `git worktree`, which a killed run would leave registered in the repository.
-            for command in [
-                ("init", "--quiet"),
-                ("fetch", "--quiet", "--depth=1", tree.as_uri(), commit),
-                ("-c", "advice.detachedHead=false", "checkout", "--quiet", commit),
-            ]:
-                _git(f"cannot check out {ref}", *command, inside=folder)
+        tree = working_tree()
+        with checked_out(ref) as (folder, commit):
             listing = "-C", str(tree), "diff", "--name-only", "--no-renames", "-z", commit, "--"
-            changed = filter(None, _git(f"cannot compare with {ref}", *listing).split("\0"))
-            tree = tree.resolve()
-            checkout = Checkout(tree, Path(folder).resolve(), frozenset(tree / n for n in changed))
+            changed = filter(None, git(f"cannot compare with {ref}", *listing).split("\0"))
+            checkout = Checkout(tree, folder, frozenset(tree / n for n in changed))
             study = None if built_in_file(self.study) else checkout.counterpart(self.study)
             package = checkout.counterpart(self.package) or self.package
             if not (package / _SERVER).exists():
@@ -131,17 +123,3 @@ def _installed_from(tree: Path) -> Iterator[tuple[str, set[str]]]:
         inside = f"{origin.get('url')}/".startswith(f"{tree.as_uri()}/")
         if inside and not origin.get("dir_info", {}).get("editable"):
             yield package.name, {str(Path(f.locate()).resolve()) for f in package.files or []}
-
-
-def _git(problem: str, *arguments: str, inside: str | None = None) -> str:
-    # A git hook sets variables that would point these commands at the user's repository.
-    variables = {k: v for k, v in os.environ.items() if not (inside and k.startswith("GIT_"))}
-    try:
-        done = subprocess.run(
-            ["git", *arguments], cwd=inside, env=variables, capture_output=True, text=True
-        )
-    except OSError as error:
-        raise TrainlabError(f"cannot run git: {error.strerror}") from None
-    if done.returncode:
-        raise TrainlabError(": ".join(filter(None, [problem, done.stderr.strip()])))
-    return done.stdout.strip()

@@ -58,7 +58,7 @@ def probe_summary(results: Results) -> RenderableType:
                 layers = overview.table("layers")
                 own = layers[(layers.cell == cell.cell) & (layers.seed == cell.seed)]
                 parts += [
-                    _table(_layer_rows(own)),
+                    as_table(_layer_rows(own)),
                     Text(f" seed {cell.seed}, initial→trained\n", "dim"),
                 ]
     return Group(*parts)
@@ -71,7 +71,7 @@ def versus_summary(results: Results, table: pd.DataFrame) -> RenderableType:
         scale = scales[rows.study.iloc[0]]
         cautions[scale] = Text(f"\n{rivals.caution(scale)}", "dim")
         heading = Text.assemble((rows.study.iloc[0], "bold"), f": {rivals.sentence(rows, scale)}")
-        parts += [Text(), heading, _table(rivals.as_text(rows, scale))]
+        parts += [Text(), heading, as_table(rivals.as_text(rows, scale))]
     if table.empty:
         return Group(*parts, Text("No combination is finished with both levels."))
     return Group(*parts, *cautions.values())
@@ -87,7 +87,7 @@ def estimate_summary(table: pd.DataFrame) -> RenderableType:
     workers = plural(table.workers.max(), "worker")
     note += f"about {_duration(table.seconds.sum())} on {workers}. "
     note += "That leaves out their start, which takes some seconds, and any timing or report."
-    return Group(Text(f"Device {table.attrs['device']}\n"), _table(rows), Text(f"\n{note}"))
+    return Group(Text(f"Device {table.attrs['device']}\n"), as_table(rows), Text(f"\n{note}"))
 
 
 def _duration(seconds: float) -> str:
@@ -111,7 +111,7 @@ def _device(results: Results) -> Text:
     return Text(f"Device {results.device}, PyTorch {results.environment['torch']}")
 
 
-def _table(rows: pd.DataFrame) -> Table:
+def as_table(rows: pd.DataFrame) -> Table:
     table = Table(box=None, padding=(0, 0, 0, 1), header_style="dim")
     table.add_column(rows.columns[0], overflow="fold")
     for column in rows.columns[1:]:
@@ -130,7 +130,7 @@ def _study(overview: Overview) -> Iterator[RenderableType]:
     title = "combination" if shown.is_small else "best on validation"
     rows = rows.rename(columns={"combination": title + shown.at_budget})
     if not rows.empty:
-        yield _table(rows)
+        yield as_table(rows)
         if overview.legend:
             yield Text(f" {overview.legend}", "dim")
 

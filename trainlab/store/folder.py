@@ -6,6 +6,7 @@ trials/*.parquet    the trials of one finished pack, with their history and laye
 timings/*.parquet   a few seconds' worth of timings
 repeats/*.parquet   whether the trials that the gate trained twice gave the same bits
 probes/*.parquet    the trials that `trainlab probe` watched, in full detail
+scripts/*.parquet   one run of a script of the user's, with its updates
 weights/*.npz       final weights with their preprocessing, where they are kept
 checkpoints/        the state of long trials that have not finished
 shard.json          a shard's receipt, once it has finished
@@ -44,13 +45,14 @@ from trainlab.store.records import (
     Record,
     RepeatRecord,
     ReproductionRecord,
+    ScriptRunRecord,
     TimingRecord,
     TrialRecord,
     Weights,
 )
 from trainlab.store.schema import FORMAT_KEY, schema
 
-Row = TrialRecord | TimingRecord | ProbeRecord | RepeatRecord | MeasurementRecord
+Row = TrialRecord | TimingRecord | ProbeRecord | RepeatRecord | MeasurementRecord | ScriptRunRecord
 Stored = type[Row]
 R = typing.TypeVar("R", bound=Record)
 
@@ -60,6 +62,7 @@ FOLDERS: dict[Stored, str] = {
     ProbeRecord: "probes",
     RepeatRecord: "repeats",
     MeasurementRecord: "measurements",
+    ScriptRunRecord: "scripts",
 }
 _RECEIPT, _REPRODUCTION = "shard.json", "reproduction.json"
 # The names that trainlab gives. A folder that was shrunk for publishing has one part, 0.

@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from trainlab.store.folder import Store
-from trainlab.store.records import Preprocessing, TimingRecord, TrialRecord, Weights
+from trainlab.store.records import (
+    Preprocessing,
+    ScriptRunRecord,
+    TimingRecord,
+    TrialRecord,
+    Weights,
+)
 
 _SECONDS_BETWEEN_WRITES = 3
 
@@ -29,6 +35,9 @@ class Recorder:
             if weights and preprocessing:  # first, so that a stored trial always has them
                 self._store.add_weights(record, weights, preprocessing)
         self._store.add([outcome.record for outcome in outcomes])
+
+    def script_run(self, record: ScriptRunRecord) -> None:
+        self._store.add([record])
 
     def timing(self, record: TimingRecord) -> None:
         """Timings come fast, so they wait for a few seconds' worth, or for `flush`."""

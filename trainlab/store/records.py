@@ -274,6 +274,37 @@ class TimingRecord(Keyed):
     machine: str | None = None  # a timing counts only in the runs whose manifest has the same
 
 
+class UpdateRecord(Record):
+    """One of a script's. On CUDA its times are those of the card's queue."""
+
+    update: int
+    loss: float | None  # summed over its backward passes, without a GradScaler's scale
+    optimizer: int | None  # the first that stepped, by its place among those that were made
+    data_ms: float
+    forward_ms: float  # with all that is in no other phase
+    backward_ms: float
+    optimizer_ms: float
+    peak_bytes: int  # so far
+    yardstick_ms: float
+
+
+class ScriptRunRecord(Record):
+    run: str
+    seed: int
+    status: Status
+    message: str | None = None
+    log: str = ""  # the file in the folder that has its output
+    sitting: str | None = None  # set by the gate: how the sides were interleaved, and when
+    scores: Scores = {}
+    updates: tuple[UpdateRecord, ...] = ()
+
+
+class ScriptRecord(Record):
+    command: list[str]
+    steps: int | None = None
+    work: dict[str, int] = {}  # the operators, flops and bytes of a step
+
+
 class Columns(Record):
     """How a table's columns become features."""
 
@@ -373,6 +404,7 @@ class Manifest(Record):
     studies: list[StudyRecord]
     # A digest of the environment. Runs on two machines can share their trials, but never a time.
     machine: str | None = None
+    script: ScriptRecord | None = None  # in place of studies
 
     @property
     def portable(self) -> bool:
@@ -387,6 +419,8 @@ class Manifest(Record):
 
     @property
     def id(self) -> str:
+        if self.script:  # nothing of it is ever reused
+            return digest(self.started.isoformat())[:8]
         return digest([self.work, self.machine])[:8] if self.machine else self.work
 
     @property

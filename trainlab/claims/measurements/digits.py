@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trainlab.analysis.results import load
+from trainlab.analysis.loading import load
 from trainlab.claims.measurements.setup import Setup, readings
 from trainlab.data.datasets import Mnist
 from trainlab.data.download import data_root

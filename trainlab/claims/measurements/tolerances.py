@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from trainlab.analysis.results import load
+from trainlab.analysis.loading import load
 from trainlab.claims.measurements import adams
 from trainlab.claims.measurements.setup import Setup, readings
 from trainlab.claims.measurements.solvers import odenet

@@ -51,14 +51,14 @@ def compare(base: Results, new: Results, rules: Rules, limit: str = "") -> Compa
             parts[name] = replace(part, doubts=[*part.doubts, f"{plural(seeds, 'seed')}: {remedy}"])
     environments = (deciding(run.environment) for run in (base, new))
     return Comparison(
-        _described(base),
-        _described(new),
+        described(base),
+        described(new),
         differences(*environments),
         {"cases": pairing.coverage(rules), **parts},
     )
 
 
-def _described(run: Results) -> str:
+def described(run: Results) -> str:
     environment = run.environment
     words = [str(run.folder), run.device, f"PyTorch {environment['torch']}"]
     if commit := environment["git_commit"]:

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from trainlab.gate.judge.estimates import Estimates, Flags, Floats, exact
 from trainlab.gate.judge.groups import Groups, Kind, spelled
-from trainlab.gate.judge.verdict import Change
+from trainlab.gate.judge.verdict import Change, Part
 from trainlab.wording import plural
 
 FALSE_ALARM_RISK = 0.004  # of one part, over all its groups
@@ -121,15 +121,39 @@ class Judge:
         name = spelled(levels) or "everything"
         if (cases != members & self.judged).any():
             name = f"the rest of {name}" if levels else "everything else"
-        shown, suffix = self.unit
-        size, count = shown(float(estimates.mean[group])), len(set(self.groups.cells[cases]))
-        text, low, high = f"{name}: {_number(size, '+')}{suffix}", None, None
-        if estimates.variance[group] > 0:
-            ends = estimates.least(0.025)[group], estimates.most(0.025)[group]
-            low, high = sorted(shown(float(end)) for end in ends)
-            text += f" ({_range(low, high)}{suffix * (suffix == '%')})"
-        change = Change(levels, count, size, low, high, f"{text}, {plural(count, 'case')}")
-        return Finding(change, cases, name)
+        change, count = _change(name, estimates, group, self.unit), len({*self.groups.cells[cases]})
+        text = f"{change.text}, {plural(count, 'case')}"
+        return Finding(replace(change, levels=levels, cases=count, text=text), cases, name)
+
+
+def _change(name: str, estimates: Estimates, group: int, unit: Unit) -> Change:
+    shown, suffix = unit
+    size = shown(float(estimates.mean[group]))
+    text, low, high = f"{name}: {_number(size, '+')}{suffix}", None, None
+    if estimates.variance[group] > 0:
+        ends = estimates.least(0.025)[group], estimates.most(0.025)[group]
+        low, high = sorted(shown(float(end)) for end in ends)
+        text += f" ({_range(low, high)}{suffix * (suffix == '%')})"
+    return Change({}, 1, size, low, high, text)
+
+
+def single(
+    part: str, name: str, estimates: Estimates, unit: Unit, margin: float, method: str = ""
+) -> Part:
+    """The same rules, where there is only one case."""
+    change, most = _change(name, estimates, 0, unit), estimates.most(_MISS_RISK)[0]
+    worse, better = (
+        each.least()[0] > margin and each.least(FALSE_ALARM_RISK)[0] > 0
+        for each in (estimates, -estimates)
+    )
+    bound = abs(unit.shown(max(float(most), 0)))
+    if worse:
+        return Part(part, method, [change], not_ruled_out=bound)
+    if not most < margin:
+        doubts = [f"too noisy or too near the margin to call; {change.text}"]
+        return Part(part, method, doubts=doubts, not_ruled_out=bound, undecided_studies=["script"])
+    summary = "; ".join(filter(None, [change.text, method]))
+    return Part(part, summary, improvements=[change] * int(better), not_ruled_out=bound)
 
 
 def shares(groups: Groups, share: Floats, what: str) -> list[Change]:

@@ -56,7 +56,7 @@ class Quality:
         trials = self._trials
         ranked_by_it = (trials.cases.metric_new == LOSS.name).to_numpy(bool)
         base, new = (trials.by_seed(side, side.test_loss) for side in trials.sides)
-        base, new = _as_ratios(base, new, least=_LEAST_LOSS)
+        base, new = as_ratios(base, new, least=_LEAST_LOSS)
         base = np.where((trials.learns_nothing | ranked_by_it)[:, None], np.nan, base)
         margin = math.log1p(self._rules.loss_margin / 100)
         beside_a_metric = Measure(PERCENT, margin, base, new, 0.05, 0.1, math.log(3))
@@ -69,7 +69,7 @@ class Quality:
         # The noises are those of the default grid's accuracy, or as many margins.
         if not metric.relative:
             return Measure(POINTS, margin, -base, -new, 0.02, 0.026, 0.2)
-        base, new = (-metric.sign * each for each in _as_ratios(base, new, least=_LEAST_SCORE))
+        base, new = (-metric.sign * each for each in as_ratios(base, new, least=_LEAST_SCORE))
         if metric.higher_is_better:
             return Measure(
                 PERCENT_LOST, -math.log1p(-min(margin, 0.99)), base, new, 0.04, 0.052, 0.4
@@ -168,7 +168,7 @@ class Quality:
             )
 
 
-def _as_ratios(base: Floats, new: Floats, least: float) -> tuple[Floats, Floats]:
+def as_ratios(base: Floats, new: Floats, least: float) -> tuple[Floats, Floats]:
     """So that a difference is a relative change: logarithms, or where a case has negative values,
     shares of the base's size."""
     signed = ((base < 0) | (new < 0)).any(axis=1, keepdims=True)

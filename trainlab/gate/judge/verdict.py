@@ -27,6 +27,8 @@ class Rules:
     only: tuple[str, ...] = PARTS
     loss_margin: float = 10  # percent
     metric_margin: float | None = None  # for the others; by default each has its own
+    higher: tuple[str, ...] = ()  # a script's metrics to judge, by which way is better
+    lower: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, margin in vars(self).items():

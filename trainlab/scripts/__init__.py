@@ -1,0 +1,1 @@
+"""Checking, recording and gating a training script that trainlab did not write."""
