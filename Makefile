@@ -29,7 +29,7 @@ IN_PARALLEL = --disable-plugin-autoload -p xdist -p hypothesispytest \
               -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .DEFAULT_GOAL := help
-.PHONY: help install bench report compare reference reproduce baseline regress gate-rates search-rates speed gpu-check test test-browser test-gpu test-lowest lint pins
+.PHONY: help install bench report compare reference reproduce baseline regress gate-rates search-rates script-rates speed gpu-check test test-scripts test-browser test-gpu test-lowest lint pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -80,6 +80,9 @@ gate-rates: install ## Measure how often the gate is wrong, for over an hour; AR
 search-rates: install ## Measure the search on its stored table; ARGS=real trains, for five minutes
 	@$(PY) -m benchmarks.search $(ARGS)
 
+script-rates: install ## Measure check and regress on scripts, for an hour; ARGS=findings picks one part
+	@$(PY) -m benchmarks.scripts $(ARGS)
+
 speed: install ## Measure trainlab against other loops, for half an hour; ARGS=grid picks one part
 	@$(PY) -m benchmarks.speed --device $(DEVICE) $(ARGS)
 
@@ -89,6 +92,9 @@ gpu-check: install ## Accept a new card in nine minutes, or run only STAGES; DEV
 
 test: install ## Run the tests, which need no GPU and download nothing
 	$(PY) -m pytest $(IN_PARALLEL) $(ARGS)
+
+test-scripts: install ## Run real scripts under check, regress and bisect; they fail without actionlint
+	$(PY) -m pytest $(IN_PARALLEL) --dist load tests/scripts $(ARGS)
 
 test-browser: install ## Drive the report in Chromium or Chrome; they fail without one
 	$(PY) -m pytest tests/browser $(ARGS)

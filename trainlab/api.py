@@ -14,7 +14,7 @@ from trainlab.errors import TrainlabError, differences
 from trainlab.execution.shards import Shard
 from trainlab.gate.judge.verdict import Comparison, Rules
 from trainlab.gate.seeds import BASELINE_BUDGET, Budget
-from trainlab.scripts.script import Script
+from trainlab.scripts.script import RUNS, Script
 from trainlab.store.folder import Store
 from trainlab.store.records import Manifest, deciding
 from trainlab.study.settings import Study, default_studies
@@ -204,7 +204,9 @@ def check(
     return check(script, ignore, None if out is None else Path(out), progress)
 
 
-def record(script: Script, out: str | Path, *, runs: int = 3, progress: bool = True) -> Recording:
+def record(
+    script: Script, out: str | Path, *, runs: int = RUNS, progress: bool = True
+) -> Recording:
     """Run a script on several seeds, and keep each update's loss, times and memory in `out`."""
     from trainlab.scripts.recording import record
 

@@ -88,8 +88,6 @@ def _warm_up(updates: int) -> int:
 
 
 def _last_loss(updates: pd.DataFrame) -> float:
-    """One batch's is noisy. With optimizers that take turns, it is that of the first to step."""
-    stepped = updates.dropna(subset="optimizer")
-    losses = stepped.loss[stepped.optimizer == stepped.optimizer.iloc[0]] if len(stepped) else []
-    last = math.ceil(_LAST_SHARE * len(losses))
-    return float(pd.Series(losses, dtype=float).tail(last).mean(skipna=False))
+    """One batch's is noisy. Of optimizers that take turns, it is that of the first one made."""
+    last = updates.tail(max(2, math.ceil(_LAST_SHARE * len(updates)))).dropna(subset="optimizer")
+    return float(last.loss[last.optimizer == last.optimizer.min()].mean(skipna=False))

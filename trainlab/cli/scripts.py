@@ -13,7 +13,7 @@ from typer.core import TyperCommand
 
 from trainlab import api
 from trainlab.scripts import workflow
-from trainlab.scripts.script import TIMEOUT, Script
+from trainlab.scripts.script import RUNS, TIMEOUT, Script
 from trainlab.scripts.terminal import check_summary, recording_summary
 
 app = typer.Typer()
@@ -78,7 +78,7 @@ def check(
 def record(
     context: typer.Context,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The results folder.")],
-    runs: Annotated[int, typer.Option(metavar="N", help="Each has another {seed}.")] = 3,
+    runs: Annotated[int, typer.Option(metavar="N", help="Each has another {seed}.")] = RUNS,
     steps: Steps = None,
     timeout: Timeout = TIMEOUT,
     metric: Metrics = None,

@@ -15,6 +15,7 @@ from trainlab.scripts.observed import Observed
 from trainlab.scripts.observer.journal import Orders
 from trainlab.scripts.parting import Parting, described, parting, source
 from trainlab.scripts.script import Script
+from trainlab.scripts.sides import Side
 
 REMEDIES = {
     "not-reproducible": "Seed every generator, and call torch.use_deterministic_algorithms(True)",
@@ -93,13 +94,14 @@ class _Runs:
     def __init__(self, script: Script, logs: Path, progress: bool) -> None:
         self._script, self._files, self._progress = script, OwnFiles(logs, _LOGS), progress
         self._files.check(*(f"run-{number}.log" for number in range(1, 6)))
-        self._made = 0
+        self._made, self._side = 0, Side.here()
 
     def make(self, orders: Orders, purpose: str = "") -> Observed:
         self._made += 1
         if self._progress:
             print(f"Run {self._made}{purpose}", file=sys.stderr)
-        observed = launching.run(self._script, 0, orders)
+        with self._side.place() as place:
+            observed = launching.run(self._script, 0, orders, place)
         log = {f"run-{self._made}.log": observed.output.encode()}
         self._files.write(log, dropping_others=self._made == 1)
         return observed

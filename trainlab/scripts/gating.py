@@ -14,7 +14,8 @@ from trainlab.gate.commands import clear
 from trainlab.gate.judge.verdict import Comparison, Rules
 from trainlab.gate.passes import Options
 from trainlab.scripts import launching, recording
-from trainlab.scripts.judging import FEWEST_PAIRS, compare
+from trainlab.scripts.judging import compare
+from trainlab.scripts.judging.costs import FEWEST_PAIRS, IN_TURNS, RUN_BY_RUN
 from trainlab.scripts.observed import Observed
 from trainlab.scripts.observer.journal import Orders
 from trainlab.scripts.script import Script
@@ -22,7 +23,6 @@ from trainlab.scripts.sides import Side
 from trainlab.store.folder import Store
 
 _MILLISECONDS_A_TURN, _LEAST_TURN = 100, 4
-_IN_TURNS, _RUN_BY_RUN = "in turns", "run by run"
 
 
 def against(
@@ -52,20 +52,18 @@ def regress(
             facts = side.facts | {"measured_for": "regress"}
             writers.append(held.enter_context(recording.writing(script, store, facts)))
         rounds = _Rounds(script, [base, new], writers, progress)
-        while rounds.add() and rounds.made < FEWEST_PAIRS:
-            pass
+        rounds.add_up_to(FEWEST_PAIRS, deadline=math.inf)
         deadline, limit = time.monotonic() + 60 * budget.max_minutes, ""
         while True:
             found = compare(Recording(out / "base"), Recording(out / "new"), rules, limit)
             undecided = any(part.undecided_studies for part in found.parts.values())
             if limit or rounds.has_failed or found.verdict == "regression" or not undecided:
                 break
+            # Twice as many each time, since every look is a chance to pass by luck.
             if rounds.made >= budget.max_seeds:
                 limit = f"--max-seeds {budget.max_seeds} allows no more"
-            elif time.monotonic() + rounds.seconds > deadline:
+            elif not rounds.add_up_to(min(2 * rounds.made, budget.max_seeds), deadline):
                 limit = f"more would pass --max-minutes {budget.max_minutes:g}"
-            else:
-                rounds.add()
         formats.write_files(found, out)
     return found
 
@@ -87,29 +85,36 @@ class _Rounds:
         self._say("Counting the work of a step")
         usual = []
         for side, writer in zip(self._sides, self._writers, strict=True):
-            with side.place() as place:
-                writer.add_work(observed := recording.count(self._script, place))
-            _require_own_environment(side, observed)
+            writer.add_work(observed := recording.count(self._script, side))
+            _require_its_own(side, observed)
             usual += [event["ms"] for event in observed.everywhere("work")]
         if usual:
             self._turn = max(_LEAST_TURN, math.ceil(_MILLISECONDS_A_TURN / min(usual)))
 
-    def add(self) -> bool:
-        """It returns whether both sides ran to their end."""
+    def add_up_to(self, count: int, deadline: float) -> bool:
+        """It returns whether there was time for them."""
+        while self.made < count and not self.has_failed:
+            if time.monotonic() + self.seconds > deadline:
+                return False
+            self._add()
+        return True
+
+    def _add(self) -> None:
         self._say(f"Run {self.made + 1} of both sides")
         start, order = time.monotonic(), 1 if self.made % 2 else -1
         both = self._both(self._sides[::order])[::order]
-        if self._in_turns and any(each.failure for each in both):
+        failures = [each.failure for each in both if each.failure]
+        if failures and self._in_turns and not self.made:
             # Two at once may want the same port, or more memory than the card has.
-            self._say("One failed, so from now on they run one after the other")
+            self._say(f"One {failures[0]}, so they will run one after the other")
             self._in_turns = False
-            return self.add()
-        sitting = f"{_IN_TURNS if self._in_turns else _RUN_BY_RUN}:{self._name}"
+            self._add()
+            return
+        sitting = f"{IN_TURNS if self._in_turns else RUN_BY_RUN}:{self._name}"
         for writer, observed in zip(self._writers, both, strict=True):
             writer.add(self.made, observed, sitting)
         self.made, self.seconds = self.made + 1, time.monotonic() - start
-        self.has_failed = any(each.failure for each in both)
-        return not self.has_failed
+        self.has_failed = bool(failures)
 
     def _both(self, sides: list[Side]) -> list[Observed]:
         with ExitStack() as held:
@@ -123,7 +128,7 @@ class _Rounds:
             print(text, file=sys.stderr)
 
 
-def _require_own_environment(side: Side, observed: Observed) -> None:
+def _require_its_own(side: Side, observed: Observed) -> None:
     """Else both sides would be the same, and pass."""
     for journal in observed.trainers:
         prefix = Path(journal.introduction["prefix"])
@@ -132,7 +137,14 @@ def _require_own_environment(side: Side, observed: Observed) -> None:
                 f"the base ran the Python of {prefix}, and not of {side.venv}. Name it without a "
                 "path, as in `-- python train.py`"
             )
-    for event in observed.everywhere("installed copy") if side.files != side.tree else ():
+        main, directory = (Path(journal.introduction[key]) for key in ("main", "directory"))
+        for path in [directory, *[main] * (not main.is_relative_to(prefix.resolve()))]:
+            if side.is_a_commit and path.is_relative_to(side.tree):
+                raise TrainlabError(
+                    f"the command leads to {path} in the working tree, so both sides would run the "
+                    "same code. Name it by a relative path"
+                )
+    for event in observed.everywhere("installed copy") if side.is_a_commit else ():
         raise TrainlabError(
             f"{event['name']} is an installed copy of this repository, so both sides would run the "
             "same code; install it with `pip install --editable`"

@@ -19,7 +19,7 @@ from trainlab.scripts.observer.journal import VARIABLE, Orders
 from trainlab.scripts.script import Script
 
 _PACKAGE = Path(__file__).resolve().parent.parent
-_POLL = 0.02
+_POLL, _STRAGGLING = 0.02, 2  # seconds
 _SITECUSTOMIZE = """
 import os, sys
 from trainlab.scripts.observer import install
@@ -67,11 +67,12 @@ class Running:
         """Until it has ended, or waits for its turn. It returns whether it has ended."""
         heard, size = time.monotonic(), 0
         while self._child.poll() is None and not self._has_hung:
-            journals = {int(p.stem): p.stat().st_size for p in self._folder.glob("*.jsonl")}
-            if {*map(_status, journals)} - {None} == {psutil.STATUS_STOPPED}:
-                return False
-            if size != (size := sum(journals.values())):
+            if size != (size := sum(path.stat().st_size for path in self._folder.glob("*.jsonl"))):
                 heard = time.monotonic()
+            stopped = {_status(each) == psutil.STATUS_STOPPED for each in self._reporters()}
+            # One that reports need not be one that trains.
+            if stopped == {True} or (True in stopped and time.monotonic() - heard > _STRAGGLING):
+                return False
             self._has_hung = time.monotonic() - heard > self._script.timeout
             time.sleep(_POLL)
         return True
@@ -87,11 +88,20 @@ class Running:
                 process.kill()
         self._child.wait()
 
+    def _reporters(self) -> Iterator[psutil.Process]:
+        """Those that have a journal, and not whichever has since been given one's number."""
+        for path in self._folder.glob("*.jsonl"):
+            with suppress(psutil.NoSuchProcess):
+                process = psutil.Process(int(path.stem))
+                is_its_own = process.create_time() < path.stat().st_mtime + 2
+                if is_its_own and process.status() != psutil.STATUS_ZOMBIE:
+                    yield process
+
     def _processes(self) -> list[psutil.Process]:
         found = []
-        for pid in [self._child.pid, *(int(path.stem) for path in self._folder.glob("*.jsonl"))]:
+        child = [psutil.Process(self._child.pid)] if self._child.returncode is None else []
+        for process in [*child, *self._reporters()]:
             with suppress(psutil.NoSuchProcess):
-                process = psutil.Process(pid)
                 found += [*process.children(recursive=True), process]
         return found
 
@@ -109,10 +119,9 @@ class Running:
         return Observed.read(self._script, self._folder, output, failure)
 
 
-def _status(pid: int) -> str | None:
+def _status(process: psutil.Process) -> str | None:
     with suppress(psutil.NoSuchProcess):
-        status = str(psutil.Process(pid).status())
-        return None if status == psutil.STATUS_ZOMBIE else status
+        return str(process.status())
     return None
 
 
@@ -130,7 +139,8 @@ def started(script: Script, seed: int, place: Place, orders: Orders) -> Iterator
         (folder / "trainlab").symlink_to(_PACKAGE)
         (folder / "sitecustomize.py").write_text(_SITECUSTOMIZE)
         steps = orders.steps or script.steps
-        orders = orders._replace(folder=str(folder), steps=steps, tree=place.tree, copy=place.copy)
+        orders = orders._replace(folder=str(folder), steps=steps, since=script.since)
+        orders = orders._replace(tree=place.tree, copy=place.copy)
         variables = {**os.environ, **place.variables, VARIABLE: json.dumps(orders._asdict())}
         path = [str(folder), variables.get("PYTHONPATH")]
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, path))

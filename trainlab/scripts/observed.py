@@ -50,7 +50,9 @@ class Observed:
         lines = (path.read_bytes().split(b"\n")[:-1] for path in files)
         journals = [Journal(list(map(json.loads, each))) for each in lines]
         trainers = [each for each in journals if each.updates]
-        if not trainers:
+        if broken := [event["why"] for each in journals for event in each.of("broken")]:
+            failure = failure or f"could not be observed to its end ({broken[0]})"
+        elif not trainers:
             failure = failure or _NO_UPDATE
         elif not all(each.of("end") for each in trainers):
             failure = failure or "had a training process that was cut off"

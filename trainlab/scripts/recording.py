@@ -16,12 +16,12 @@ from trainlab.scripts import launching
 from trainlab.scripts.observed import Observed
 from trainlab.scripts.observer.journal import Orders
 from trainlab.scripts.script import Script
+from trainlab.scripts.sides import Side
 from trainlab.store.folder import Store
 from trainlab.store.recorder import Recorder
 from trainlab.store.records import Manifest, ScriptRecord, ScriptRunRecord, UpdateRecord
 from trainlab.version import VERSION
 
-RUNS = 3
 _COUNTED = (2, 5)  # the first and last update whose work is counted
 _WORK = ("operators", "flops", "bytes")
 _LOGS = ".trainlab-logs"
@@ -38,13 +38,14 @@ def record(script: Script, out: Path, runs: int, progress: bool) -> None:
             if observed.failure:
                 return
             if not seed:
-                writer.add_work(count(script))
+                writer.add_work(count(script, Side.here()))
 
 
-def count(script: Script, place: launching.Place | None = None) -> Observed:
+def count(script: Script, side: Side) -> Observed:
     first, last = _COUNTED
     last = min(last, script.steps or last)
-    return launching.run(script, 0, Orders(counts_from=min(first, last), steps=last), place)
+    with side.place() as place:
+        return launching.run(script, 0, Orders(counts_from=min(first, last), steps=last), place)
 
 
 class Writer:

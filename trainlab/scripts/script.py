@@ -3,14 +3,15 @@
 import math
 import re
 import shlex
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trainlab.errors import TrainlabError
 from trainlab.store.records import Scores
 
 SEED = "{seed}"
-TIMEOUT = 600.0
+TIMEOUT, RUNS = 600.0, 5
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Script:
     steps: int | None = None  # the updates after which it is ended
     timeout: float = TIMEOUT  # seconds that it may go without an update
     metrics: Sequence[str] = ()  # each is NAME=REGEX, for what it prints
+    # Files that are older are the user's, and not what an earlier run of it has left.
+    since: float = field(default_factory=time.time, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.command, str) or not self.command:
@@ -32,10 +35,6 @@ class Script:
 
     def __str__(self) -> str:
         return shlex.join(self.command)
-
-    @property
-    def takes_a_seed(self) -> bool:
-        return any(SEED in word for word in self.command)
 
     def words(self, seed: int) -> list[str]:
         return [word.replace(SEED, str(seed)) for word in self.command]

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, SupportsFloat
 
-from trainlab.scripts.observer import journal
+from trainlab.scripts.observer import journal, protection
 
 
 def log(**metrics: SupportsFloat) -> None:
@@ -29,6 +29,8 @@ def log(**metrics: SupportsFloat) -> None:
 def install() -> None:
     if not journal.is_observed():
         return
+    if journal.orders().tree:
+        protection.install()
     sys.meta_path.insert(0, _Finder())
     if "torch" in sys.modules:
         _start()
@@ -55,9 +57,10 @@ class _Finder(MetaPathFinder):
         if spec and name == "torch":
             _then_start(spec.loader)
         elif spec and name != "trainlab" and orders.tree and orders.copy:
-            places = spec.submodule_search_locations or [spec.origin or "."]
-            folder = Path(next(iter(places))).parent
-            if folder.is_relative_to(orders.tree) and "site-packages" not in folder.parts:
+            places = spec.submodule_search_locations or [spec.origin if spec.has_location else None]
+            folder = Path(next(iter(places)) or "/").parent.resolve()
+            is_settled = "site-packages" in folder.parts or folder.is_relative_to(orders.copy)
+            if folder.is_relative_to(orders.tree) and not is_settled:
                 inside = Path(orders.copy, folder.relative_to(orders.tree))
                 if not (spec := PathFinder.find_spec(name, [str(inside)])):
                     raise ModuleNotFoundError(f"No module named {name!r} on this side", name=name)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 import warnings
 from collections.abc import Callable
 from functools import partial, wraps
@@ -16,6 +18,8 @@ from torch.utils.data import dataloader
 
 from trainlab.scripts.observer.loop import BACKWARD, DATA, FORWARD, OPTIMIZER, Loop, tensors_in
 
+_STEP = optimizers.Optimizer.profile_hook_step(print).__code__
+
 
 def replace(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
     """With a function that is first given the original. `torch.compile` sees only the original."""
@@ -29,6 +33,7 @@ def replace(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
                 return original(*given, **named)
             return function(original, *given, **named)
 
+        vars(replacement)["__prepare_scriptable__"] = lambda: original  # for TorchScript
         setattr(owner, name, replacement)
 
     return install
@@ -103,8 +108,10 @@ def _attach_to_optimizers(loop: Loop) -> None:
 
     @_disable_dynamo
     def before(optimizer: Any, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        if not loop.is_watching or stepping:
+        if not loop.is_watching or (stepping and _steps_in_progress() > 1):
             return None
+        if stepping:  # that one raised, and so no hook followed it
+            del stepping[:], loop.phases[1:]
         loop.step_is_called(optimizer)
         stepping.append(optimizer)
         if callable(closure := named.get("closure")):
@@ -125,6 +132,11 @@ def _attach_to_optimizers(loop: Loop) -> None:
 
     optimizers.register_optimizer_step_pre_hook(before)
     optimizers.register_optimizer_step_post_hook(after)
+
+
+def _steps_in_progress() -> int:
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    return sum(code is _STEP for code in codes)
 
 
 def attach_to_modules(loop: Loop) -> None:

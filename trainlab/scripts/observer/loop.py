@@ -6,12 +6,14 @@ so its end is known only when the next batch, backward pass or step of that opti
 
 from __future__ import annotations
 
+import itertools
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 from multiprocessing.util import Finalize
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -52,11 +54,15 @@ class Listener:
 
 
 class Loop:
-    def __init__(self) -> None:
+    def __init__(self, keeps_optimizers: bool = False) -> None:
+        """Unless it keeps them, a model that the script has dropped frees its memory."""
         self.update = 1  # the one in progress
         self.phases = [FORWARD]  # a step's closure nests one in another
         self.modules: list[nn.Module] = []  # those that are being called, the outermost first
-        self.optimizers: list[Optimizer] = []
+        self.optimizers: MutableMapping[Optimizer, int] = (  # each with its number
+            {} if keeps_optimizers else WeakKeyDictionary()
+        )
+        self._numbers = itertools.count()
         self.stepped: list[Optimizer] = []  # in this update
         self.was_stopped = self.is_telling = False
         self.epochs = 0  # that a loader began, once the script has ended
@@ -90,12 +96,15 @@ class Loop:
         try:
             for listener in self._listeners:
                 getattr(listener, event)(*details)
+        except Exception as error:  # the script must not pay for it
+            self._listeners = []
+            journal.write("broken", why=f"{type(error).__name__}: {error}")
         finally:
             self.is_telling = False
 
     def optimizer_made(self, optimizer: Optimizer) -> None:
         if optimizer not in self.optimizers:
-            self.optimizers.append(optimizer)
+            self.optimizers[optimizer] = next(self._numbers)
         if not self._owner:
             self._owner = os.getpid(), threading.get_ident()
             Finalize(None, self._finish, exitpriority=100)  # `atexit` misses a spawned process

@@ -15,7 +15,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
-from torch.utils.weak import WeakIdKeyDictionary
 
 _START = Path.cwd()
 _NEVER = tuple(
@@ -23,7 +22,8 @@ _NEVER = tuple(
     for folder in (Path(__file__).parent, Path(torch.__file__).parent, sysconfig.get_path("stdlib"))
 )
 
-_made_at: Any = WeakIdKeyDictionary()
+# By identity. A weak reference would keep `Module.to` from swapping a parameter.
+_made_at: dict[tuple[int, object], str] = {}
 
 
 def line() -> str:
@@ -63,11 +63,15 @@ def _short(file: str) -> Path:
 
 
 def made_at(thing: object) -> str:
-    return _made_at.get(thing, "")
+    return _made_at.get(_key(thing), "")
 
 
 def remember_line(thing: object) -> None:
-    _made_at.setdefault(thing, line())
+    _made_at[_key(thing)] = line()
+
+
+def _key(thing: object) -> tuple[int, object]:
+    return id(thing), type(thing)
 
 
 def names_in(networks: Iterable[nn.Module]) -> dict[Tensor, str]:

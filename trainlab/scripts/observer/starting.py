@@ -8,15 +8,17 @@ import sys
 from collections.abc import Iterator
 from importlib.metadata import distributions
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from trainlab.scripts.observer import hooks, journal
+from trainlab.scripts.observer import hooks, journal, protection
 from trainlab.scripts.observer.loop import Listener, Loop
 
 
 def start() -> None:
-    orders, loop = journal.orders(), Loop()
+    orders = journal.orders()
+    loop = Loop(keeps_optimizers=orders.mistakes)
     loop.add(_Introduction)
     if orders.times:
         from trainlab.scripts.observer.stopwatch import Stopwatch
@@ -35,8 +37,15 @@ def start() -> None:
 
         loop.add(CloseLook if orders.looks_from else Count)
     hooks.attach(loop)
+    if orders.tree:
+        hooks.replace(torch, "save")(_save)
     if orders.mistakes or orders.checksums:  # they would slow every module down
         hooks.attach_to_modules(loop)
+
+
+def _save(original: Any, value: Any, f: Any, *given: Any, **named: Any) -> None:
+    protection.before_writing(f, keeps_content=False)  # PyTorch opens it without Python
+    original(value, f, *given, **named)
 
 
 class _Introduction(Listener):
@@ -55,6 +64,8 @@ class _Introduction(Listener):
             update=1,
             rank=torch.distributed.get_rank() if distributed else 0,
             prefix=sys.prefix,
+            directory=str(Path.cwd()),
+            main=str(Path(getattr(sys.modules["__main__"], "__file__", None) or "").resolve()),
             environment={
                 "device": "cuda" if on_cuda else "cpu",
                 **({"device_name": torch.cuda.get_device_name()} if on_cuda else {}),

@@ -49,7 +49,8 @@ class Stopwatch(Listener):
         self._losses: list[Tensor] = []
         self._waiting: deque[_Update] = deque()
         self._last_step = 0  # among the moments
-        self._has_its_loss = self._on_cuda = False
+        self._has_its_loss = False
+        self._card: torch.device | None = None  # that of the loss, which may not be the current one
         self._looked_at = 0.0
         self._machine: dict[str, float] = {}
 
@@ -60,7 +61,7 @@ class Stopwatch(Listener):
         self._mark(self.loop.phase)
 
     def backward_starts(self, loss: Tensor) -> None:
-        self._on_cuda |= loss.is_cuda
+        self._card = loss.device if loss.is_cuda else self._card
         if loss.numel() == 1 and not self._has_its_loss and not self._is_captured():
             self._losses.append(loss.detach().to("cpu", non_blocking=loss.is_cuda, copy=True))
 
@@ -68,34 +69,36 @@ class Stopwatch(Listener):
         self._has_its_loss = True  # L-BFGS goes on to try other weights
 
     def step_ends(self) -> None:
-        self._last_step = len(self._moments) - 1
+        self._last_step, turn = len(self._moments) - 1, journal.orders().turn
+        # Here, since every rank gets here, whatever one of them goes on to do alone.
+        if turn and (self.loop.update - 1) % turn == 0 and len(self.loop.stepped) <= 1:
+            self._wait_for_the_other_side()
+            self._mark(_OWN)
 
     def update_ends(self) -> None:
         loop = self.loop
         self._mark(loop.phase)
         own, self._moments = self._moments[: self._last_step + 1], self._moments[self._last_step :]
-        optimizer = loop.optimizers.index(loop.stepped[0]) if loop.stepped else None
+        optimizer = loop.optimizers[loop.stepped[0]] if loop.stepped else None
         facts = {"update": loop.update, "optimizer": optimizer, **self._about_the_machine()}
         self._waiting.append(_Update(own, self._losses, facts))
         self._losses, self._has_its_loss = [], False
         self._write()
-        if (turn := journal.orders().turn) and (loop.update - 1) % turn == 0:
-            self._wait_for_the_other_side()
         self._mark(_OWN)
 
     def script_ends(self) -> None:
-        if self._on_cuda:
-            torch.cuda.synchronize()
+        if self._card:
+            torch.cuda.synchronize(self._card)
         self._write()
 
     def _is_captured(self) -> bool:
-        return self._on_cuda and torch.cuda.is_current_stream_capturing()
+        return bool(self._card) and torch.cuda.is_current_stream_capturing()
 
     def _mark(self, ended: str) -> None:
         event = None
-        if self._on_cuda and not self._is_captured():
+        if self._card and not self._is_captured():
             event = torch.cuda.Event(enable_timing=True)
-            event.record()
+            event.record(torch.cuda.current_stream(self._card))
         self._moments.append(_Moment(ended, time.perf_counter(), event))
 
     def _write(self) -> None:
@@ -120,15 +123,16 @@ class Stopwatch(Listener):
         return self._machine
 
     def _peak_bytes(self) -> int:
-        if self._on_cuda:
-            return torch.cuda.max_memory_allocated()
+        if self._card:
+            return torch.cuda.max_memory_allocated(self._card)
         # Not `getrusage`, which starts from the peak of the process that started this one.
         return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
     def _wait_for_the_other_side(self) -> None:
         """A loader's workers stop too, or they would use the pause to get ahead."""
-        if self._on_cuda and not self._is_captured():
-            torch.cuda.synchronize()
+        if self._card and not self._is_captured():
+            torch.cuda.synchronize(self._card)
+        journal.write("pause")
         for process in [*multiprocessing.active_children(), multiprocessing.current_process()]:
             with suppress(ProcessLookupError):
                 os.kill(process.pid or os.getpid(), signal.SIGSTOP)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -21,10 +21,10 @@ from trainlab.scripts.observer.values import checksum
 _PART_OF_TRAINING = 1 / 3  # of the updates. A pass that is made so often is no evaluation
 
 
-class _Loader:
-    def __init__(self) -> None:
+class _Epoch:
+    def __init__(self, loader: str) -> None:
+        self.loader = loader
         self.batches: list[str] = []
-        self.epochs: list[object] = []
         self.trained = 0
         self.waiting = 0  # batches; a loop may fetch several before it trains on them
 
@@ -36,39 +36,42 @@ class _Loader:
 class _Pass(NamedTuple):
     network: nn.Module
     line: str
-    loader: _Loader | None  # the last that gave a batch
     has_gradients: bool
 
 
 class Batches(Detector):
     def __init__(self, loop: Loop) -> None:
         super().__init__(loop)
-        self._loaders: dict[str, _Loader] = defaultdict(_Loader)
-        self._last: _Loader | None = None
+        self._epochs: dict[object, _Epoch] = {}
+        self._waiting: set[_Epoch] = set()
+        self._last: _Epoch | None = None  # that gave a batch since the last backward pass
         self._inputs: list[str] = []  # of each backward pass, for a script without a loader
         self._input: str | None = None
         self._input_line = ""
-        self._in_train_mode: dict[_Pass, set[int]] = defaultdict(set)  # with their updates
-        self._in_eval_mode: dict[nn.Module, str] = {}
+        # With their updates, and the epochs whose batches they had.
+        self._in_train_mode: dict[_Pass, set[tuple[int, _Epoch | None]]] = defaultdict(set)
         self._unsafe: dict[_Pass, list[str]] = {}
+        self._newest: dict[nn.Module, _Pass] = {}
+        self._learned_from: set[_Pass] = set()
+        self._in_eval_mode: dict[nn.Module, str] = {}
 
     def fetched(self, iterator: Any, batch: Any) -> None:
-        epoch = epoch_of(iterator)
-        self._last = loader = self._loaders[epoch.loader]
-        loader.batches.append(epoch.indices_of_batch(iterator) or checksum(batch))
-        loader.waiting += torch.is_grad_enabled()
-        for other in self._loaders.values():
-            other.waiting = min(other.waiting, other.waiting if other is loader else 1)
-        if epoch not in loader.epochs[-1:]:
-            loader.epochs.append(epoch)
+        drawn = epoch_of(iterator)
+        self._last = epoch = self._epochs.setdefault(drawn, _Epoch(drawn.loader))
+        epoch.batches.append(drawn.indices_of_batch(iterator) or checksum(batch))
+        for other in self._waiting - {epoch}:
+            other.waiting = 1
+        if torch.is_grad_enabled():
+            epoch.waiting += 1
+            self._waiting.add(epoch)
 
     def network_starts(self, network: nn.Module, inputs: Any) -> None:
         has_gradients, line = torch.is_grad_enabled(), places.line()
         if has_gradients and self._input is None and any(True for _ in tensors_in(inputs)):
             self._input, self._input_line = checksum(inputs), self._input_line or line
         if active := [name for name, each in _with_modes(network) if each.training]:
-            own = _Pass(network, line, self._last, has_gradients)
-            self._in_train_mode[own].add(self.loop.update)
+            self._newest[network] = own = _Pass(network, line, has_gradients)
+            self._in_train_mode[own].add((self.loop.update, self._last))
             self._unsafe[own] = active
         # Single layers in eval mode are frozen on purpose.
         if has_gradients and not (active or network.training) and _with_modes(network):
@@ -77,9 +80,11 @@ class Batches(Detector):
             self._in_eval_mode.pop(network, None)
 
     def backward_starts(self, loss: Tensor) -> None:
-        for loader in self._loaders.values():
-            if loader.waiting:
-                loader.trained, loader.waiting = loader.trained + 1, loader.waiting - 1
+        for epoch in self._waiting:
+            epoch.trained, epoch.waiting = epoch.trained + 1, epoch.waiting - 1
+        self._waiting, self._last = {each for each in self._waiting if each.waiting}, None
+        self._learned_from |= {each for each in self._newest.values() if each.has_gradients}
+        self._newest.clear()
         if self._input and self.loop.phases == ["forward"]:  # L-BFGS sees a batch several times
             self._inputs.append(self._input)
         self._input = None
@@ -100,23 +105,29 @@ class Batches(Detector):
         self._judge_evaluations()
 
     def _judge_order(self) -> None:
-        training = {line: each for line, each in self._loaders.items() if each.trains}
-        orders = {line: each.batches for line, each in training.items()}
+        orders, epochs = defaultdict[str, list[str]](list), Counter[str]()
+        for epoch in (each for each in self._epochs.values() if each.trains):
+            orders[epoch.loader] += epoch.batches
+            epochs[epoch.loader] += len(epoch.batches) > 1
         for line, batches in (orders or {self._input_line: self._inputs}).items():
             if period := _period(batches):
                 evidence = f"the same {period} batches come in the same order in every epoch"
                 self.report("same-order", line, evidence)
-        self.loop.epochs = max((len(each.epochs) for each in training.values()), default=0)
+        self.loop.epochs = max(epochs.values(), default=0)
         if self.loop.was_stopped and self.loop.epochs == 1:
             self.cannot_tell("same-order", "it was ended in its first epoch")
 
     def _judge_evaluations(self) -> None:
         trained = {each for each in self.loop.parameters() if each.requires_grad}
         updates = self.loop.update - 1
-        for own, during in self._in_train_mode.items():
-            on_other_data = own.loader is not None and not own.loader.trains
-            now_and_then = not own.has_gradients and len(during) < _PART_OF_TRAINING * updates
-            if (on_other_data or now_and_then) and not trained.isdisjoint(own.network.parameters()):
+        for own, calls in self._in_train_mode.items():
+            # The update at which a script was ended has had its batch, but no backward pass.
+            calls = {each for each in calls if each[0] <= updates or not self.loop.was_stopped}
+            on_other_data = any(epoch and not epoch.trains for _, epoch in calls)
+            is_rare = 0 < len({update for update, _ in calls}) < _PART_OF_TRAINING * updates
+            evaluates = on_other_data or (is_rare and not own.has_gradients)
+            is_trained = not trained.isdisjoint(own.network.parameters())
+            if evaluates and is_trained and own not in self._learned_from:
                 kind, layers = type(own.network).__name__, some(self._unsafe[own])
                 evidence = f"{kind} is evaluated with {layers} in training mode"
                 self.report("evaluates-in-train-mode", own.line, evidence)

@@ -1,0 +1,239 @@
+"""`regress`, `bisect` and `init`, in real repositories."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import small
+import yaml
+from helpers import git
+from hypothesis import given
+from hypothesis import strategies as st
+
+import trainlab
+from benchmarks.scripts.planted import FOLDER, command
+from trainlab import Rules, TrainlabError
+from trainlab.gate.judge.verdict import Change, Comparison, Part
+from trainlab.scripts import copying
+from trainlab.scripts.bisecting import Commit, search
+
+LEARNING = Rules(only=("loss", "bits"))
+
+
+def gated(script=None, **options):
+    options = {"base": "HEAD", "rules": LEARNING, "progress": False, "max_seeds": 3} | options
+    return trainlab.regress(script or small.script(), out="../out", **options)
+
+
+def tree():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def test_a_slower_loader_is_caught_though_its_workers_could_use_the_pauses(commit, cli):
+    commit({"train.py": small.text(workers=2, loading="time.sleep(0.003)", updates=20)})
+    small.written(workers=2, loading="time.sleep(0.012)", updates=20)
+    code, shown = cli("regress", "--base=HEAD", "--out=../out", "--", sys.executable, "train.py")
+    assert (code, "largest change: data" in shown, "in turns" in shown) == (1, True, True)
+    assert "a step has the same operators, arithmetic and bytes moved" in shown
+    assert "the same loss in all" in shown
+    assert trainlab.load("../out/new").trials.data_ms.min() > 4 * 12 / 2 * 0.7
+    assert "a step: +" in Path("../out/comparison.md").read_text()
+    assert trainlab.compare("../out/base", "../out/new").verdict == "regression"
+
+
+def test_each_side_runs_its_own_code_with_shared_data_and_the_tree_stays(commit, monkeypatch):
+    """The package is found through an absolute path, as an editable install's is."""
+    start = (
+        f"sys.path.append({str(Path('src').absolute())!r}); from lab import RATE\n"
+        "assert open('data/rows').read() and not os.path.exists('saved/new')"
+    )
+    end = "[open(name, 'w').write('x') for name in ('saved/new', 'saved/old', 'notes')]"
+    files = {"train.py": small.text(start=start, lr="RATE", end=end), "notes": "tracked"}
+    commit(files | {"src/lab/__init__.py": "RATE = 0.1", ".gitignore": "data\nsaved\n"})
+    for name in ("data/rows", "saved/old"):
+        Path(name).parent.mkdir()
+        Path(name).write_text("ignored")
+    before = tree()
+    assert gated().parts["bits"].summary == "the same loss in all 36 updates"
+    assert tree() == before
+
+    Path("src/lab/__init__.py").write_text("RATE = 0.001")
+    assert gated().parts["loss"].verdict == "regression"
+
+
+def test_what_is_too_large_to_copy_is_read_and_never_changed(commit, monkeypatch):
+    monkeypatch.setattr(copying, "_MOST_BYTES", 0)
+    start = "assert open('../beside').read() == open('out/log').read() == 'old'"
+    end = "torch.save(1, 'out/last.pt'); open('out/log', 'a').write('new'); os.remove('out/first')"
+    commit({"train.py": small.text(start=start, end=end), ".gitignore": "out\nmany\n"})
+    for name in (
+        "../beside",
+        "out/last.pt",
+        "out/log",
+        "out/first",
+        *(f"many/{n}" for n in range(101)),
+    ):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text("old")
+    before = tree()
+    assert (gated().verdict, tree()) == ("pass", before)
+
+    for harm in (
+        "open('many/1', 'w')",
+        "import shutil; shutil.rmtree('many/')",
+        f"os.remove('{Path.cwd()}/out/log')",
+    ):
+        small.written(end=harm)
+        before = tree()
+        assert trainlab.check(small.script(), out="../logs", progress=False).exit_code == 3
+        assert tree() == before
+
+
+def test_a_base_that_would_run_the_working_trees_code_is_refused(commit):
+    commit({"train.py": small.text(), "run.sh": f"cd {Path.cwd()}; {sys.executable} train.py"})
+    with pytest.raises(TrainlabError, match="both sides would run the same code"):
+        gated(trainlab.Script(["sh", "run.sh"]))
+    commit({"kernel.cu": "slower", ".gitignore": "*.so"})
+    Path("kernel.so").touch()
+    with pytest.raises(TrainlabError, match=r"both sides would load kernel\.so"):
+        gated(base="HEAD~")
+
+
+def test_two_ranks_take_turns_with_two_others(commit):
+    commit({"distributed.py": (FOLDER / "distributed.py").read_text()})
+    assert gated(trainlab.Script(command("distributed"), timeout=60)).verdict == "pass"
+    new = trainlab.load("../out/new")
+    assert (new.environment["processes"], new.trials.sitting[0][:8]) == (2, "in turns")
+
+
+def test_code_that_the_commit_lacks_is_not_lent_to_it(commit):
+    commit({"train.py": small.text(start="import helper")})
+    Path("helper.py").touch()
+    (doubt,) = gated().parts["runs"].doubts
+    assert doubt.startswith("on the base side, the script exited with code 1")
+    assert "helper" in Path(doubt.rpartition(" ")[2]).read_text()
+
+
+def test_two_that_cannot_run_at_once_run_one_after_the_other(commit, tmp_path):
+    lock = f"import fcntl; fcntl.flock(held := open({str(tmp_path / 'port')!r}, 'w'), 6)"
+    commit({"train.py": small.text(start=lock)})
+    assert gated().verdict == "pass"
+    assert trainlab.load("../out/new").trials.sitting.str.startswith("run by run").all()
+
+
+def test_seeds_are_added_until_a_harmless_change_passes(commit):
+    seeded = {"seed": "int(sys.argv[1])", "updates": 4}
+    commit({"train.py": small.text(**seeded)})
+    small.written(lr=0.099, **seeded)
+    rules = Rules(only=("loss",), loss_margin=5)
+    short = gated(small.script("{seed}"), rules=rules)
+    assert short.parts["loss"].doubts[-1] == "3 runs of each side: --max-seeds 3 allows no more"
+    assert gated(small.script("{seed}"), rules=rules, max_seeds=30).verdict == "pass"
+    assert len(trainlab.load("../out/new").trials) > 3
+
+
+def test_a_base_that_does_not_run_in_its_environment_is_refused(commit, tmp_path):
+    commit({"train.py": small.text()})
+    (tmp_path / "venv" / "bin").mkdir(parents=True)
+    (tmp_path / "venv" / "bin" / "python").symlink_to(sys.executable)
+    with pytest.raises(TrainlabError, match="Name it without a path"):
+        gated(base=None, base_venv=tmp_path / "venv")
+
+
+def test_bisect_finds_the_commit_past_one_that_is_broken(commit, cli):
+    texts = [small.text(), small.text(), "broken(", small.text(), *[small.text(lr=0.001)] * 2]
+    for number, text in enumerate(texts):
+        commit({"train.py": text}, f"Number {number}")
+    Path("train.py").write_text("an edit that no commit has")
+    arguments = "HEAD~5", "HEAD", "--only=loss", "--out=../out", "--", sys.executable, "train.py"
+    code, shown = cli("bisect", *arguments)
+    assert (code, shown.rpartition("first bad commit: ")[2][11:]) == (0, "Number 4")
+    with pytest.raises(TrainlabError, match="give the good one first"):
+        trainlab.bisect("HEAD", "HEAD~2", small.script(), out="../out")
+
+
+def test_bisect_takes_a_study(commit):
+    study = 'dataset = "mnist1d"\ninit = "mine:init"\nlr = 0.01\nsteps = 3\nseeds = [0]\n'
+    for std in (0.3, 0.3, 0.2):
+        code = f"def init(weight):\n    weight.normal_(std={std})\n"
+        commit({"study.toml": study, "mine.py": code}, f"A spread of {std}")
+    rules = Rules(only=("bits",), fail_on_bits=True)
+    options = {"device": "cpu", "engine": "reference", "workers": 0, "progress": False}
+    found = trainlab.bisect("HEAD~2", "HEAD", "study.toml", out="../out", rules=rules, **options)
+    assert [each.subject for each in found.suspects] == ["A spread of 0.2"]
+    assert sorted(found.judged.values()) == ["bad", "good"]
+
+
+@given(st.integers(1, 40), st.data())
+def test_the_first_bad_commit_is_among_the_suspects_and_no_other_that_was_judged(count, data):
+    commits = [Commit(str(number), "") for number in range(count)]
+    first = data.draw(st.integers(0, count - 1))
+    broken = data.draw(st.sets(st.integers(0, count - 1))) - {count - 1}
+
+    def gate(commit):
+        number = int(commit.name)
+        harm = [Change({}, 1, 1, None, None, "")] * (number >= first)
+        parts = [Part("runs", "", doubts=["it failed"] * (number in broken))]
+        parts += [Part("speed", "", harm)] * (number not in broken)
+        return Comparison("", "", "", {part.name: part for part in parts})
+
+    found = search(commits, gate, lambda _: None)
+    assert commits[first] in found.suspects
+    assert {int(each.name) for each in found.suspects[:-1]} <= broken
+    assert len(found.judged) <= len(broken) + count.bit_length() * (1 + len(broken)) + 1
+
+
+@pytest.mark.parametrize("runner", ["cpu", "gpu"])
+@pytest.mark.parametrize("subject", [["--", "python", "a b.py", "$HOME", "{seed}"], []])
+def test_a_workflow_passes_actionlint_and_replaces_no_file(commit, cli, runner, subject):
+    assert cli("init", f"--runner={runner}", *subject)[0] == 0
+    path = Path(".github/workflows/trainlab.yml")
+    Path(".github/actionlint.yaml").write_text("self-hosted-runner: {labels: [gpu]}")
+    assert shutil.which("actionlint"), "install actionlint, as .ci/run does"
+    subprocess.run(["actionlint", path], check=True)
+    path.write_text("edited")
+    with pytest.raises(TrainlabError, match="File exists"):
+        cli("init")
+    assert path.read_text() == "edited"
+
+
+def test_a_command_cannot_become_an_expression_of_the_workflow(commit, cli):
+    with pytest.raises(TrainlabError, match="cannot hold"):
+        cli("init", "--", "echo", "${{ secrets.KEY }}")
+
+
+def test_the_workflows_steps_fail_a_pull_request_that_learns_worse(commit, cli, tmp_path):
+    """Its `python3` makes environments that stand for this one, and their pip only takes notes."""
+    seen = "assert sys.argv[1:] == ['$HOME; it is text']"
+    commit({"train.py": small.text(start=seen), "requirements.txt": "torch\n"})
+    cli("init", "--steps=10", "--", "python", "train.py", "$HOME; it is text")
+    commit({"train.py": small.text(start=seen, lr=0.001)})
+    git("clone", "--depth=2", Path.cwd().as_uri(), str(tmp_path / "workspace"))
+
+    own, temp = shlex.quote(sys.executable), tmp_path / "temp"
+    programs = {
+        "python3": f'mkdir -p "$4/bin" && cp {tmp_path}/stubs/* "$4/bin"',
+        "stubs/pip": f'echo "$@" >> {tmp_path}/installed',
+        "stubs/python": f'exec {own} "$@"',
+        "stubs/trainlab": f'exec {own} -m trainlab "$@"',
+    }
+    for name, line in programs.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f"#!/bin/sh\n{line}\n")
+        (tmp_path / name).chmod(0o755)
+    files = {name: tmp_path / name for name in ("GITHUB_PATH", "GITHUB_STEP_SUMMARY")}
+    files["GITHUB_PATH"].touch()
+    workflow, codes = yaml.safe_load(Path(".github/workflows/trainlab.yml").read_text()), []
+    for step in (each for each in workflow["jobs"]["measure"]["steps"] if "run" in each):
+        path = [*files["GITHUB_PATH"].read_text().split(), str(tmp_path), os.environ["PATH"]]
+        variables = {"PATH": ":".join(path), "RUNNER_TEMP": temp, "SOURCE": "git+URL", **files}
+        folder = tmp_path / "workspace" / step.get("working-directory", "")
+        done = subprocess.run(["bash", "-ec", step["run"]], env=os.environ | variables, cwd=folder)
+        codes.append(done.returncode)
+    assert codes == [0, 0, 1, 0]
+    assert "| loss | **regression** |" in files["GITHUB_STEP_SUMMARY"].read_text()
+    assert (tmp_path / "installed").read_text().split()[3::3] == ["requirements.txt", "git+URL"]
