@@ -161,7 +161,7 @@ def report(
         from trainlab.claims import report, reproduction
 
         return report.write_report(reproduction.Reproduction(str(runs[0])), Path(out))
-    opened = list(map(_opened, runs))
+    opened = list(map(_loaded, runs))
     if recordings := _recordings(opened):
         from trainlab.scripts.report import write_recordings
 
@@ -180,7 +180,7 @@ def compare(base: ResultsLike, new: ResultsLike, rules: Rules | None = None) -> 
     """Judge the run `new` against `base`, from their stored tables alone."""
     from trainlab.gate.judge.compare import compare
 
-    earlier, later = _opened(base), _opened(new)
+    earlier, later = _loaded(base), _loaded(new)
     if recordings := _recordings([earlier, later]):
         from trainlab.scripts import judging
 
@@ -399,6 +399,12 @@ def _recordings(runs: Sequence[Results]) -> list[Recording]:
 
 
 def _opened(results: ResultsLike) -> Results:
+    if isinstance(run := _loaded(results), Recording):
+        run.refuse()
+    return run
+
+
+def _loaded(results: ResultsLike) -> Results:
     return results if isinstance(results, Results) else load(results)
 
 

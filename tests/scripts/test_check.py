@@ -25,7 +25,7 @@ def check(script, **options):
 
 def printed(output):
     """Without what libraries say of times and processes."""
-    return [line for line in output.splitlines() if line.startswith(("0x", "val_", "epoch", "1."))]
+    return [line for line in output.splitlines() if line.startswith(("0", "1.", "val_", "epoch"))]
 
 
 @pytest.mark.parametrize("script", CLEAN)
@@ -78,7 +78,8 @@ def test_the_example_gives_what_the_readme_shows(cli):
         {
             "for epoch in": "import os\nif os.path.exists('last.pt'):\n"
             "    model.load_state_dict(torch.load('last.pt'))\nfor epoch in",
-            "    scheduler.step()": "    scheduler.step(); torch.save(model.state_dict(), 'last.pt')",
+            "    scheduler.step()": "    scheduler.step(); "
+            "torch.save(model.state_dict(), 'last.pt')",
         },
         # It evaluates on its training loader, with gradients on.
         {"in validation)": "in [*train, *train])", "with torch.no_grad():": "if True:"},
@@ -91,9 +92,7 @@ def test_the_example_gives_what_the_readme_shows(cli):
         # TorchScript compiles a loss.
         {"nn.CrossEntropyLoss()": "torch.jit.script(nn.CrossEntropyLoss())"},
         # A step raises, and the script goes on.
-        {
-            "for epoch in": "try: optimizer.step(lambda: 1 / 0)\nexcept Exception: pass\nfor epoch in"
-        },
+        {"for epoch in": "try: optimizer.step(lambda: 1 / 0)\nexcept: pass\nfor epoch in"},
     ],
 )
 def test_usual_habits_are_no_findings(edits):

@@ -62,9 +62,7 @@ def test_accumulated_losses_are_summed_and_a_closures_is_its_first():
         ("backward_ms", {"forward": "loss.register_hook(lambda _: time.sleep(0.04))"}),
         (
             "optimizer_ms",
-            {
-                "forward": "step > 1 or optimizer.register_step_pre_hook(lambda *_: time.sleep(0.04))"
-            },
+            {"forward": "optimizer.register_step_pre_hook(lambda *_: time.sleep(0.04))"},
         ),
     ],
 )

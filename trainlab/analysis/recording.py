@@ -68,7 +68,9 @@ class Recording(Results):
                     **{name: row[name] for name in ("sitting", "message", "log")},
                 }
             )
-        return pd.DataFrame(rows).join(self.scores, on="seed", rsuffix="_logged")
+        table = pd.DataFrame(rows)
+        scores = self.scores.rename(columns=lambda name: name + "_logged" * (name in table))
+        return table.join(scores, on="seed")
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -76,11 +78,11 @@ class Recording(Results):
         seeds = [row["seed"] for row in self._rows]
         return pd.DataFrame([row["scores"] for row in self._rows], seeds, dtype=float)
 
-    @property
-    def _settings(self) -> NoReturn:
+    def refuse(self, *_: object) -> NoReturn:
         raise TrainlabError(f"{self.folder} holds a script's runs, and this needs a study's")
 
-    _planned = cells = _settings
+    _planned = _settings = cells = property(refuse)
+    _each_study = refuse
 
 
 def _warm_up(updates: int) -> int:

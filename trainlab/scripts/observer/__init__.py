@@ -57,8 +57,8 @@ class _Finder(MetaPathFinder):
         if spec and name == "torch":
             _then_start(spec.loader)
         elif spec and name != "trainlab" and orders.tree and orders.copy:
-            places = spec.submodule_search_locations or [spec.origin if spec.has_location else None]
-            folder = Path(next(iter(places)) or "/").parent.resolve()
+            file = spec.origin if spec.has_location and spec.origin else "/"
+            folder = Path(next(iter(spec.submodule_search_locations or [file]))).parent.resolve()
             is_settled = "site-packages" in folder.parts or folder.is_relative_to(orders.copy)
             if folder.is_relative_to(orders.tree) and not is_settled:
                 inside = Path(orders.copy, folder.relative_to(orders.tree))

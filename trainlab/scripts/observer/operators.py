@@ -30,8 +30,10 @@ class _Mode(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        is_plain = getattr(func, "namespace", "") == "aten"
-        if self._follower.loop.is_telling or os.getpid() != self._process or not is_plain:
+        loop, is_plain = self._follower.loop, getattr(func, "namespace", "") == "aten"
+        # What workers send is unpacked whenever it comes, in no fixed order.
+        unpacks = loop.phase == DATA and multiprocessing.active_children()
+        if loop.is_telling or unpacks or os.getpid() != self._process or not is_plain:
             return func(*args, **kwargs or {})
         return self._follower.call(func, args, kwargs or {})
 
@@ -106,8 +108,6 @@ class CloseLook(_Follower):
         torch.set_anomaly_enabled(True, False)  # so that each node of autograd keeps its stack
 
     def call(self, operator: Any, given: Any, named: dict[str, Any]) -> Any:
-        if self.loop.phase == DATA and multiprocessing.active_children():
-            return operator(*given, **named)  # it unpacks what workers send, in no fixed order
         inputs = list(tensors_in([given, named]))
         read, spoilt = list(map(checksum, inputs)), list(filter(_is_spoilt, inputs))
         result = operator(*given, **named)

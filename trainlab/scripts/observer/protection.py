@@ -21,7 +21,9 @@ def install() -> None:
 def _audit(event: str, details: tuple[Any, ...]) -> None:
     if event == "open" and details[2] & _WRITING:
         before_writing(details[0], keeps_content=not details[2] & os.O_TRUNC)
-    elif event in ("os.remove", "os.rename", "shutil.rmtree"):
+    elif event == "shutil.rmtree":
+        _refuse_if_the_projects(Path(os.fsdecode(details[0])).resolve())
+    elif event in ("os.remove", "os.rename"):
         for name in details[: 1 + (event == "os.rename")]:
             # A name beside a folder's descriptor is that of `rmtree`, which has been seen.
             if event != "os.remove" or details[1] == -1:
@@ -52,6 +54,6 @@ def _refuse_if_the_projects(path: Path) -> None:
         return
     if (state := path.stat()).st_size and state.st_mtime < orders.since:
         raise PermissionError(
-            f"trainlab runs the script in a copy, and lets it change nothing in the project itself: "
+            f"trainlab runs the script in a copy, and lets it change nothing in the project: "
             f"{path}. Have it write by a relative path, to a folder of under 100 entries"
         )
