@@ -78,11 +78,13 @@ class Recording(Results):
         seeds = [row["seed"] for row in self._rows]
         return pd.DataFrame([row["scores"] for row in self._rows], seeds, dtype=float)
 
-    def refuse(self, *_: object) -> NoReturn:
+    def refuse(self) -> NoReturn:
         raise TrainlabError(f"{self.folder} holds a script's runs, and this needs a study's")
 
+    def _each_study(self, table_of: object) -> NoReturn:
+        self.refuse()
+
     _planned = _settings = cells = property(refuse)
-    _each_study = refuse
 
 
 def _warm_up(updates: int) -> int:
