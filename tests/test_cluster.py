@@ -113,8 +113,8 @@ def test_a_trial_that_crashes_is_an_error_and_takes_no_dask_worker_with_it(clust
 
 
 def test_the_plan_describes_the_workers_and_not_the_client(cluster, tmp_path, monkeypatch):
-    real = provenance._cpu_name()
-    monkeypatch.setattr(provenance, "_cpu_name", lambda: "a login node")
+    real = provenance.cpu_name()
+    monkeypatch.setattr(provenance, "cpu_name", lambda: "a login node")
     results = trainlab.run(study(), tmp_path, scheduler=cluster.address, **OPTIONS)
     assert (results.environment["cpu"], list(results.cells.status)) == (real, ["ok"])
     with pytest.raises(TrainlabError, match=r"bench times its cases here.*a login node"):
@@ -139,7 +139,7 @@ def test_portable_trials_train_on_any_processor_and_are_timed_as_this_ones(
     cluster, tmp_path, monkeypatch
 ):
     survey_finds(monkeypatch, cpu="the first to answer")
-    monkeypatch.setattr(provenance, "_cpu_name", lambda: "a login node")
+    monkeypatch.setattr(provenance, "cpu_name", lambda: "a login node")
     options = OPTIONS | {"out": tmp_path, "scheduler": cluster.client}
     cells = (results := trainlab.bench(study(), engine="compiled", **options)).cells
     assert (results.environment["cpu"], list(cells.status)) == ("a login node", ["ok"])

@@ -25,7 +25,7 @@ TWO = study(activation=["relu", "tanh"], batch_size=2048, engine="compiled")
 @contextmanager
 def elsewhere():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(provenance, "_cpu_name", lambda: "an abacus")
+        patch.setattr(provenance, "cpu_name", lambda: "an abacus")
         patch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "BEADS")
         patch.setattr(platform, "machine", lambda: "wooden")
         patch.setattr(platform, "python_version", lambda: "3.99.0")

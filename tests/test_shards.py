@@ -116,7 +116,7 @@ def test_shards_of_another_run_are_refused(shards, tmp_path, shard, changes, mes
 
 
 def test_a_shard_from_another_machine_is_refused(shards, tmp_path, monkeypatch):
-    monkeypatch.setattr(provenance, "_cpu_name", lambda: "another processor")
+    monkeypatch.setattr(provenance, "cpu_name", lambda: "another processor")
     other = run(tmp_path / "other", "3/3").folder
     assert_refused([*shards[:2], other], tmp_path / "merged", "cpu .* against another processor")
 
