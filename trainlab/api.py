@@ -205,12 +205,20 @@ def check(
 
 
 def record(
-    script: Script, out: str | Path, *, runs: int = RUNS, progress: bool = True
+    script: Script,
+    out: str | Path,
+    *,
+    runs: int = RUNS,
+    checksums: bool = False,
+    progress: bool = True,
 ) -> Recording:
-    """Run a script on several seeds, and keep each update's loss, times and memory in `out`."""
+    """Run a script on several seeds, and keep each update's loss, times and memory in `out`.
+
+    `checksums` adds those of each update's batch, random state, gradients and weights.
+    """
     from trainlab.scripts.recording import record
 
-    record(script, Path(out), runs, progress)
+    record(script, Path(out), runs, checksums, progress)
     return Recording(out)
 
 

@@ -1,7 +1,6 @@
-"""Writing a file whole, and telling a project's files from its environment's."""
+"""Writing a file whole."""
 
 import os
-import sysconfig
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,8 +8,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 from trainlab.errors import TrainlabError
-
-_STDLIB = Path(sysconfig.get_path("stdlib")).resolve()
 
 
 @contextmanager
@@ -29,10 +26,3 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise TrainlabError(f"cannot write {path}: {error.strerror or error}") from error
-
-
-def is_installed(path: Path) -> bool:
-    """Not by `sys.prefix`, under which a project can lie too, as in /usr/src/app."""
-    if {"site-packages", "dist-packages"} & set(path.parts):
-        return True
-    return path.resolve().is_relative_to(_STDLIB)

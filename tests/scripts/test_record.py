@@ -94,6 +94,34 @@ def test_scores_are_logged_or_printed_and_each_run_has_its_seed(cli):
     trainlab.log(val_loss="it does nothing here")
 
 
+def test_each_run_starts_afresh_and_leaves_nothing():
+    small.written(start="assert not os.path.exists('last.pt')", end="torch.save(1, 'last.pt')")
+    assert list(record(small.script(), runs=2).trials.status) == ["ok", "ok"]
+    assert not Path("last.pt").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "first"),
+    [
+        ({}, None),
+        ({"forward": "loss = loss * (1 + (step == 3))"}, "the gradients, in update 3"),
+        ({"stepped": "step == 3 and torch.rand(1)"}, "the random state, in update 4"),
+        ({"seed": 1}, "the batch, in update 1"),
+        ({"stepped": "optimizer.param_groups[0]['lr'] /= 1 + (step == 3)"}, "weights, in update 4"),
+    ],
+)
+def test_checksums_say_what_differs_first_between_two_recordings(change, first):
+    for name, parts in (("base", {}), ("new", change)):
+        script = small.written(updates=4, **parts)
+        recording = trainlab.record(script, name, runs=1, checksums=True, progress=False)
+    assert (list(recording.checksums["update"]), recording.checksums.weights.is_unique) == (
+        [1, 2, 3, 4],
+        True,
+    )
+    bits = trainlab.compare("base", "new", trainlab.Rules(fail_on_bits=True)).parts["bits"]
+    assert [each.text.endswith(first) for each in bits.regressions] == [True] * bool(first)
+
+
 def test_a_metric_that_is_not_printed_is_a_failure():
     small.written()
     (error,) = record(small.script(metrics=["accuracy=accuracy (.+)"]), runs=3).errors
@@ -180,17 +208,17 @@ def test_on_cuda_times_come_from_events_that_are_read_only_once_the_card_is_past
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
     monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda _: 123)
     monkeypatch.setattr(torch.cuda, "synchronize", lambda _: setattr(card, "done", np.inf))
+    monkeypatch.setattr(journal, "SECONDS_BETWEEN_WRITES", 0)
     monkeypatch.setattr(journal, "orders", journal.Orders)
     monkeypatch.setattr(journal, "write", lambda _, **facts: written.append(facts))
     loop, ends = Loop(), [0, 0]
     watch = stopwatch.Stopwatch(loop)
     watch._card = torch.device("cuda", 1)
-    loop.add(lambda _: watch)
+    loop.add(watch)
     loop.tell("training_starts")
     for update in range(6):
         loop.backward_starts(torch.tensor(float(update)))
-        with loop.during(BACKWARD):
-            pass
+        loop.during(BACKWARD, int)
         loop.step_ends()
         ends.append(len(events))
         assert (len(written), card.done < np.inf) == (max(0, update - 2), True)

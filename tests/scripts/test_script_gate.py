@@ -5,12 +5,13 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
 import small
 import yaml
-from helpers import git
+from helpers import REAL_PYTHON, git
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -65,32 +66,71 @@ def test_each_side_runs_its_own_code_with_shared_data_and_the_tree_stays(commit,
     assert gated().parts["loss"].verdict == "regression"
 
 
-def test_what_is_too_large_to_copy_is_read_and_never_changed(commit, monkeypatch):
-    monkeypatch.setattr(copying, "_MOST_BYTES", 0)
-    start = "assert open('../beside').read() == open('out/log').read() == 'old'"
-    end = "torch.save(1, 'out/last.pt'); open('out/log', 'a').write('new'); os.remove('out/first')"
-    commit({"train.py": small.text(start=start, end=end), ".gitignore": "out\nmany\n"})
-    for name in (
-        "../beside",
-        "out/last.pt",
-        "out/log",
-        "out/first",
-        *(f"many/{n}" for n in range(101)),
-    ):
-        Path(name).parent.mkdir(exist_ok=True)
+def make_files(*names):
+    for name in names:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text("old")
+
+
+def checked(**options):
+    return trainlab.check(small.script(**options), out="../logs", progress=False)
+
+
+def test_no_program_changes_a_file_of_the_project_from_the_copy(commit):
+    start = "assert open('../beside').read() == open('latest').read() == 'old'"
+    end = "assert not os.system('echo new > latest; echo new >> out/log; rm many/1; touch many/a')"
+    commit({"train.py": small.text(start=start, end=end), ".gitignore": "out\nmany\nlatest\n"})
+    make_files("../beside", "out/last.pt", "out/log", *(f"many/{n}" for n in range(200)))
+    Path("latest").symlink_to(Path("out/last.pt").absolute())
     before = tree()
     assert (gated().verdict, tree()) == ("pass", before)
 
-    for harm in (
-        "open('many/1', 'w')",
-        "import shutil; shutil.rmtree('many/')",
-        f"os.remove('{Path.cwd()}/out/log')",
+
+@pytest.mark.parametrize(("limit", "value"), [("_MOST_BYTES", 20), ("_MOST_FILES", 8)])
+def test_what_is_too_large_to_copy_must_be_shared_or_left_out(
+    commit, cli, monkeypatch, limit, value
+):
+    monkeypatch.setattr(copying, limit, value)
+    start = "assert open('my data/1').read() and open('small').read() and not os.path.exists('out')"
+    commit({"train.py": small.text(start=start), "my data/README": ""})
+    make_files("small", *(f"{top}/{n}" for top in ("my data/more", "out") for n in range(9)))
+    make_files("my data/1", "env/pyvenv.cfg", *(f"env/{n}" for n in range(9)))
+    with pytest.raises(
+        TrainlabError, match=r"for it: ('my data/more' and out|out and 'my data/more')"
     ):
-        small.written(end=harm)
-        before = tree()
-        assert trainlab.check(small.script(), out="../logs", progress=False).exit_code == 3
-        assert tree() == before
+        checked()
+    with pytest.raises(TrainlabError, match=r"for it: out\. Pass --share out if"):
+        checked(share=["my data"])
+    with pytest.raises(TrainlabError, match="dta is no file or folder"):
+        checked(share=["dta"])
+    options = "--share=my data/", f"--leave-out={Path.cwd()}/out", "--out=../logs"
+    assert cli("check", *options, "--", sys.executable, "train.py")[0] == 0
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        "open('data/rows', 'w')",
+        "torch.save(1, 'data/rows')",
+        "import shutil; shutil.rmtree('data/')",
+        "os.remove('TREE/notes')",
+    ],
+)
+def test_python_changes_nothing_that_is_shared_or_named_by_its_absolute_path(harm):
+    small.written(end=harm.replace("TREE", str(Path.cwd())))
+    make_files("data/rows", "notes")
+    before = tree()
+    assert ("PermissionError" in checked(share=["data"]).last_lines, tree()) == (True, before)
+
+
+def test_one_sides_results_stay_if_the_others_folder_is_refused(commit):
+    commit({"train.py": small.text()})
+    gated()
+    shutil.rmtree("../out/new")
+    trainlab.record(small.script(), "../out/new", runs=1, progress=False)
+    with pytest.raises(TrainlabError, match="did not make"):
+        gated()
+    assert len(trainlab.load("../out/base").trials) == 3
 
 
 def test_a_base_that_would_run_the_working_trees_code_is_refused(commit):
@@ -125,6 +165,14 @@ def test_two_that_cannot_run_at_once_run_one_after_the_other(commit, tmp_path):
     assert trainlab.load("../out/new").trials.sitting.str.startswith("run by run").all()
 
 
+def test_a_crash_that_does_not_come_back_is_no_pass(commit, tmp_path):
+    (once := tmp_path / "once").touch()
+    commit({"train.py": small.text()})
+    small.written(end=f"if os.path.exists('{once}'): os.remove('{once}'); sys.exit(7)")
+    (doubt,) = gated().parts["runs"].doubts
+    assert doubt.startswith("on the new side, the script exited with code 7")
+
+
 def test_seeds_are_added_until_a_harmless_change_passes(commit):
     seeded = {"seed": "int(sys.argv[1])", "updates": 4}
     commit({"train.py": small.text(**seeded)})
@@ -142,6 +190,19 @@ def test_a_base_that_does_not_run_in_its_environment_is_refused(commit, tmp_path
     (tmp_path / "venv" / "bin" / "python").symlink_to(sys.executable)
     with pytest.raises(TrainlabError, match="Name it without a path"):
         gated(base=None, base_venv=tmp_path / "venv")
+
+
+def test_each_environment_gives_the_script_its_own_packages(tmp_path, monkeypatch):
+    """Both borrow this one's PyTorch."""
+    for name, rate in {"old": 0.1, "new": 0.001}.items():
+        subprocess.run([REAL_PYTHON, "-m", "venv", "--without-pip", tmp_path / name], check=True)
+        (packages,) = (tmp_path / name).glob("lib/*/site-packages")
+        (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+        (packages / "library.py").write_text(f"RATE = {rate}")
+    monkeypatch.setenv("PATH", f"{tmp_path}/new/bin:{os.environ['PATH']}")
+    small.written(start="from library import RATE", lr="RATE")
+    found = gated(trainlab.Script(["python", "train.py"]), base=None, base_venv=tmp_path / "old")
+    assert found.parts["loss"].verdict == "regression"
 
 
 def test_bisect_finds_the_commit_past_one_that_is_broken(commit, cli):

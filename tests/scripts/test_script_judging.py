@@ -26,7 +26,9 @@ def judged(tmp_path_factory):
                 usual |= {"peak_bytes": own.get("peak", 1000), "yardstick_ms": own.get("slow", 1)}
                 usual |= {"event": "times", "backward_ms": 0, "optimizer_ms": 0}
                 events = [usual | {"forward_ms": each} for each in steps(seed)]
-                events.append({"event": "update", "rank": 0, "environment": _ENVIRONMENT})
+                events.append(
+                    {"event": "update", "update": 1, "rank": 0, "environment": _ENVIRONMENT}
+                )
                 writer.add(seed, Observed([Journal(events)], "", "", own["scores"](seed)), sitting)
         return folder
 
@@ -112,7 +114,7 @@ def test_a_metric_is_judged_in_its_direction(judged, name, before, after, rules,
 def test_a_script_with_a_seed_of_its_own_counts_as_one_seed(judged):
     base = {"loss": lambda seed: 1 + 1e-7 * seed}  # its kernels are not deterministic
     found = judged({"loss": lambda seed: 1.02 + 1e-7 * seed}, base, runs=10).parts["loss"]
-    assert (found.verdict, found.undecided_studies) == ("cannot tell", [])
+    assert (found.verdict, found.undecided) == ("cannot tell", [])
     assert "{seed}" in found.doubts[-1]
     assert judged({"loss": lambda seed: 1.02 * (1 + seed / 10)}, runs=10).verdict == "pass"
 

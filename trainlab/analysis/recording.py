@@ -9,9 +9,10 @@ import pandas as pd
 
 from trainlab.analysis.results import Results
 from trainlab.errors import TrainlabError, unknown
-from trainlab.store.records import ScriptRunRecord, UpdateRecord
+from trainlab.store.records import ChecksumRecord, ScriptRunRecord, UpdateRecord
 
-TABLES = ("trials", "updates")
+TABLES = ("trials", "updates", "checksums")
+CHECKSUMS = [name for name in ChecksumRecord.model_fields if name != "update"]
 PHASES = ["data_ms", "forward_ms", "backward_ms", "optimizer_ms"]
 _LAST_SHARE = _WARM_UP_SHARE = 0.1
 _LEAST_WARM_UP = 2
@@ -51,6 +52,12 @@ class Recording(Results):
         table = pd.DataFrame(rows, columns=["seed", *UpdateRecord.model_fields, "warm_up"])
         table = table.astype({"loss": float, "optimizer": "Int64", "warm_up": bool})
         return table.assign(step_ms=table[PHASES].sum(axis=1).astype(float))
+
+    @cached_property
+    def checksums(self) -> pd.DataFrame:
+        """A row for each trial and update, if they were asked for."""
+        rows = [{"seed": row["seed"], **each} for row in self._rows for each in row["checksums"]]
+        return pd.DataFrame(rows, columns=["seed", *ChecksumRecord.model_fields])
 
     @cached_property
     def trials(self) -> pd.DataFrame:

@@ -28,6 +28,6 @@ class Pilot(NamedTuple):
         return float(min(seeds[misses <= 1 - POWER], default=math.inf))
 
 
-def fresh_seeds(pilot: Pilot, most: int = MOST_SEEDS, exactly: int | None = None) -> range:
-    """As many as it needs, up to the `most` that the budget allows."""
-    return range(_FIRST_SEED, _FIRST_SEED + (exactly or int(min(most, pilot.needed))))
+def fresh_seeds(pilot: Pilot, most: int = MOST_SEEDS, least: int = 0) -> range:
+    """As many as it needs, within these bounds."""
+    return range(_FIRST_SEED, _FIRST_SEED + int(np.clip(pilot.needed, least, most)))

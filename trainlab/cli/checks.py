@@ -4,7 +4,7 @@ import sys
 from dataclasses import fields
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 from rich.console import Console
@@ -12,7 +12,17 @@ from rich.console import Console
 from trainlab import api
 from trainlab.analysis.loading import load
 from trainlab.cli.options import STUDY_HELP, Device, Engine, Folder, OwnStudies, Run, Workers
-from trainlab.cli.scripts import COMMAND, Metrics, Steps, TakesCommand, Timeout, script_of
+from trainlab.cli.scripts import (
+    COMMAND,
+    SCRIPT_OPTIONS,
+    LeaveOut,
+    Metrics,
+    Share,
+    Steps,
+    TakesCommand,
+    Timeout,
+    script_of,
+)
 from trainlab.errors import TrainlabError
 from trainlab.gate import formats
 from trainlab.gate.judge.verdict import PARTS, Comparison, Rules
@@ -102,6 +112,7 @@ def compare(
 
 @app.command()
 def baseline(
+    context: typer.Context,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Its earlier baseline is replaced.")],
     study: GateStudy = "gate",
     device: Device = "auto",
@@ -111,15 +122,7 @@ def baseline(
     max_minutes: MaxMinutes = BASELINE_BUDGET.max_minutes,
 ) -> None:
     """Train and time a study afresh, for `regress` to judge against."""
-    results = api.baseline(
-        study,
-        out=out,
-        device=device,
-        engine=engine,
-        workers=workers,
-        max_seeds=max_seeds,
-        max_minutes=max_minutes,
-    )
+    results = api.baseline(study, out=out, **_passed_on(context))
     Console().print(summary(results))
     print(f"\nBaseline: {out}")
 
@@ -152,6 +155,8 @@ def regress(
     only: Only = _ALL_PARTS,
     steps: Steps = None,
     timeout: Timeout = TIMEOUT,
+    share: Share = None,
+    leave_out: LeaveOut = None,
     metric: Metrics = None,
     higher: Higher = None,
     lower: Lower = None,
@@ -164,11 +169,7 @@ def regress(
         base=base,
         base_venv=base_venv,
         rules=_rules(context),
-        device=device,
-        engine=engine,
-        workers=workers,
-        max_seeds=max_seeds,
-        max_minutes=max_minutes,
+        **_passed_on(context),
     )
     _conclude(comparison, format)
 
@@ -196,22 +197,15 @@ def bisect(
     only: Only = _ALL_PARTS,
     steps: Steps = None,
     timeout: Timeout = TIMEOUT,
+    share: Share = None,
+    leave_out: LeaveOut = None,
     metric: Metrics = None,
     higher: Higher = None,
     lower: Lower = None,
 ) -> None:
     """Find the first commit that fails the gate, for a study or -- COMMAND. Exits 0 if it does."""
     found = api.bisect(
-        good,
-        bad,
-        _subject(context),
-        out=out,
-        rules=_rules(context),
-        device=device,
-        engine=engine,
-        workers=workers,
-        max_seeds=max_seeds,
-        max_minutes=max_minutes,
+        good, bad, _subject(context), out=out, rules=_rules(context), **_passed_on(context)
     )
     Console().print(bisection_summary(found))
     raise typer.Exit(found.exit_code)
@@ -249,13 +243,18 @@ def _rules(context: typer.Context) -> Rules:
     return Rules(**given)
 
 
+def _passed_on(context: typer.Context) -> dict[str, Any]:
+    names = "device", "engine", "workers", "max_seeds", "max_minutes"
+    return {name: context.params[name] for name in names}
+
+
 def _subject(context: typer.Context) -> str | Script:
     """A study or a script. The other's options would have no effect, so they are refused."""
     is_script = COMMAND in context.meta
     of_a_study = "study", "device", "engine", "workers"
-    for name in of_a_study if is_script else ("steps", "timeout", "metric", "higher", "lower"):
+    for name in of_a_study if is_script else (*SCRIPT_OPTIONS, "higher", "lower"):
         if (source := context.get_parameter_source(name)) and source.name != "DEFAULT":
-            option = "STUDY" if name == "study" else f"--{name}"
+            option = "STUDY" if name == "study" else f"--{name.replace('_', '-')}"
             raise TrainlabError(
                 f"{option} {'does not go' if is_script else 'goes only'} with -- COMMAND"
             )

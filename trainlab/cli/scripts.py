@@ -19,6 +19,7 @@ from trainlab.scripts.terminal import check_summary, recording_summary
 app = typer.Typer()
 
 COMMAND = "trainlab.command"  # its key in a context's `meta`
+SCRIPT_OPTIONS = ("steps", "timeout", "metric", "share", "leave_out")
 
 Steps = Annotated[int | None, typer.Option(metavar="N", help="End the script after N updates.")]
 Timeout = Annotated[
@@ -27,6 +28,14 @@ Timeout = Annotated[
 Metrics = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME=REGEX", help="A score that the script prints. May be repeated."),
+]
+Share = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="PATH", help="Large data that it only reads: link them, do not copy."),
+]
+LeaveOut = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="PATH", help="Keep this out of its copy of the project."),
 ]
 
 
@@ -46,9 +55,10 @@ class TakesCommand(TyperCommand):
 
 
 def script_of(context: typer.Context) -> Script:
-    steps, timeout, metrics = map(context.params.get, ("steps", "timeout", "metric"))
-    timeout = TIMEOUT if timeout is None else timeout
-    return Script(context.meta.get(COMMAND, []), steps, timeout, metrics or ())
+    """From the command, and those of `SCRIPT_OPTIONS` that are given."""
+    given = {name: context.params.get(name) for name in SCRIPT_OPTIONS}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    return Script(context.meta.get(COMMAND, []), metrics=options.pop("metric", ()), **options)
 
 
 @app.command(cls=TakesCommand)
@@ -59,6 +69,8 @@ def check(
         list[str] | None, typer.Option(metavar="NAME,...", help="Findings that are intended.")
     ] = None,
     timeout: Timeout = TIMEOUT,
+    share: Share = None,
+    leave_out: LeaveOut = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="For the script's output.")
     ] = None,
@@ -81,10 +93,15 @@ def record(
     runs: Annotated[int, typer.Option(metavar="N", help="Each has another {seed}.")] = RUNS,
     steps: Steps = None,
     timeout: Timeout = TIMEOUT,
+    share: Share = None,
+    leave_out: LeaveOut = None,
     metric: Metrics = None,
+    checksums: Annotated[
+        bool, typer.Option("--checksums", help="Of each update's batch, gradients and weights.")
+    ] = False,
 ) -> None:
     """Run a script, and keep each update's loss, times and memory for show, compare and report."""
-    recording = api.record(script_of(context), out, runs=runs)
+    recording = api.record(script_of(context), out, runs=runs, checksums=checksums)
     Console().print(recording_summary(recording))
     raise typer.Exit(3 if recording.errors else 0)
 

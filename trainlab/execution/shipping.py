@@ -13,7 +13,7 @@ from trainlab.engines.base import Cell
 from trainlab.execution.jobs import Done, Job
 from trainlab.execution.rehearsal import rehearsal_job
 from trainlab.execution.workers import Workers
-from trainlab.files import is_installed
+from trainlab.installed import is_installed
 from trainlab.runtime import inputs
 from trainlab.runtime.inputs import Input
 from trainlab.runtime.seeding import CPU

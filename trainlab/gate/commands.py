@@ -73,7 +73,7 @@ def regress(
     options = replace(options, trains=rules.judges_learning)
 
     with Store(out).held():
-        _remove([path for _, folder in folders for path in _replaceable(Store(folder), "regress")])
+        clear([folder for _, folder in folders])
         passes, limit = Passes("regress", folders, options, stored), ""
         with passes.opened():
             if "determinism" in rules.only:
@@ -102,7 +102,7 @@ def _add_seeds(passes: Passes, options: Options, rules: Rules) -> str:
     while True:
         base, new = passes.runs()
         so_far = compare(base, new, rules.of_learning)
-        undecided = {name for part in so_far.parts.values() for name in part.undecided_studies}
+        undecided = {name for part in so_far.parts.values() for name in part.undecided}
         if so_far.verdict == "regression" or not undecided:
             return ""
         wanting = {name: own for name, own in seeds_of(new).items() if name in undecided}
@@ -136,8 +136,9 @@ def base_of(
     return side.at_commit(ref) if ref else nullcontext(stored or side)
 
 
-def clear(store: Store, purpose: str) -> None:
-    _remove(_replaceable(store, purpose))
+def clear(folders: list[Path]) -> None:
+    """Of what `regress` wrote. If one holds anything else, none is touched."""
+    _remove([path for folder in folders for path in _replaceable(Store(folder), "regress")])
 
 
 def _replaceable(store: Store, purpose: str) -> list[Path]:

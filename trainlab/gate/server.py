@@ -28,7 +28,7 @@ from trainlab.execution.provenance import this_machine
 from trainlab.execution.repeats import repeat_a_sample
 from trainlab.execution.runner import Runner
 from trainlab.execution.workers import local_workers
-from trainlab.files import is_installed
+from trainlab.installed import is_installed
 from trainlab.runtime import inputs
 from trainlab.runtime.device import release_memory
 from trainlab.runtime.observation import file_of, watch_files

@@ -1,18 +1,16 @@
 """What one side of the gate runs: which interpreter, which code and which study file."""
 
-import json
 import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from importlib.metadata import distributions
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from trainlab.errors import TrainlabError
-from trainlab.files import is_installed
 from trainlab.gate.git import checked_out, git, working_tree
+from trainlab.installed import copied_from, is_installed
 from trainlab.study.settings import built_in_file
 
 _SERVER = Path("gate", "server.py")
@@ -109,17 +107,13 @@ class Side:
                     f"the base opens {path} in the working tree, where it differs from the commit. "
                     "Name it by a path from the study file or from your module's __file__"
                 )
-        for name, files in _installed_from(self.checkout.tree):
-            if not files.isdisjoint(installed):
-                raise TrainlabError(
-                    f"{name} is an installed copy of this repository, so both sides would run the "
-                    "same code; install it with `pip install --editable`"
-                )
+        for package in copied_from(self.checkout.tree):
+            if {str(Path(each.locate()).resolve()) for each in package.files or []} & {*installed}:
+                refuse_installed_copy(package.name)
 
 
-def _installed_from(tree: Path) -> Iterator[tuple[str, set[str]]]:
-    for package in distributions():
-        origin = json.loads(package.read_text("direct_url.json") or "{}")
-        inside = f"{origin.get('url')}/".startswith(f"{tree.as_uri()}/")
-        if inside and not origin.get("dir_info", {}).get("editable"):
-            yield package.name, {str(Path(f.locate()).resolve()) for f in package.files or []}
+def refuse_installed_copy(name: str) -> NoReturn:
+    raise TrainlabError(
+        f"{name} is an installed copy of this repository, so both sides would run the same code; "
+        "install it with `pip install --editable`"
+    )

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from trainlab.files import is_installed
+from trainlab.installed import is_installed
 from trainlab.runtime.inputs import CHANGING, Input, Inputs, checksum, providers
 from trainlab.store.records import InputKind
 

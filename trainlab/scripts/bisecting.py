@@ -58,9 +58,9 @@ def bisect(
     def gate(commit: Commit) -> Comparison:
         folder = out / commit.name[:10]
         if isinstance(subject, Script):
-            here = Side.here()
+            here = Side.here(subject)
             with here.at_commit(good) as base, here.at_commit(commit.name) as new:
-                return gating.regress(subject, base, new, folder, rules, options)
+                return gating.regress(base, new, folder, rules, options)
         earlier, later = (commands.this_side(name, subject) for name in ("base", "new"))
         with earlier.at_commit(good) as earlier, later.at_commit(commit.name) as later:
             return commands.regress(earlier, later, folder, options, rules)

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from trainlab.errors import TrainlabError, unknown
 from trainlab.own_files import OwnFiles
-from trainlab.scripts import launching
 from trainlab.scripts.observed import Observed
 from trainlab.scripts.observer.journal import Orders
 from trainlab.scripts.parting import Parting, described, parting, source
@@ -92,16 +91,15 @@ class _Runs:
     """Each one's output is kept."""
 
     def __init__(self, script: Script, logs: Path, progress: bool) -> None:
-        self._script, self._files, self._progress = script, OwnFiles(logs, _LOGS), progress
+        self._files, self._progress = OwnFiles(logs, _LOGS), progress
         self._files.check(*(f"run-{number}.log" for number in range(1, 6)))
-        self._made, self._side = 0, Side.here()
+        self._made, self._side = 0, Side.here(script)
 
     def make(self, orders: Orders, purpose: str = "") -> Observed:
         self._made += 1
         if self._progress:
             print(f"Run {self._made}{purpose}", file=sys.stderr)
-        with self._side.place() as place:
-            observed = launching.run(self._script, 0, orders, place)
+        observed = self._side.run(0, orders)
         log = {f"run-{self._made}.log": observed.output.encode()}
         self._files.write(log, dropping_others=self._made == 1)
         return observed

@@ -1,50 +1,90 @@
 """A copy of a project for a script to run in, so that what it writes leaves the project as it is.
 
-What is too large to copy is linked. The observer keeps the script from writing through such links.
+Any program can write through a link. So only environments are linked, and what the user shares.
 """
 
 import os
+import shlex
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
-_MOST_BYTES = 2**28  # of untracked files, the newest first, since data are older than outputs
-_MOST_ENTRIES, _DEEPEST = 100, 4  # of an untracked folder that is taken file by file
-_ANCESTORS = 2  # whose other entries are linked, for a path such as ../data
+from trainlab.errors import TrainlabError
+from trainlab.wording import listed
+
+_MOST_BYTES, _MOST_FILES = 10**9, 20_000  # of what git does not track
+_ANCESTORS, _MOST_NEIGHBOURS = 2, 1000  # whose other entries are linked, for a path such as ../data
+
+
+class _Entry(NamedTuple):
+    path: Path
+    is_linked: bool = False
+    size: int = 0
 
 
 class Copying:
     def __init__(
-        self, tree: Path, checkout: Path, tracked: list[str], is_taken: Callable[[str], bool]
+        self,
+        tree: Path,
+        checkout: Path,
+        tracked: list[str],
+        is_taken: Callable[[Path], bool],
+        shared: Collection[Path],
     ) -> None:
         """The `tracked` files come from `checkout`, and those others that are taken from `tree`."""
         self._tree, self._checkout = tree, checkout
+        self._is_taken, self._shared = is_taken, shared
         self._tracked = {Path(name) for name in tracked if _is_file_or_link(checkout / name)}
         self._folders = {folder for path in self._tracked for folder in path.parents} | {Path()}
-        self.untracked = [path for path in self._found(Path(), 0) if is_taken(path.as_posix())]
-        self._copied, left = set[Path](), _MOST_BYTES
-        states = {path: (tree / path).lstat() for path in self.untracked}
-        for path in sorted(states, key=lambda path: (path.suffix != ".py", -states[path].st_mtime)):
-            if _is_file_or_link(tree / path) and states[path].st_size <= left:
-                self._copied.add(path)
-                left -= states[path].st_size
+        found = {
+            top: list(islice(self._entries_of(top), _MOST_FILES + 1))
+            for folder in self._folders
+            for top in self._inside(folder)
+            if top not in self._tracked and top not in self._folders
+        }
+        self._refuse_too_much(found)
+        self._untracked = [entry for entries in found.values() for entry in entries]
 
-    def _found(self, folder: Path, depth: int) -> Iterator[Path]:
-        for entry in _entries(self._tree / folder):
-            if (path := folder / entry.name) in self._tracked or entry.name in (
-                ".git",
-                "__pycache__",
-            ):
-                continue
-            if path in self._folders:
-                yield from self._found(path, 0) if _is_folder(entry) else ()
-            elif depth < _DEEPEST and _is_folder(entry) and _is_small(entry):
-                self._folders.add(path)
-                yield from self._found(path, depth + 1)
-            else:
-                yield path
+    @property
+    def untracked(self) -> list[Path]:
+        return [entry.path for entry in self._untracked]
+
+    def _inside(self, folder: Path) -> Iterator[Path]:
+        names = _names_in(self._tree / folder)
+        return (folder / name for name in names if name not in (".git", "__pycache__"))
+
+    def _entries_of(self, path: Path) -> Iterator[_Entry]:
+        real = self._tree / path
+        if not self._is_taken(path):
+            return
+        if _is_environment(real) or any(map(path.is_relative_to, self._shared)):
+            yield _Entry(path, is_linked=True)
+        elif _is_file_or_link(real):
+            yield _Entry(path, size=real.lstat().st_size)
+        elif real.is_dir():
+            yield _Entry(path)
+            for each in self._inside(path):
+                yield from self._entries_of(each)
+
+    def _refuse_too_much(self, found: dict[Path, list[_Entry]]) -> None:
+        sizes = {top: sum(entry.size for entry in entries) for top, entries in found.items()}
+        files, size, largest = sum(map(len, found.values())), sum(sizes.values()), []
+        for top in sorted(
+            found, key=lambda t: -sizes[t] / _MOST_BYTES - len(found[t]) / _MOST_FILES
+        ):
+            if files > _MOST_FILES or size > _MOST_BYTES:
+                files, size = files - len(found[top]), size - sizes[top]
+                largest.append(shlex.quote(os.path.relpath(self._tree / top)))
+        if largest:
+            raise TrainlabError(
+                f"each run gets a copy of the project, with up to {_MOST_BYTES / 1e9:g} GB and "
+                f"{_MOST_FILES:,} files that git does not track. Too large for it: "
+                f"{listed(largest[:5])}. Pass --share {largest[0]} if the script only reads that, "
+                f"or --leave-out {largest[0]} if it needs nothing from there"
+            )
 
     def make(self, inside: Path) -> Path:
         top = self._tree.parents[:_ANCESTORS][-1] if self._tree.parents else self._tree
@@ -52,34 +92,44 @@ class Copying:
         for folder in self._folders:
             (copy / folder).mkdir(parents=True, exist_ok=True)
         for real, own in zip(self._tree.parents[:_ANCESTORS], copy.parents, strict=False):
-            for entry in islice(_entries(real), 10 * _MOST_ENTRIES):
+            for name in islice(_names_in(real), _MOST_NEIGHBOURS):
                 with suppress(FileExistsError):
-                    (own / entry.name).symlink_to(entry)
+                    (own / name).symlink_to(real / name)
         for path in self._tracked:
-            shutil.copy2(self._checkout / path, copy / path, follow_symlinks=False)
-        for path in self.untracked:
+            self._copy(self._checkout, path, copy)
+        for path, is_linked, _ in self._untracked:
             with suppress(FileNotFoundError, PermissionError):  # it has gone, or is another user's
-                if path in self._copied:
-                    shutil.copy2(self._tree / path, copy / path, follow_symlinks=False)
-                else:
+                if is_linked:
                     (copy / path).symlink_to(self._tree / path)
+                else:
+                    self._copy(self._tree, path, copy)
         return copy
 
+    def _copy(self, origin: Path, path: Path, copy: Path) -> None:
+        real = origin / path
+        if not _is_file_or_link(real):
+            (copy / path).mkdir()
+        elif real.is_symlink() and (target := _target(real)).is_relative_to(self._tree):
+            (copy / path).symlink_to(copy / target.relative_to(self._tree))
+        else:
+            shutil.copy2(real, copy / path, follow_symlinks=False)
 
-def _entries(folder: Path) -> Iterator[Path]:
-    with suppress(PermissionError), os.scandir(folder) as listing:
-        yield from map(Path, listing)
+
+def _names_in(folder: Path) -> Iterator[str]:
+    with (
+        suppress(PermissionError, FileNotFoundError, NotADirectoryError),
+        os.scandir(folder) as listing,
+    ):
+        yield from (entry.name for entry in listing)
+
+
+def _target(link: Path) -> Path:
+    return Path(os.path.realpath(link))  # `resolve` raises on a loop
 
 
 def _is_file_or_link(path: Path) -> bool:
     return path.is_symlink() or path.is_file()
 
 
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
-
-
-def _is_small(folder: Path) -> bool:
-    """Such as one of checkpoints or logs, and unlike an environment or a set of images."""
-    names = {entry.name for entry in islice(_entries(folder), _MOST_ENTRIES + 1)}
-    return len(names) <= _MOST_ENTRIES and names.isdisjoint(["pyvenv.cfg", "conda-meta"])
+def _is_environment(path: Path) -> bool:
+    return any(os.path.lexists(path / name) for name in ("pyvenv.cfg", "conda-meta"))

@@ -13,6 +13,7 @@ from trainlab.gate import formats
 from trainlab.gate.commands import clear
 from trainlab.gate.judge.verdict import Comparison, Rules
 from trainlab.gate.passes import Options
+from trainlab.gate.sides import refuse_installed_copy
 from trainlab.scripts import launching, recording
 from trainlab.scripts.judging import compare
 from trainlab.scripts.judging.costs import FEWEST_PAIRS, IN_TURNS, RUN_BY_RUN
@@ -34,29 +35,29 @@ def against(
     options: Options,
 ) -> Comparison:
     """The working tree, against a commit or in another environment."""
-    new = Side.here()
+    new = Side.here(script)
     base = new.in_environment(venv) if venv else new
     with base.at_commit(ref) if ref else nullcontext(base) as earlier:
-        return regress(script, earlier, new, out, rules, options)
+        return regress(earlier, new, out, rules, options)
 
 
-def regress(
-    script: Script, base: Side, new: Side, out: Path, rules: Rules, options: Options
-) -> Comparison:
+def regress(base: Side, new: Side, out: Path, rules: Rules, options: Options) -> Comparison:
     budget, progress = options.budget, options.progress
     out, sides = out.expanduser(), {"base": base, "new": new}
     with Store(out).held(), ExitStack() as held:
+        clear([out / name for name in sides])
         writers = []
         for name, side in sides.items():
-            clear(store := Store(out / name), "regress")
             facts = side.facts | {"measured_for": "regress"}
-            writers.append(held.enter_context(recording.writing(script, store, facts)))
-        rounds = _Rounds(script, [base, new], writers, progress)
+            writers.append(
+                held.enter_context(recording.writing(side.script, Store(out / name), facts))
+            )
+        rounds = _Rounds([base, new], writers, progress)
         rounds.add_up_to(FEWEST_PAIRS, deadline=math.inf)
         deadline, limit = time.monotonic() + 60 * budget.max_minutes, ""
         while True:
             found = compare(Recording(out / "base"), Recording(out / "new"), rules, limit)
-            undecided = any(part.undecided_studies for part in found.parts.values())
+            undecided = any(part.undecided for part in found.parts.values())
             if limit or rounds.has_failed or found.verdict == "regression" or not undecided:
                 break
             # Twice as many each time, since every look is a chance to pass by luck.
@@ -71,10 +72,8 @@ def regress(
 class _Rounds:
     """Each is one run of both sides, on one seed."""
 
-    def __init__(
-        self, script: Script, sides: list[Side], writers: list[recording.Writer], progress: bool
-    ) -> None:
-        self._script, self._sides, self._writers, self._progress = script, sides, writers, progress
+    def __init__(self, sides: list[Side], writers: list[recording.Writer], progress: bool) -> None:
+        self._sides, self._writers, self._progress = sides, writers, progress
         self._name, self._turn = uuid.uuid4().hex[:8], _LEAST_TURN
         self._in_turns = True
         self.made, self.seconds, self.has_failed = 0, 0.0, False
@@ -85,7 +84,7 @@ class _Rounds:
         self._say("Counting the work of a step")
         usual = []
         for side, writer in zip(self._sides, self._writers, strict=True):
-            writer.add_work(observed := recording.count(self._script, side))
+            writer.add_work(observed := recording.count(side))
             _require_its_own(side, observed)
             usual += [event["ms"] for event in observed.everywhere("work")]
         if usual:
@@ -103,29 +102,43 @@ class _Rounds:
         self._say(f"Run {self.made + 1} of both sides")
         start, order = time.monotonic(), 1 if self.made % 2 else -1
         both = self._both(self._sides[::order])[::order]
-        failures = [each.failure for each in both if each.failure]
-        if failures and self._in_turns and not self.made:
-            # Two at once may want the same port, or more memory than the card has.
-            self._say(f"One {failures[0]}, so they will run one after the other")
-            self._in_turns = False
-            self._add()
-            return
         sitting = f"{IN_TURNS if self._in_turns else RUN_BY_RUN}:{self._name}"
         for writer, observed in zip(self._writers, both, strict=True):
             writer.add(self.made, observed, sitting)
         self.made, self.seconds = self.made + 1, time.monotonic() - start
-        self.has_failed = bool(failures)
+        self.has_failed = bool(_failure(both))
 
     def _both(self, sides: list[Side]) -> list[Observed]:
+        if not self._in_turns:
+            return self._one_by_one(sides)
+        both = self._at_once(sides)
+        if self.made or not (failure := _failure(both)):
+            return both
+        # Two at once may want the same port, or more memory than the card has. Then they fail
+        # whenever they meet, and never alone. Any other failure is the script's own.
+        if _failure(alone := self._one_by_one(sides)):
+            return alone
+        if not _failure(self._at_once(sides)):
+            return both
+        self._say(f"One {failure} when both ran at once, so they run one after the other")
+        self._in_turns = False
+        return alone
+
+    def _at_once(self, sides: list[Side]) -> list[Observed]:
         with ExitStack() as held:
             places = [held.enter_context(side.place()) for side in sides]
-            if self._in_turns:
-                return launching.in_turns(self._script, self.made, places, self._turn)
-            return [launching.run(self._script, self.made, Orders(times=True), p) for p in places]
+            return launching.in_turns(sides[0].script, self.made, places, self._turn)
+
+    def _one_by_one(self, sides: list[Side]) -> list[Observed]:
+        return [side.run(self.made, Orders(times=True)) for side in sides]
 
     def _say(self, text: str) -> None:
         if self._progress:
             print(text, file=sys.stderr)
+
+
+def _failure(runs: list[Observed]) -> str:
+    return next((each.failure for each in runs if each.failure), "")
 
 
 def _require_its_own(side: Side, observed: Observed) -> None:
@@ -145,7 +158,4 @@ def _require_its_own(side: Side, observed: Observed) -> None:
                     "same code. Name it by a relative path"
                 )
     for event in observed.everywhere("installed copy") if side.is_a_commit else ():
-        raise TrainlabError(
-            f"{event['name']} is an installed copy of this repository, so both sides would run the "
-            "same code; install it with `pip install --editable`"
-        )
+        refuse_installed_copy(event["name"])

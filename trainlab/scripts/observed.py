@@ -29,7 +29,7 @@ class Journal:
 
     @property
     def updates(self) -> int:
-        return len(self.of("update"))
+        return max((event["update"] for event in self.of("update")), default=0)
 
     @property
     def introduction(self) -> Event:

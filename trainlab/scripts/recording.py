@@ -3,49 +3,76 @@
 import math
 import platform
 import sys
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from trainlab.analysis.recording import CHECKSUMS
 from trainlab.errors import TrainlabError
 from trainlab.own_files import OwnFiles
-from trainlab.runtime.host import commit, cpu_name
-from trainlab.scripts import launching
+from trainlab.runtime.host import cpu_name
 from trainlab.scripts.observed import Observed
 from trainlab.scripts.observer.journal import Orders
 from trainlab.scripts.script import Script
 from trainlab.scripts.sides import Side
 from trainlab.store.folder import Store
 from trainlab.store.recorder import Recorder
-from trainlab.store.records import Manifest, ScriptRecord, ScriptRunRecord, UpdateRecord
+from trainlab.store.records import (
+    ChecksumRecord,
+    Manifest,
+    ScriptRecord,
+    ScriptRunRecord,
+    UpdateRecord,
+    digest,
+)
 from trainlab.version import VERSION
 
 _COUNTED = (2, 5)  # the first and last update whose work is counted
 _WORK = ("operators", "flops", "bytes")
+_CHECKSUMMED = {"loaded": "batch", "batch": "batch", "gradient": "gradients", "update": "weights"}
 _LOGS = ".trainlab-logs"
 
 
-def record(script: Script, out: Path, runs: int, progress: bool) -> None:
+def record(script: Script, out: Path, runs: int, checksums: bool, progress: bool) -> None:
     if runs < 1:
         raise TrainlabError(f"--runs {runs}: give 1 or more")
-    with writing(script, Store(out), commit()) as writer:
+    side = Side.here(script)
+    with writing(script, Store(out), side.facts) as writer:
         for seed in range(runs):
             if progress:
                 print(f"Run {seed + 1} of {runs}", file=sys.stderr)
-            writer.add(seed, observed := launching.run(script, seed, Orders(times=True)))
+            observed, sums = side.run(seed, Orders(times=True)), []
+            if checksums and not observed.failure:  # in a run of their own, which they slow down
+                sums = _checksums(again := side.run(seed, Orders(checksums=True)))
+                observed = again if again.failure else observed
+            writer.add(seed, observed, checksums=sums)
             if observed.failure:
                 return
             if not seed:
-                writer.add_work(count(script, Side.here()))
+                writer.add_work(count(side))
 
 
-def count(script: Script, side: Side) -> Observed:
+def count(side: Side) -> Observed:
     first, last = _COUNTED
-    last = min(last, script.steps or last)
-    with side.place() as place:
-        return launching.run(script, 0, Orders(counts_from=min(first, last), steps=last), place)
+    last = min(last, side.script.steps or last)
+    return side.run(0, Orders(counts_from=min(first, last), steps=last))
+
+
+def _checksums(observed: Observed) -> list[ChecksumRecord]:
+    found: list[ChecksumRecord] = []
+    for journal in observed.leaders:
+        seen = defaultdict[tuple[int, str], list[object]](list)
+        for event in journal.of("stage"):
+            seen[event["update"], _CHECKSUMMED.get(event["stage"], "")].append(event["sums"])
+        for event in journal.of("random"):
+            seen[event["update"], "random_state"].append(event["streams"])
+        for update in range(1, journal.updates + 1):
+            sums = {name: digest(seen[update, name]) for name in CHECKSUMS}
+            found.append(ChecksumRecord(update=len(found) + 1, **sums))
+    return found
 
 
 class Writer:
@@ -64,7 +91,13 @@ class Writer:
         if self._manifest:
             self._describe(self._manifest.environment)
 
-    def add(self, seed: int, observed: Observed, sitting: str | None = None) -> None:
+    def add(
+        self,
+        seed: int,
+        observed: Observed,
+        sitting: str | None = None,
+        checksums: Sequence[ChecksumRecord] = (),
+    ) -> None:
         manifest = self._manifest or self._describe({**_environment(observed), **self._facts})
         times = [event for each in observed.leaders for event in each.of("times")]
         names = UpdateRecord.model_fields.keys() - {"update"}
@@ -87,6 +120,7 @@ class Writer:
                 sitting=sitting,
                 scores=observed.metrics,
                 updates=tuple(updates),
+                checksums=tuple(checksums),
             )
         )
 

@@ -6,6 +6,7 @@ import shlex
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from trainlab.errors import TrainlabError
 from trainlab.store.records import Scores
@@ -20,6 +21,8 @@ class Script:
     steps: int | None = None  # the updates after which it is ended
     timeout: float = TIMEOUT  # seconds that it may go without an update
     metrics: Sequence[str] = ()  # each is NAME=REGEX, for what it prints
+    share: Sequence[str | Path] = ()  # untracked paths that it only reads, and that are not copied
+    leave_out: Sequence[str | Path] = ()  # and those that it does not need
     # Files that are older are the user's, and not what an earlier run of it has left.
     since: float = field(default_factory=time.time, init=False, compare=False, repr=False)
 

@@ -13,24 +13,29 @@ from trainlab.errors import TrainlabError
 from trainlab.gate.git import checked_out, git, working_tree
 from trainlab.gate.sides import python_of
 from trainlab.runtime.host import commit
+from trainlab.scripts import launching
 from trainlab.scripts.copying import Copying
 from trainlab.scripts.launching import Place
+from trainlab.scripts.observed import Observed
+from trainlab.scripts.observer.journal import Orders
+from trainlab.scripts.script import Script
 
 _NATIVE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pyx", ".rs")
 
 
 @dataclass(frozen=True)
 class Side:
+    script: Script
     tree: Path  # the repository's top, or else the current folder
     checkout: Path | None  # that has its tracked files, if there is a repository
     facts: dict[str, Any]  # of its commit
     venv: Path | None = None
 
     @classmethod
-    def here(cls) -> Self:
+    def here(cls, script: Script) -> Self:
         with suppress(TrainlabError):
-            return cls(tree := working_tree(), tree, commit())
-        return cls(Path.cwd().resolve(), None, commit())
+            return cls(script, tree := working_tree(), tree, commit())
+        return cls(script, Path.cwd().resolve(), None, commit())
 
     @property
     def is_a_commit(self) -> bool:
@@ -61,13 +66,32 @@ class Side:
 
     @cached_property
     def _copying(self) -> Copying:
-        if not self.checkout:
-            return Copying(self.tree, self.tree, [], lambda _: True)
-        tracked, now = (_listed(each, "ls-files", "-z") for each in (self.checkout, self.tree))
-        new = _listed(self.tree, "ls-files", "-z", "--others", "--exclude-standard", "--", "*.py")
-        # What a commit lacks is no part of its side, unless it is data or has been generated.
-        foreign = {*now, *new} if self.is_a_commit else set()
-        return Copying(self.tree, self.checkout, tracked, lambda name: name not in foreign)
+        tracked, absent = [], {self._own(each) for each in self.script.leave_out}
+        if self.checkout:
+            tracked = _listed(self.checkout, "ls-files", "-z")
+        if self.is_a_commit:
+            # What a commit lacks is no part of its side, unless it is data or has been generated.
+            now = _listed(self.tree, "ls-files", "-z")
+            new = _listed(self.tree, "ls-files", "-z", "-o", "--exclude-standard", "--", "*.py")
+            absent |= {Path(name) for name in [*now, *new] if not (self.tree / name).is_dir()}
+        return Copying(
+            self.tree,
+            self.checkout or self.tree,
+            tracked,
+            lambda path: absent.isdisjoint([path, *path.parents]),
+            {self._own(each) for each in self.script.share},
+        )
+
+    def _own(self, name: str | Path) -> Path:
+        path = Path(name).expanduser().absolute()
+        path = Path(os.path.normpath(path.parent.resolve() / path.name))
+        if not (os.path.lexists(path) and self.tree in path.parents):
+            raise TrainlabError(f"{name} is no file or folder inside the project, {self.tree}")
+        return path.relative_to(self.tree)
+
+    def run(self, seed: int, orders: Orders) -> Observed:
+        with self.place() as place:
+            return launching.run(self.script, seed, orders, place)
 
     @contextmanager
     def place(self) -> Iterator[Place]:

@@ -288,6 +288,16 @@ class UpdateRecord(Record):
     yardstick_ms: float
 
 
+class ChecksumRecord(Record):
+    """Of one of a script's updates, in the order in which a difference spreads."""
+
+    update: int
+    batch: str
+    random_state: str  # of the global generators that it drew from
+    gradients: str
+    weights: str
+
+
 class ScriptRunRecord(Record):
     run: str
     seed: int
@@ -297,6 +307,7 @@ class ScriptRunRecord(Record):
     sitting: str | None = None  # set by the gate: how the sides were interleaved, and when
     scores: Scores = {}
     updates: tuple[UpdateRecord, ...] = ()
+    checksums: tuple[ChecksumRecord, ...] = ()  # of another run on this seed
 
 
 class ScriptRecord(Record):

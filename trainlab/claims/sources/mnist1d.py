@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from trainlab.claims.claim import Check, Claim, Range, Source, around
 from trainlab.claims.evidence import Evidence
 from trainlab.claims.experiments import Training
-from trainlab.claims.power import Pilot, fresh_seeds
+from trainlab.claims.power import MOST_SEEDS, Pilot, fresh_seeds
 
 SOURCE = Source("MNIST-1D's baselines", "The README of greydanus/mnist1d")
 _TEST_SEQUENCES = 1000
@@ -16,7 +16,8 @@ _TEST_SEQUENCES = 1000
 class _Score(NamedTuple):
     published: float
     piloted: tuple[float, float] | None = None  # an earlier run's mean and standard deviation
-    seeds: int | None = None  # in place of those that the pilot asks for
+    least: int = 0  # seeds
+    most: int = MOST_SEEDS  # on the default budget
 
     @property
     def rule(self) -> Range:
@@ -29,6 +30,9 @@ class _Score(NamedTuple):
             return None
         mean, deviation = self.piloted
         return Pilot(mean, deviation, min(self.rule[:2], key=lambda edge: abs(edge - mean)))
+
+    def seeds(self, most: int = MOST_SEEDS) -> range:
+        return fresh_seeds(self.pilot, most, self.least) if self.pilot else range(5)
 
 
 def _baseline(
@@ -51,9 +55,10 @@ def _baseline(
             "lr": 0.01,
             "batch_size": 100,
             "steps": 6000,
-            "seeds": fresh_seeds(score.pilot, exactly=score.seeds) if score.pilot else range(5),
+            "seeds": score.seeds(score.most),
         }
-        return Training(study, settings, only_full=only_full, once_part_of=claim)
+        full = {"seeds": score.seeds()}
+        return Training(study, settings, full, only_full=only_full, once_part_of=claim)
 
     def accuracy(what: str, training: Training, dataset: str, score: _Score) -> Check:
         values = partial(Evidence.accuracy, training=training, dataset=dataset)
@@ -85,11 +90,11 @@ CLAIMS = [
     _baseline(
         *("mlp", "The MLP", "mnist1d_mlp", 15_210),
         _Score(0.68, (0.6582, 0.0132)),
-        _Score(0.68, (0.6654, 0.0117), seeds=23),  # the first 7 alone clear the edge by luck
+        _Score(0.68, (0.6654, 0.0117), least=23),  # the first 7 alone clear the edge by luck
     ),
     _baseline(
         *("cnn", "The CNN", "mnist1d_cnn", 5_210),
-        _Score(0.94, (0.9318, 0.0116), seeds=20),  # the 25 that it asks for do not decide it either
+        _Score(0.94, (0.9318, 0.0116), most=20),  # the 25 that it asks for do not decide it either
         _Score(0.56, (0.5728, 0.0157)),
     ),
     _baseline(

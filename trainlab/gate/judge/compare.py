@@ -45,8 +45,8 @@ def compare(base: Results, new: Results, rules: Rules, limit: str = "") -> Compa
             "accuracy",
         }:  # it was asked for by name
             parts[name] = replace(part, summary="not compared", doubts=[part.summary])
-        if part.undecided_studies and not any(each.regressions for each in parts.values()):
-            seeds = max(len(s.seeds) for s in new.studies if s.name in part.undecided_studies)
+        if part.undecided and not any(each.regressions for each in parts.values()):
+            seeds = max(len(s.seeds) for s in new.studies if s.name in part.undecided)
             remedy = limit or "add more on both sides, as `regress` does by itself"
             parts[name] = replace(part, doubts=[*part.doubts, f"{plural(seeds, 'seed')}: {remedy}"])
     environments = (deciding(run.environment) for run in (base, new))

@@ -93,8 +93,7 @@ class Judge:
         while True:
             estimates = self._among(left)
             harm = turned(estimates)
-            large = harm.least() > margin
-            proven = large & (harm.least(risks) > 0)
+            large, proven = harm.least() > margin, _is_proven(harm, margin, risks)
             if not proven.any():
                 return
             # That something changed is now shown. Where it changed is a matter of the best fit.
@@ -126,6 +125,11 @@ class Judge:
         return Finding(replace(change, levels=levels, cases=count, text=text), cases, name)
 
 
+def _is_proven(harm: Estimates, margin: Floats | float, risk: Floats | float) -> Flags:
+    """It looks larger than the margin, and noise does not explain it."""
+    return (harm.least() > margin) & (harm.least(risk) > 0)
+
+
 def _change(name: str, estimates: Estimates, group: int, unit: Unit) -> Change:
     shown, suffix = unit
     size = shown(float(estimates.mean[group]))
@@ -142,16 +146,13 @@ def single(
 ) -> Part:
     """The same rules, where there is only one case."""
     change, most = _change(name, estimates, 0, unit), estimates.most(_MISS_RISK)[0]
-    worse, better = (
-        each.least()[0] > margin and each.least(FALSE_ALARM_RISK)[0] > 0
-        for each in (estimates, -estimates)
-    )
+    worse, better = (_is_proven(e, margin, FALSE_ALARM_RISK)[0] for e in (estimates, -estimates))
     bound = abs(unit.shown(max(float(most), 0)))
     if worse:
         return Part(part, method, [change], not_ruled_out=bound)
     if not most < margin:
         doubts = [f"too noisy or too near the margin to call; {change.text}"]
-        return Part(part, method, doubts=doubts, not_ruled_out=bound, undecided_studies=["script"])
+        return Part(part, method, doubts=doubts, not_ruled_out=bound, undecided=[name])
     summary = "; ".join(filter(None, [change.text, method]))
     return Part(part, summary, improvements=[change] * int(better), not_ruled_out=bound)
 

@@ -130,7 +130,7 @@ class Quality:
             measured=same or bool(bounds),
             improvements=[finding.change for finding in better],
             not_ruled_out=max(bounds, default=None),
-            undecided_studies=sorted({*trials.cases.study[open_cases]}) if undecided else [],
+            undecided=sorted({*trials.cases.study[open_cases]}) if undecided else [],
         )
 
     def _judges(self, measure: Measure) -> Iterator[tuple[str, Judge, Floats]]:

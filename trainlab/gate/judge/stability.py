@@ -40,7 +40,7 @@ class Stability:
             shares(self._groups, newly * certain, "newly diverged"),
             self._if_any(unsure, "diverged more often, but on other random draws"),
             self._if_any(excused, "that learned nothing in the base diverged more often"),
-            undecided_studies=sorted({*self._cases.study[unsure]}),
+            undecided=sorted({*self._cases.study[unsure]}),
         )
 
     def determinism(self) -> Part:

@@ -84,7 +84,8 @@ class Part:
     not_ruled_out: float | None = (
         None  # the largest harm to all cases or a level, as a positive size
     )
-    undecided_studies: list[str] = field(default_factory=list)  # which more seeds could decide
+    # What more seeds could decide: studies, or a script's quantities.
+    undecided: list[str] = field(default_factory=list)
 
     @property
     def verdict(self) -> Verdict:

@@ -20,7 +20,7 @@ def compare(base: Recording, new: Recording, rules: Rules, limit: str = "") -> C
         if not any(part.measured or part.doubts for part in parts[1:]):
             parts[0].doubts.append("the script gives nothing to judge for the parts in --only")
     if limit and not any(part.regressions for part in parts):
-        for part in (part for part in parts if part.undecided_studies):
+        for part in (part for part in parts if part.undecided):
             part.doubts.append(f"{plural(len(pairing.seeds), 'run')} of each side: {limit}")
     unlike = differences(*(deciding(each.environment) for each in (base, new)))
     return Comparison(described(base), described(new), unlike, {p.name: p for p in parts})

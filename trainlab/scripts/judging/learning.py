@@ -79,7 +79,7 @@ class Learning:
         found = single(part, metric.name, estimates, unit, margin, f"on {seeds}")
         if found.doubts and len(harms) == 1 < len(sides[0]):
             why = "every run starts alike; give the script `{seed}` as its seed"
-            return replace(found, doubts=[*found.doubts, why], undecided_studies=[])
+            return replace(found, doubts=[*found.doubts, why], undecided=[])
         return found
 
     @cached_property
@@ -105,16 +105,27 @@ class Learning:
 
     def _bits(self) -> Part:
         losses, strict = self._losses, self._rules.fail_on_bits
+        changed = losses[losses.loss.fillna(math.inf) != losses.loss_base.fillna(math.inf)]
+        texts = [f"the losses differ from update {changed['update'].min():,} on"][: len(changed)]
+        if text := "; ".join([*texts, *self._first_checksum_that_differs()]):
+            change = Change({}, 1, 100 * len(changed) / len(losses), None, None, text)
+            return Part("bits", "", [change]) if strict else Part("bits", text)
         if self._same_bits:
             return Part("bits", f"the same loss in all {plural(len(losses), 'update')}")
-        changed = losses[losses.loss.fillna(math.inf) != losses.loss_base.fillna(math.inf)]
-        if changed.empty:
-            return Part(
-                "bits", "no loss was seen", doubts=["so they may differ"] * strict, measured=False
-            )
-        text = f"the losses differ from update {changed['update'].min():,} on"
-        change = Change({}, 1, 100 * len(changed) / len(losses), None, None, text)
-        return Part("bits", "", [change]) if strict else Part("bits", text)
+        return Part(
+            "bits", "no loss was seen", doubts=["so they may differ"] * strict, measured=False
+        )
+
+    def _first_checksum_that_differs(self) -> list[str]:
+        base, new = (
+            run.checksums.set_index(["update", "seed"]) for run in self._pairing.recordings
+        )
+        base, new = base.align(new, join="inner")
+        differs = (base != new).groupby("update").any().stack()
+        return [
+            f"the first checksum to differ is that of the {name.replace('_', ' ')}, in update {n:,}"
+            for n, name in differs[differs].index[:1]
+        ]
 
 
 def _has(name: str, words: set[str]) -> bool:

@@ -51,16 +51,14 @@ def _attach_to_loaders(loop: Loop) -> None:
         if not loop.is_watching or loop.phase == DATA:
             return original(loader)
         loop.move_on()
-        with loop.during(DATA):
-            return original(loader)
+        return loop.during(DATA, original, loader)
 
     @replace(dataloader._BaseDataLoaderIter, "__next__")
     def fetch(original: Any, iterator: Any) -> Any:
         if not loop.is_watching or loop.phase == DATA:
             return original(iterator)
         loop.move_on()
-        with loop.during(DATA):
-            batch = original(iterator)
+        batch = loop.during(DATA, original, iterator)
         loop.tell("fetched", iterator, batch)
         return batch
 
@@ -76,8 +74,7 @@ def _attach_to_backward(loop: Loop) -> None:
             return original(tensors, *given, **named)
         loop.backward_starts(next((own for scaled, own in unscaled if scaled is loss), loss))
         unscaled.clear()
-        with loop.during(BACKWARD):
-            return original(tensors, *given, **named)
+        return loop.during(BACKWARD, original, tensors, *given, **named)
 
     @replace(torch.amp.GradScaler, "scale")
     def scale(original: Any, scaler: Any, outputs: Any) -> Any:
@@ -101,8 +98,7 @@ def _attach_to_optimizers(loop: Loop) -> None:
         loop.optimizer_made(optimizer)
 
     def evaluate(optimizer: Any, closure: Callable[[], Any]) -> Any:
-        with loop.during(FORWARD):
-            loss = closure()
+        loss = loop.during(FORWARD, closure)
         loop.tell("step_starts", optimizer)
         return loss
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 VARIABLE = "TRAINLAB_OBSERVER"
+SECONDS_BETWEEN_WRITES = 0.1  # of what every update has, since writing would slow a short step
 
 
 class Orders(NamedTuple):

@@ -9,8 +9,7 @@ from __future__ import annotations
 import itertools
 import os
 import threading
-from collections.abc import Iterator, MutableMapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, MutableMapping
 from multiprocessing.util import Finalize
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -53,6 +52,9 @@ class Listener:
     def script_ends(self) -> None: ...
 
 
+_EVENTS = [name for name in vars(Listener) if not name.startswith("_")]
+
+
 class Loop:
     def __init__(self, keeps_optimizers: bool = False) -> None:
         """Unless it keeps them, a model that the script has dropped frees its memory."""
@@ -65,19 +67,20 @@ class Loop:
         self._numbers = itertools.count()
         self.stepped: list[Optimizer] = []  # in this update
         self.was_stopped = self.is_telling = False
-        self.epochs = 0  # that a loader began, once the script has ended
-        self._listeners: list[Listener] = []
+        self._hearers: dict[str, list[Callable[..., None]]] = {}  # by event
         self._has_stepped = self._has_gradients = False
-        self._owner: tuple[int, int] | None = None  # the process and thread that train
+        self._owner: int | None = None  # the thread that trains
         self._stops = 0
 
-    def add(self, *kinds: type[Listener]) -> None:
-        self._listeners += [kind(self) for kind in kinds]
+    def add(self, *listeners: Listener) -> None:
+        for listener, event in itertools.product(listeners, _EVENTS):
+            if getattr(type(listener), event) is not getattr(Listener, event):
+                self._hearers.setdefault(event, []).append(getattr(listener, event))
 
     @property
     def is_watching(self) -> bool:
         """Not in a loader's worker or a prefetching thread, nor before there is an optimizer."""
-        return self._owner == (os.getpid(), threading.get_ident()) and not self.is_telling
+        return self._owner == threading.get_ident() and not self.is_telling
 
     @property
     def phase(self) -> str:
@@ -94,10 +97,10 @@ class Loop:
     def tell(self, event: str, *details: Any) -> None:
         self.is_telling = True
         try:
-            for listener in self._listeners:
-                getattr(listener, event)(*details)
+            for hear in self._hearers.get(event, ()):
+                hear(*details)
         except Exception as error:  # the script must not pay for it
-            self._listeners = []
+            self._hearers = {}
             journal.write("broken", why=f"{type(error).__name__}: {error}")
         finally:
             self.is_telling = False
@@ -105,8 +108,9 @@ class Loop:
     def optimizer_made(self, optimizer: Optimizer) -> None:
         if optimizer not in self.optimizers:
             self.optimizers[optimizer] = next(self._numbers)
-        if not self._owner:
-            self._owner = os.getpid(), threading.get_ident()
+        if self._owner is None:
+            self._owner = threading.get_ident()
+            os.register_at_fork(after_in_child=self._stop_watching)
             Finalize(None, self._finish, exitpriority=100)  # `atexit` misses a spawned process
             self.tell("training_starts")
 
@@ -118,11 +122,10 @@ class Loop:
         self.tell("phase_ends")
         self.phases.pop()
 
-    @contextmanager
-    def during(self, phase: str) -> Iterator[None]:
+    def during(self, phase: str, call: Callable[..., Any], /, *given: Any, **named: Any) -> Any:
         self.enter(phase)
         try:
-            yield
+            return call(*given, **named)
         finally:
             self.leave()
 
@@ -168,8 +171,11 @@ class Loop:
     def _finish(self) -> None:
         self.move_on()
         self.tell("script_ends")
-        self._owner = 0, 0
+        self._stop_watching()
         journal.write("end")
+
+    def _stop_watching(self) -> None:
+        self._owner = 0
 
 
 def parameters_of(optimizer: Optimizer) -> list[Tensor]:

@@ -1,10 +1,9 @@
-"""Keeping a script that runs in a copy from changing the project's own files, through a link or by
-an absolute path."""
+"""Keeping a script that runs in a copy from changing the project's own files, in a folder that is
+shared with it or by an absolute path."""
 
 from __future__ import annotations
 
 import os
-import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ def install() -> None:
 
 def _audit(event: str, details: tuple[Any, ...]) -> None:
     if event == "open" and details[2] & _WRITING:
-        before_writing(details[0], keeps_content=not details[2] & os.O_TRUNC)
+        before_writing(details[0])
     elif event == "shutil.rmtree":
         _refuse_if_the_projects(Path(os.fsdecode(details[0])).resolve())
     elif event in ("os.remove", "os.rename"):
@@ -31,22 +30,13 @@ def _audit(event: str, details: tuple[Any, ...]) -> None:
                 _refuse_if_the_projects(path.parent.resolve() / path.name)
 
 
-def before_writing(name: Any, keeps_content: bool) -> None:
-    if not isinstance(name, (str, bytes, os.PathLike)):
-        return
-    path = Path(os.fsdecode(name))
-    real = path.resolve()
-    if path.is_symlink() and path.parent.resolve().is_relative_to(journal.orders().copy):
-        if real.is_relative_to(journal.orders().tree):
-            path.unlink()
-            if keeps_content:
-                shutil.copy2(real, path)
-    else:
-        _refuse_if_the_projects(real)
+def before_writing(name: Any) -> None:
+    if isinstance(name, (str, bytes, os.PathLike)):
+        _refuse_if_the_projects(Path(os.fsdecode(name)).resolve())
 
 
 def _refuse_if_the_projects(path: Path) -> None:
-    """Caches and locks may come and go, as in a large folder of data."""
+    """Caches and locks may come and go, as in a shared folder of data."""
     orders = journal.orders()
     if not path.is_relative_to(orders.tree) or path.is_relative_to(orders.folder):
         return
@@ -55,5 +45,5 @@ def _refuse_if_the_projects(path: Path) -> None:
     if (state := path.stat()).st_size and state.st_mtime < orders.since:
         raise PermissionError(
             f"trainlab runs the script in a copy, and lets it change nothing in the project: "
-            f"{path}. Have it write by a relative path, to a folder of under 100 entries"
+            f"{path}. Have it write by a relative path, to a folder that is not shared"
         )

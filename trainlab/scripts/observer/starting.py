@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import platform
 import sys
-from collections.abc import Iterator
-from importlib.metadata import distributions
+import time
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from trainlab.installed import copied_from
 from trainlab.scripts.observer import hooks, journal, protection
 from trainlab.scripts.observer.loop import Listener, Loop
 
@@ -19,23 +18,23 @@ from trainlab.scripts.observer.loop import Listener, Loop
 def start() -> None:
     orders = journal.orders()
     loop = Loop(keeps_optimizers=orders.mistakes)
-    loop.add(_Introduction)
+    loop.add(_Progress(loop))
     if orders.times:
         from trainlab.scripts.observer.stopwatch import Stopwatch
 
-        loop.add(Stopwatch)
+        loop.add(Stopwatch(loop))
     if orders.mistakes:
-        from trainlab.scripts.observer.mistakes import DETECTORS
+        from trainlab.scripts.observer.mistakes import detectors
 
-        loop.add(*DETECTORS)
+        loop.add(*detectors(loop))
     if orders.checksums:
         from trainlab.scripts.observer.checksums import Checksums
 
-        loop.add(Checksums)
+        loop.add(Checksums(loop))
     if orders.looks_from or orders.counts_from:
         from trainlab.scripts.observer.operators import CloseLook, Count
 
-        loop.add(CloseLook if orders.looks_from else Count)
+        loop.add(CloseLook(loop) if orders.looks_from else Count(loop))
     hooks.attach(loop)
     if orders.tree:
         hooks.replace(torch, "save")(_save)
@@ -44,19 +43,34 @@ def start() -> None:
 
 
 def _save(original: Any, value: Any, f: Any, *given: Any, **named: Any) -> None:
-    protection.before_writing(f, keeps_content=False)  # PyTorch opens it without Python
+    protection.before_writing(f)  # PyTorch opens it without Python
     original(value, f, *given, **named)
 
 
-class _Introduction(Listener):
+class _Progress(Listener):
+    """It says where the script runs, and from time to time how far it has got."""
+
+    _written_at = 0.0
+
     def training_starts(self) -> None:
-        for name in _installed_copies(journal.orders().tree):
-            journal.write("installed copy", name=name)
+        tree = journal.orders().tree
+        for package in copied_from(Path(tree)) if tree else ():
+            modules = {each.parts[0].removesuffix(".py") for each in package.files or ()}
+            for name in modules & (sys.modules.keys() - {"trainlab"}):
+                journal.write("installed copy", name=name)
 
     def update_ends(self) -> None:
-        if self.loop.update > 1:
+        if self.loop.update == 1:
+            self._introduce()
+        elif (now := time.monotonic()) - self._written_at > journal.SECONDS_BETWEEN_WRITES:
+            self._written_at = now
             journal.write("update", update=self.loop.update)
-            return
+
+    def script_ends(self) -> None:
+        if self.loop.update > 1:
+            journal.write("update", update=self.loop.update - 1)
+
+    def _introduce(self) -> None:
         on_cuda = torch.cuda.is_initialized() and any(p.is_cuda for p in self.loop.parameters())
         distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         journal.write(
@@ -74,13 +88,3 @@ class _Introduction(Listener):
                 "torch": str(torch.__version__),
             },
         )
-
-
-def _installed_copies(tree: str) -> Iterator[str]:
-    """The imported packages that pip has copied from the working tree."""
-    for package in distributions() if tree else ():
-        origin = json.loads(package.read_text("direct_url.json") or "{}")
-        inside = f"{origin.get('url')}/".startswith(f"{Path(tree).as_uri()}/")
-        if inside and not origin.get("dir_info", {}).get("editable"):
-            modules = {each.parts[0].removesuffix(".py") for each in package.files or ()}
-            yield from modules & (sys.modules.keys() - {"trainlab"})

@@ -19,24 +19,16 @@ from torch.optim import Optimizer
 from trainlab.scripts.observer import journal
 from trainlab.scripts.observer.loop import BACKWARD, DATA, FORWARD, OPTIMIZER, Listener, Loop
 
-_SECONDS_BETWEEN_LOOKS = 0.05  # at the memory and the machine's speed, which take 0.2 ms
 _OWN = "the observer's own"
 
-
-class _Moment(NamedTuple):
-    ended: str  # the phase
-    seconds: float
-    event: Any  # on CUDA, the same moment in the card's queue
-
-    def milliseconds_since(self, earlier: _Moment) -> float:
-        if self.event and earlier.event:
-            return earlier.event.elapsed_time(self.event)
-        return 1000 * (self.seconds - earlier.seconds)
+# The phase that ended, the seconds, and on CUDA the same moment in the card's queue. A step has
+# six, and a named tuple takes several times as long to make.
+_Moment = tuple[str, float, Any]
 
 
 class _Update(NamedTuple):
     moments: list[_Moment]
-    losses: list[Tensor]
+    losses: list[Tensor | float]
     facts: dict[str, Any]
 
 
@@ -46,13 +38,12 @@ class Stopwatch(Listener):
     def __init__(self, loop: Loop) -> None:
         super().__init__(loop)
         self._moments: list[_Moment] = []
-        self._losses: list[Tensor] = []
+        self._losses: list[Tensor | float] = []
         self._waiting: deque[_Update] = deque()
         self._last_step = 0  # among the moments
         self._has_its_loss = False
         self._card: torch.device | None = None  # that of the loss, which may not be the current one
-        self._looked_at = 0.0
-        self._machine: dict[str, float] = {}
+        self._written_at = 0.0
 
     def training_starts(self) -> None:
         self._mark(_OWN)
@@ -61,9 +52,12 @@ class Stopwatch(Listener):
         self._mark(self.loop.phase)
 
     def backward_starts(self, loss: Tensor) -> None:
-        self._card = loss.device if loss.is_cuda else self._card
+        if on_cuda := loss.is_cuda:
+            self._card = loss.device
         if loss.numel() == 1 and not self._has_its_loss and not self._is_captured():
-            self._losses.append(loss.detach().to("cpu", non_blocking=loss.is_cuda, copy=True))
+            self._losses.append(
+                loss.detach().to("cpu", non_blocking=True) if on_cuda else loss.item()
+            )
 
     def step_starts(self, optimizer: Optimizer) -> None:
         self._has_its_loss = True  # L-BFGS goes on to try other weights
@@ -77,14 +71,15 @@ class Stopwatch(Listener):
 
     def update_ends(self) -> None:
         loop = self.loop
-        self._mark(loop.phase)
         own, self._moments = self._moments[: self._last_step + 1], self._moments[self._last_step :]
         optimizer = loop.optimizers[loop.stepped[0]] if loop.stepped else None
-        facts = {"update": loop.update, "optimizer": optimizer, **self._about_the_machine()}
+        facts = {"update": loop.update, "optimizer": optimizer}
         self._waiting.append(_Update(own, self._losses, facts))
         self._losses, self._has_its_loss = [], False
-        self._write()
-        self._mark(_OWN)
+        if time.perf_counter() - self._written_at > journal.SECONDS_BETWEEN_WRITES:
+            self._mark(loop.phase)
+            self._write()
+            self._mark(_OWN)
 
     def script_ends(self) -> None:
         if self._card:
@@ -99,28 +94,18 @@ class Stopwatch(Listener):
         if self._card and not self._is_captured():
             event = torch.cuda.Event(enable_timing=True)
             event.record(torch.cuda.current_stream(self._card))
-        self._moments.append(_Moment(ended, time.perf_counter(), event))
+        self._moments.append((ended, time.perf_counter(), event))
 
     def _write(self) -> None:
+        machine = {"yardstick_ms": _yardstick_ms(), "peak_bytes": self._peak_bytes()}
         while self._waiting and not self._is_captured():
             moments, losses, facts = self._waiting[0]
-            if moments[-1].event and not moments[-1].event.query():
-                return
+            if (last := moments[-1][2]) and not last.query():
+                break
             self._waiting.popleft()
-            spent = dict.fromkeys([DATA, FORWARD, BACKWARD, OPTIMIZER, _OWN], 0.0)
-            for earlier, later in itertools.pairwise(moments):
-                spent[later.ended] += later.milliseconds_since(earlier)
-            del spent[_OWN]
-            loss = sum(each.item() for each in losses) if losses else None
-            journal.write("times", loss=loss, **facts, **{f"{k}_ms": v for k, v in spent.items()})
-
-    def _about_the_machine(self) -> dict[str, float]:
-        if (start := time.perf_counter()) - self._looked_at > _SECONDS_BETWEEN_LOOKS:
-            sum(each * each % 7 for each in range(2000))
-            self._looked_at = time.perf_counter()
-            self._machine = {"yardstick_ms": 1000 * (self._looked_at - start)}
-            self._machine["peak_bytes"] = self._peak_bytes()
-        return self._machine
+            loss = sum(map(float, losses)) if losses else None
+            journal.write("times", loss=loss, **facts, **machine, **_by_phase(moments))
+        self._written_at = time.perf_counter()
 
     def _peak_bytes(self) -> int:
         if self._card:
@@ -136,3 +121,16 @@ class Stopwatch(Listener):
         for process in [*multiprocessing.active_children(), multiprocessing.current_process()]:
             with suppress(ProcessLookupError):
                 os.kill(process.pid or os.getpid(), signal.SIGSTOP)
+
+
+def _by_phase(moments: list[_Moment]) -> dict[str, float]:
+    spent = dict.fromkeys([DATA, FORWARD, BACKWARD, OPTIMIZER, _OWN], 0.0)
+    for (_, start, earlier), (phase, end, later) in itertools.pairwise(moments):
+        spent[phase] += earlier.elapsed_time(later) if earlier and later else 1000 * (end - start)
+    return {f"{phase}_ms": each for phase, each in spent.items() if phase != _OWN}
+
+
+def _yardstick_ms() -> float:
+    start = time.perf_counter()
+    sum(each * each % 7 for each in range(2000))
+    return 1000 * (time.perf_counter() - start)

@@ -104,17 +104,21 @@ class Batches(Detector):
         self._judge_order()
         self._judge_evaluations()
 
+    @property
+    def epochs(self) -> int:
+        """The most that one loader has begun in training."""
+        begun = (each for each in self._epochs.values() if each.trains and len(each.batches) > 1)
+        return max(Counter(each.loader for each in begun).values(), default=0)
+
     def _judge_order(self) -> None:
-        orders, epochs = defaultdict[str, list[str]](list), Counter[str]()
+        orders = defaultdict[str, list[str]](list)
         for epoch in (each for each in self._epochs.values() if each.trains):
             orders[epoch.loader] += epoch.batches
-            epochs[epoch.loader] += len(epoch.batches) > 1
         for line, batches in (orders or {self._input_line: self._inputs}).items():
             if period := _period(batches):
                 evidence = f"the same {period} batches come in the same order in every epoch"
                 self.report("same-order", line, evidence)
-        self.loop.epochs = max(epochs.values(), default=0)
-        if self.loop.was_stopped and self.loop.epochs == 1:
+        if self.loop.was_stopped and self.epochs == 1:
             self.cannot_tell("same-order", "it was ended in its first epoch")
 
     def _judge_evaluations(self) -> None:

@@ -9,12 +9,14 @@ from torch.optim import Optimizer, lr_scheduler
 from trainlab.scripts.observer import places
 from trainlab.scripts.observer.hooks import replace
 from trainlab.scripts.observer.loop import Loop
+from trainlab.scripts.observer.mistakes.batches import Batches
 from trainlab.scripts.observer.mistakes.detector import Detector
 
 
 class Schedulers(Detector):
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, batches: Batches) -> None:
         super().__init__(loop)
+        self._batches = batches
         self._made: dict[Any, str] = {}
         self._stepped: set[Optimizer] = set()
         for kind in (lr_scheduler.LRScheduler, lr_scheduler.ReduceLROnPlateau):
@@ -33,7 +35,7 @@ class Schedulers(Detector):
         for scheduler, line in self._made.items():
             if scheduler.optimizer not in self._stepped - moved:
                 continue
-            if self.loop.was_stopped and self.loop.epochs < 2:
+            if self.loop.was_stopped and self._batches.epochs < 2:
                 self.cannot_tell("scheduler-not-stepped", "it was ended before a second epoch")
             else:
                 evidence = (
