@@ -11,7 +11,7 @@ PARTS = ("findings", "cost", *timing.CHANGES)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
-    parser.add_argument("--count", type=int, default=30, help="comparisons of each kind")
+    parser.add_argument("--count", type=int, help="comparisons; by default 30 unchanged, else 20")
     parser.add_argument("--out", type=Path, default=Path("runs/script-rates"))
     options = parser.parse_args()
     if strange := set(options.parts) - set(PARTS):
@@ -22,7 +22,8 @@ def main() -> None:
         elif part == "cost":
             timing.cost()
         else:
-            timing.measure(part, options.count, options.out.absolute())
+            count = options.count or (30 if part == "unchanged" else 20)
+            timing.measure(part, count, options.out.absolute())
 
 
 if __name__ == "__main__":

@@ -73,11 +73,17 @@ def test_a_wait_is_put_down_to_its_phase(phase, parts):
 
 
 def test_the_work_of_a_step_and_the_peak_of_memory():
-    recording = record(small.written(stepped="step == 6 and torch.ones(2**26); time.sleep(0.06)"))
+    recording = record(small.written(stepped="step == 8 and torch.ones(2**26); time.sleep(0.06)"))
     # The product, and that for the weight's gradient.
     assert recording.script.work["flops"] == 2 * (2 * 4 * 8 * 3)
     peaks = recording.updates.peak_bytes
     assert peaks.iloc[-1] - peaks[2] == pytest.approx(2**28, rel=0.1)
+
+
+def test_the_peak_has_that_of_an_evaluation_after_the_last_update():
+    evaluation = "for x in DataLoader(Rows()): pass\ntorch.ones(2**26)"
+    peaks = record(small.written(updates=3, stepped="time.sleep(0.2)", end=evaluation)).updates
+    assert peaks.peak_bytes.diff().iloc[-1] == pytest.approx(2**28, rel=0.1)
 
 
 def test_scores_are_logged_or_printed_and_each_run_has_its_seed(cli):

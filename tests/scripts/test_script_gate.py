@@ -21,6 +21,7 @@ from trainlab import Rules, TrainlabError
 from trainlab.gate.judge.verdict import Change, Comparison, Part
 from trainlab.scripts import copying
 from trainlab.scripts.bisecting import Commit, search
+from trainlab.scripts.launching import Place
 
 LEARNING = Rules(only=("loss", "bits"))
 
@@ -49,12 +50,13 @@ def test_a_slower_loader_is_caught_though_its_workers_could_use_the_pauses(commi
 def test_each_side_runs_its_own_code_with_shared_data_and_the_tree_stays(commit, monkeypatch):
     """The package is found through an absolute path, as an editable install's is."""
     start = (
-        f"sys.path.append({str(Path('src').absolute())!r}); from lab import RATE\n"
+        f"sys.path.append({str(Path('src').absolute())!r}); import lab\n"
+        "sys.path.append('more'); from lab.rates import RATE\n"
         "assert open('data/rows').read() and not os.path.exists('saved/new')"
     )
     end = "[open(name, 'w').write('x') for name in ('saved/new', 'saved/old', 'notes')]"
     files = {"train.py": small.text(start=start, lr="RATE", end=end), "notes": "tracked"}
-    commit(files | {"src/lab/__init__.py": "RATE = 0.1", ".gitignore": "data\nsaved\n"})
+    commit(files | {"src/lab/rates.py": "RATE = 0.1", ".gitignore": "data\nsaved\n"})
     for name in ("data/rows", "saved/old"):
         Path(name).parent.mkdir()
         Path(name).write_text("ignored")
@@ -62,7 +64,7 @@ def test_each_side_runs_its_own_code_with_shared_data_and_the_tree_stays(commit,
     assert gated().parts["bits"].summary == "the same loss in all 36 updates"
     assert tree() == before
 
-    Path("src/lab/__init__.py").write_text("RATE = 0.001")
+    Path("src/lab/rates.py").write_text("RATE = 0.001")
     assert gated().parts["loss"].verdict == "regression"
 
 
@@ -91,7 +93,7 @@ def test_what_is_too_large_to_copy_must_be_shared_or_left_out(
     commit, cli, monkeypatch, limit, value
 ):
     monkeypatch.setattr(copying, limit, value)
-    start = "assert open('my data/1').read() and open('small').read() and not os.path.exists('out')"
+    start = "assert open('my data/1').read() and open('small').read() and not os.listdir('out')"
     commit({"train.py": small.text(start=start), "my data/README": ""})
     make_files("small", *(f"{top}/{n}" for top in ("my data/more", "out") for n in range(9)))
     make_files("my data/1", "env/pyvenv.cfg", *(f"env/{n}" for n in range(9)))
@@ -114,13 +116,29 @@ def test_what_is_too_large_to_copy_must_be_shared_or_left_out(
         "torch.save(1, 'data/rows')",
         "import shutil; shutil.rmtree('data/')",
         "os.remove('TREE/notes')",
+        "open('TREE/new', 'w')",
+        "os.makedirs('data/cache')",
+        "open('scratch/best.pt', 'w')",
     ],
 )
-def test_python_changes_nothing_that_is_shared_or_named_by_its_absolute_path(harm):
+def test_python_writes_nothing_through_a_link_or_by_an_absolute_path(harm):
     small.written(end=harm.replace("TREE", str(Path.cwd())))
-    make_files("data/rows", "notes")
+    make_files("data/rows", "notes", "../elsewhere/best.pt")
+    Path("scratch").symlink_to("../elsewhere")
     before = tree()
     assert ("PermissionError" in checked(share=["data"]).last_lines, tree()) == (True, before)
+
+
+def test_paths_in_arguments_and_variables_lead_to_a_sides_own_files(commit, monkeypatch):
+    start = (
+        "rates = [float(open(f'{top}/rate').read()) for top in (sys.argv[1], os.environ['TOP'])]"
+    )
+    commit({"train.py": small.text(start=start, lr="min(rates)"), "rate": "0.1"})
+    monkeypatch.setenv("TOP", str(Path.cwd()))
+    Path("rate").write_text("0.001")
+    assert gated(small.script(str(Path.cwd()))).parts["loss"].verdict == "regression"
+    moved = Place(tree="/top", copy="/copy").moved("a=/top:/top/b /mnt/top/c /topic /top.d")
+    assert moved == "a=/copy:/copy/b /mnt/top/c /topic /top.d"
 
 
 def test_one_sides_results_stay_if_the_others_folder_is_refused(commit):
@@ -165,10 +183,11 @@ def test_two_that_cannot_run_at_once_run_one_after_the_other(commit, tmp_path):
     assert trainlab.load("../out/new").trials.sitting.str.startswith("run by run").all()
 
 
-def test_a_crash_that_does_not_come_back_is_no_pass(commit, tmp_path):
+@pytest.mark.parametrize("place", ["start", "end"])  # the run that counts does not get to the end
+def test_a_crash_that_does_not_come_back_is_no_pass(commit, tmp_path, place):
     (once := tmp_path / "once").touch()
     commit({"train.py": small.text()})
-    small.written(end=f"if os.path.exists('{once}'): os.remove('{once}'); sys.exit(7)")
+    small.written(**{place: f"if os.path.exists('{once}'): os.remove('{once}'); sys.exit(7)"})
     (doubt,) = gated().parts["runs"].doubts
     assert doubt.startswith("on the new side, the script exited with code 7")
 

@@ -34,10 +34,14 @@ class Copying:
         is_taken: Callable[[Path], bool],
         shared: Collection[Path],
     ) -> None:
-        """The `tracked` files come from `checkout`, and those others that are taken from `tree`."""
+        """Of the files that are taken, the `tracked` come from `checkout`, the rest from `tree`."""
         self._tree, self._checkout = tree, checkout
         self._is_taken, self._shared = is_taken, shared
-        self._tracked = {Path(name) for name in tracked if _is_file_or_link(checkout / name)}
+        self._tracked = {
+            path
+            for path in map(Path, tracked)
+            if _is_file_or_link(checkout / path) and is_taken(path)
+        }
         self._folders = {folder for path in self._tracked for folder in path.parents} | {Path()}
         found = {
             top: list(islice(self._entries_of(top), _MOST_FILES + 1))
@@ -60,7 +64,7 @@ class Copying:
         real = self._tree / path
         if not self._is_taken(path):
             return
-        if _is_environment(real) or any(map(path.is_relative_to, self._shared)):
+        if _is_environment(real) or self._is_shared(path):
             yield _Entry(path, is_linked=True)
         elif _is_file_or_link(real):
             yield _Entry(path, size=real.lstat().st_size)
@@ -68,6 +72,9 @@ class Copying:
             yield _Entry(path)
             for each in self._inside(path):
                 yield from self._entries_of(each)
+
+    def _is_shared(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self._shared))
 
     def _refuse_too_much(self, found: dict[Path, list[_Entry]]) -> None:
         sizes = {top: sum(entry.size for entry in entries) for top, entries in found.items()}
@@ -96,23 +103,29 @@ class Copying:
                 with suppress(FileExistsError):
                     (own / name).symlink_to(real / name)
         for path in self._tracked:
-            self._copy(self._checkout, path, copy)
-        for path, is_linked, _ in self._untracked:
+            self._put(self._checkout, _Entry(path, self._is_shared(path)), copy)
+        for entry in self._untracked:
             with suppress(FileNotFoundError, PermissionError):  # it has gone, or is another user's
-                if is_linked:
-                    (copy / path).symlink_to(self._tree / path)
-                else:
-                    self._copy(self._tree, path, copy)
+                self._put(self._tree, entry, copy)
         return copy
 
-    def _copy(self, origin: Path, path: Path, copy: Path) -> None:
-        real = origin / path
-        if not _is_file_or_link(real):
-            (copy / path).mkdir()
-        elif real.is_symlink() and (target := _target(real)).is_relative_to(self._tree):
-            (copy / path).symlink_to(copy / target.relative_to(self._tree))
+    def _put(self, origin: Path, entry: _Entry, copy: Path) -> None:
+        real, own = origin / entry.path, copy / entry.path
+        if entry.is_linked:
+            own.symlink_to(real)
+        elif real.is_symlink():
+            own.symlink_to(self._moved(self._tree / entry.path.parent / real.readlink(), copy))
+        elif real.is_dir():
+            own.mkdir()
         else:
-            shutil.copy2(real, copy / path, follow_symlinks=False)
+            shutil.copy2(real, own)
+
+    def _moved(self, target: Path, copy: Path) -> Path:
+        """Into the copy, if it lies in the tree."""
+        for spelling in (os.path.normpath, os.path.realpath):
+            if (path := Path(spelling(target))).is_relative_to(self._tree):
+                return copy / path.relative_to(self._tree)
+        return path
 
 
 def _names_in(folder: Path) -> Iterator[str]:
@@ -121,10 +134,6 @@ def _names_in(folder: Path) -> Iterator[str]:
         os.scandir(folder) as listing,
     ):
         yield from (entry.name for entry in listing)
-
-
-def _target(link: Path) -> Path:
-    return Path(os.path.realpath(link))  # `resolve` raises on a loop
 
 
 def _is_file_or_link(path: Path) -> bool:

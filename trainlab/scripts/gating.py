@@ -77,6 +77,7 @@ class _Rounds:
         self._name, self._turn = uuid.uuid4().hex[:8], _LEAST_TURN
         self._in_turns = True
         self.made, self.seconds, self.has_failed = 0, 0.0, False
+        self._crashed: list[Observed | None] = []  # each side's, while its work was counted
         self._count()
 
     def _count(self) -> None:
@@ -86,6 +87,9 @@ class _Rounds:
         for side, writer in zip(self._sides, self._writers, strict=True):
             writer.add_work(observed := recording.count(side))
             _require_its_own(side, observed)
+            # A failure that comes back may be the counting's fault, which the real runs will show.
+            is_its_own = observed.failure and not recording.count(side).failure
+            self._crashed.append(observed if is_its_own else None)
             usual += [event["ms"] for event in observed.everywhere("work")]
         if usual:
             self._turn = max(_LEAST_TURN, math.ceil(_MILLISECONDS_A_TURN / min(usual)))
@@ -102,6 +106,7 @@ class _Rounds:
         self._say(f"Run {self.made + 1} of both sides")
         start, order = time.monotonic(), 1 if self.made % 2 else -1
         both = self._both(self._sides[::order])[::order]
+        both = [crashed or each for crashed, each in zip(self._crashed, both, strict=True)]
         sitting = f"{IN_TURNS if self._in_turns else RUN_BY_RUN}:{self._name}"
         for writer, observed in zip(self._writers, both, strict=True):
             writer.add(self.made, observed, sitting)
@@ -120,6 +125,8 @@ class _Rounds:
             return alone
         if not _failure(self._at_once(sides)):
             return both
+        for side, observed in zip(sides, both, strict=True):
+            self._writers[side is self._sides[1]].keep_output(observed, "at-once")
         self._say(f"One {failure} when both ran at once, so they run one after the other")
         self._in_turns = False
         return alone

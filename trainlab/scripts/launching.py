@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -55,7 +56,9 @@ class Place:
     copy: str = ""  # and the copy that stands in for it
 
     def moved(self, text: str) -> str:
-        return text.replace(f"{self.tree}/", f"{self.copy}/") if self.tree else text
+        """With each path into the tree leading to the copy."""
+        whole = rf"(?<![\w./~]){re.escape(self.tree)}(?![^/\s:,;'\"])"
+        return re.sub(whole, lambda _: self.copy, text) if self.tree else text
 
 
 class Running:
@@ -139,9 +142,9 @@ def started(script: Script, seed: int, place: Place, orders: Orders) -> Iterator
         (folder / "trainlab").symlink_to(_PACKAGE)
         (folder / "sitecustomize.py").write_text(_SITECUSTOMIZE)
         steps = orders.steps or script.steps
-        orders = orders._replace(folder=str(folder), steps=steps, since=script.since)
-        orders = orders._replace(tree=place.tree, copy=place.copy)
-        variables = {**os.environ, **place.variables, VARIABLE: json.dumps(orders._asdict())}
+        orders = orders._replace(folder=str(folder), steps=steps, tree=place.tree, copy=place.copy)
+        variables = {name: place.moved(value) for name, value in os.environ.items()}
+        variables |= {**place.variables, VARIABLE: json.dumps(orders._asdict())}
         path = [str(folder), variables.get("PYTHONPATH")]
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, path))
         words = [place.moved(word) for word in script.words(seed)]

@@ -84,7 +84,13 @@ class Writer:
         self._manifest: Manifest | None = None
         self._started = datetime.now(UTC)
 
+    def keep_output(self, observed: Observed, name: object) -> str:
+        log = f"logs/{self._started:%Y%m%d-%H%M%S-%f}-{name}.log"
+        OwnFiles(self._store.folder, _LOGS).write({log: observed.output.encode()})
+        return log
+
     def add_work(self, observed: Observed) -> None:
+        self.keep_output(observed, "count")
         counts = [event for each in observed.leaders for event in each.of("work")]
         if updates := len({event["update"] for event in counts}):
             self._work = {name: sum(c.get(name, 0) for c in counts) // updates for name in _WORK}
@@ -106,8 +112,6 @@ class Writer:
             for number, event in enumerate(times, 1)
         ]
         diverged = any(not math.isfinite(each.loss or 0) for each in updates)
-        log = f"logs/{manifest.id}-{seed}.log"
-        OwnFiles(self._store.folder, _LOGS).write({log: observed.output.encode()})
         Recorder(self._store).script_run(
             ScriptRunRecord(
                 run=manifest.id,
@@ -116,7 +120,7 @@ class Writer:
                 message=f"{observed.last_lines}\nthe script {observed.failure}".strip()
                 if observed.failure
                 else None,
-                log=log,
+                log=self.keep_output(observed, seed),
                 sitting=sitting,
                 scores=observed.metrics,
                 updates=tuple(updates),

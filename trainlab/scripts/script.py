@@ -3,9 +3,8 @@
 import math
 import re
 import shlex
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from trainlab.errors import TrainlabError
@@ -21,10 +20,8 @@ class Script:
     steps: int | None = None  # the updates after which it is ended
     timeout: float = TIMEOUT  # seconds that it may go without an update
     metrics: Sequence[str] = ()  # each is NAME=REGEX, for what it prints
-    share: Sequence[str | Path] = ()  # untracked paths that it only reads, and that are not copied
+    share: Sequence[str | Path] = ()  # paths that it only reads, which are linked and not copied
     leave_out: Sequence[str | Path] = ()  # and those that it does not need
-    # Files that are older are the user's, and not what an earlier run of it has left.
-    since: float = field(default_factory=time.time, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.command, str) or not self.command:

@@ -73,7 +73,8 @@ class Side:
             # What a commit lacks is no part of its side, unless it is data or has been generated.
             now = _listed(self.tree, "ls-files", "-z")
             new = _listed(self.tree, "ls-files", "-z", "-o", "--exclude-standard", "--", "*.py")
-            absent |= {Path(name) for name in [*now, *new] if not (self.tree / name).is_dir()}
+            lacking = {*now, *new}.difference(tracked)
+            absent |= {Path(name) for name in lacking if not (self.tree / name).is_dir()}
         return Copying(
             self.tree,
             self.checkout or self.tree,
@@ -103,15 +104,14 @@ class Side:
                 (copy / ".git").write_text(f"gitdir: {own}\n")
             directory = copy / Path.cwd().resolve().relative_to(self.tree)
             directory.mkdir(parents=True, exist_ok=True)
-            place = Place(directory, {}, str(self.tree), str(copy))
-            yield replace(place, variables=self._variables(place))
+            for path in map(self._own, self.script.leave_out):
+                if (self.tree / path).is_dir():  # a script may expect its folder of outputs
+                    (copy / path).mkdir(parents=True, exist_ok=True)
+            yield Place(directory, self._variables(), str(self.tree), str(copy))
 
-    def _variables(self, place: Place) -> dict[str, str]:
+    def _variables(self) -> dict[str, str]:
         # Or uv would install the copy into the user's environment, and git refresh their index.
         variables = {"UV_NO_SYNC": "1", "GIT_OPTIONAL_LOCKS": "0"}
-        if path := os.environ.get("PYTHONPATH"):
-            entries = (place.moved(f"{each}/").rstrip("/") for each in path.split(os.pathsep))
-            variables["PYTHONPATH"] = os.pathsep.join(entries)
         if self.venv:
             path = f"{self.venv / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
             variables |= {"PATH": path, "VIRTUAL_ENV": str(self.venv)}

@@ -64,6 +64,8 @@ class _Finder(MetaPathFinder):
                 inside = Path(orders.copy, folder.relative_to(orders.tree))
                 if not (spec := PathFinder.find_spec(name, [str(inside)])):
                     raise ModuleNotFoundError(f"No module named {name!r} on this side", name=name)
+                if spec.submodule_search_locations:  # a namespace's would follow `sys.path` back
+                    spec.submodule_search_locations = list(spec.submodule_search_locations)
         return spec
 
 

@@ -23,7 +23,6 @@ class Orders(NamedTuple):
     counts_from: int | None = None  # and counted
     tree: str = ""  # the working tree,
     copy: str = ""  # and the copy of it in which this side runs
-    since: float = 0  # when the command of trainlab's began
 
 
 def is_observed() -> bool:

@@ -1,5 +1,5 @@
-"""Keeping a script that runs in a copy from changing the project's own files, in a folder that is
-shared with it or by an absolute path."""
+"""Keeping a script that runs in a copy from writing to the project itself: through a link, or by an
+absolute path. Even a new file would be there for the next run, and for the other side."""
 
 from __future__ import annotations
 
@@ -18,32 +18,38 @@ def install() -> None:
 
 
 def _audit(event: str, details: tuple[Any, ...]) -> None:
-    if event == "open" and details[2] & _WRITING:
+    if event == "shutil.rmtree" or (event == "open" and details[2] & _WRITING):
         before_writing(details[0])
-    elif event == "shutil.rmtree":
-        _refuse_if_the_projects(Path(os.fsdecode(details[0])).resolve())
-    elif event in ("os.remove", "os.rename"):
-        for name in details[: 1 + (event == "os.rename")]:
-            # A name beside a folder's descriptor is that of `rmtree`, which has been seen.
-            if event != "os.remove" or details[1] == -1:
-                path = Path(os.fsdecode(name))
-                _refuse_if_the_projects(path.parent.resolve() / path.name)
+    elif event == "os.rename":
+        _before_changing_entries(*details[:2])
+    # A name beside a folder's descriptor is that of `rmtree`, which has been seen.
+    elif event == "os.remove" and details[1] == -1:
+        _before_changing_entries(details[0])
+    elif event == "os.mkdir" and not os.path.lexists(details[0]):
+        before_writing(details[0])
 
 
 def before_writing(name: Any) -> None:
     if isinstance(name, (str, bytes, os.PathLike)):
-        _refuse_if_the_projects(Path(os.fsdecode(name)).resolve())
+        path = Path(os.fsdecode(name))
+        _refuse_if_the_projects(path, path.resolve())
 
 
-def _refuse_if_the_projects(path: Path) -> None:
-    """Caches and locks may come and go, as in a shared folder of data."""
+def _before_changing_entries(*names: Any) -> None:
+    """A link itself may come and go."""
+    for path in (Path(os.fsdecode(name)) for name in names):
+        _refuse_if_the_projects(path, path.parent.resolve() / path.name)
+
+
+def _refuse_if_the_projects(named: Path, real: Path) -> None:
     orders = journal.orders()
-    if not path.is_relative_to(orders.tree) or path.is_relative_to(orders.folder):
+    if any(map(real.is_relative_to, [orders.copy, orders.folder, "/dev"])):
         return
-    if path.is_relative_to(orders.copy) or "__pycache__" in path.parts or not path.exists():
-        return
-    if (state := path.stat()).st_size and state.st_mtime < orders.since:
+    is_through_a_link = Path(os.path.normpath(named.absolute())).is_relative_to(orders.copy)
+    is_harmless = "__pycache__" in real.parts or real.suffix == ".lock"
+    if (is_through_a_link or real.is_relative_to(orders.tree)) and not is_harmless:
         raise PermissionError(
-            f"trainlab runs the script in a copy, and lets it change nothing in the project: "
-            f"{path}. Have it write by a relative path, to a folder that is not shared"
+            f"trainlab runs the script in a copy, and lets it write nothing to the project, as to "
+            f"{real}. Have it write by a relative path; if that is shared or a link, pass it to "
+            "--leave-out"
         )

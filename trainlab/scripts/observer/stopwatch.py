@@ -78,13 +78,13 @@ class Stopwatch(Listener):
         self._losses, self._has_its_loss = [], False
         if time.perf_counter() - self._written_at > journal.SECONDS_BETWEEN_WRITES:
             self._mark(loop.phase)
-            self._write()
+            self._write(keeping=1)  # the last update is to have the peak of the whole run
             self._mark(_OWN)
 
     def script_ends(self) -> None:
         if self._card:
             torch.cuda.synchronize(self._card)
-        self._write()
+        self._write(keeping=0)
 
     def _is_captured(self) -> bool:
         return bool(self._card) and torch.cuda.is_current_stream_capturing()
@@ -96,9 +96,9 @@ class Stopwatch(Listener):
             event.record(torch.cuda.current_stream(self._card))
         self._moments.append((ended, time.perf_counter(), event))
 
-    def _write(self) -> None:
+    def _write(self, keeping: int) -> None:
         machine = {"yardstick_ms": _yardstick_ms(), "peak_bytes": self._peak_bytes()}
-        while self._waiting and not self._is_captured():
+        while len(self._waiting) > keeping and not self._is_captured():
             moments, losses, facts = self._waiting[0]
             if (last := moments[-1][2]) and not last.query():
                 break
