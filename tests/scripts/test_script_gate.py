@@ -39,12 +39,28 @@ def test_a_slower_loader_is_caught_though_its_workers_could_use_the_pauses(commi
     commit({"train.py": small.text(workers=2, loading="time.sleep(0.003)", updates=20)})
     small.written(workers=2, loading="time.sleep(0.012)", updates=20)
     code, shown = cli("regress", "--base=HEAD", "--out=../out", "--", sys.executable, "train.py")
-    assert (code, "largest change: data" in shown, "in turns" in shown) == (1, True, True)
+    assert (code, "largest change: data" in shown, "run by run" in shown) == (1, True, True)
     assert "a step has the same operators, arithmetic and bytes moved" in shown
     assert "the same loss in all" in shown
     assert trainlab.load("../out/new").trials.data_ms.min() > 4 * 12 / 2 * 0.7
     assert "a step: +" in Path("../out/comparison.md").read_text()
     assert trainlab.compare("../out/base", "../out/new").verdict == "regression"
+
+
+def test_a_pause_hides_no_wait_of_a_loader_that_is_only_just_the_limit(commit):
+    """A batch is one wait of 50 ms, and a step takes 40. A pause every four would hide that."""
+    loading = "index % 4 or time.sleep(0.05)"
+    text = small.text(workers=1, loading=loading, forward="time.sleep(0.04)", updates=20)
+    commit({"train.py": text.replace("shuffle=True, ", "")})
+    gated()
+    updates = trainlab.load("../out/new").updates
+    assert updates.step_ms[updates["update"] > 12].mean() > 48
+
+
+def test_a_loader_that_keeps_up_leaves_the_turns_short(commit):
+    commit({"train.py": small.text(workers=1, forward="time.sleep(0.2)", updates=4)})
+    gated()
+    assert trainlab.load("../out/new").trials.sitting.str.startswith("in turns").all()
 
 
 def test_each_side_runs_its_own_code_with_shared_data_and_the_tree_stays(commit, monkeypatch):

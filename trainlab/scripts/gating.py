@@ -7,7 +7,7 @@ import uuid
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
-from trainlab.analysis.recording import Recording
+from trainlab.analysis.recording import PHASES, Recording
 from trainlab.errors import TrainlabError
 from trainlab.gate import formats
 from trainlab.gate.commands import clear
@@ -24,6 +24,8 @@ from trainlab.scripts.sides import Side
 from trainlab.store.folder import Store
 
 _MILLISECONDS_A_TURN, _LEAST_TURN = 100, 4
+_WHOLE_RUN = 2**62  # as a turn
+_NEGLIGIBLE_WAIT = 0.05  # for data, as a share of a step
 
 
 def against(
@@ -75,7 +77,10 @@ class _Rounds:
     def __init__(self, sides: list[Side], writers: list[recording.Writer], progress: bool) -> None:
         self._sides, self._writers, self._progress = sides, writers, progress
         self._name, self._turn = uuid.uuid4().hex[:8], _LEAST_TURN
-        self._in_turns = True
+        self._are_together = True
+        # A worker's wait for a disk goes on while it is stopped, so each pause would give a loader
+        # a batch for nothing. Turns are short only once no loader is shown to be the limit.
+        self._loader_may_limit = False
         self.made, self.seconds, self.has_failed = 0, 0.0, False
         self._crashed: list[Observed | None] = []  # each side's, while its work was counted
         self._count()
@@ -90,6 +95,7 @@ class _Rounds:
             # A failure that comes back may be the counting's fault, which the real runs will show.
             is_its_own = observed.failure and not recording.count(side).failure
             self._crashed.append(observed if is_its_own else None)
+            self._loader_may_limit |= any(e["has_workers"] for e in observed.everywhere("work"))
             usual += [event["ms"] for event in observed.everywhere("work")]
         if usual:
             self._turn = max(_LEAST_TURN, math.ceil(_MILLISECONDS_A_TURN / min(usual)))
@@ -107,14 +113,17 @@ class _Rounds:
         start, order = time.monotonic(), 1 if self.made % 2 else -1
         both = self._both(self._sides[::order])[::order]
         both = [crashed or each for crashed, each in zip(self._crashed, both, strict=True)]
-        sitting = f"{IN_TURNS if self._in_turns else RUN_BY_RUN}:{self._name}"
+        if not self.made:
+            self._loader_may_limit &= any(map(_waits_for_data, both))
+        in_turns = self._are_together and not self._loader_may_limit
+        sitting = f"{IN_TURNS if in_turns else RUN_BY_RUN}:{self._name}"
         for writer, observed in zip(self._writers, both, strict=True):
             writer.add(self.made, observed, sitting)
         self.made, self.seconds = self.made + 1, time.monotonic() - start
         self.has_failed = bool(_failure(both))
 
     def _both(self, sides: list[Side]) -> list[Observed]:
-        if not self._in_turns:
+        if not self._are_together:
             return self._one_by_one(sides)
         both = self._at_once(sides)
         if self.made or not (failure := _failure(both)):
@@ -128,13 +137,14 @@ class _Rounds:
         for side, observed in zip(sides, both, strict=True):
             self._writers[side is self._sides[1]].keep_output(observed, "at-once")
         self._say(f"One {failure} when both ran at once, so they run one after the other")
-        self._in_turns = False
+        self._are_together = False
         return alone
 
     def _at_once(self, sides: list[Side]) -> list[Observed]:
         with ExitStack() as held:
             places = [held.enter_context(side.place()) for side in sides]
-            return launching.in_turns(sides[0].script, self.made, places, self._turn)
+            turn = _WHOLE_RUN if self._loader_may_limit else self._turn
+            return launching.in_turns(sides[0].script, self.made, places, turn)
 
     def _one_by_one(self, sides: list[Side]) -> list[Observed]:
         return [side.run(self.made, Orders(times=True)) for side in sides]
@@ -142,6 +152,12 @@ class _Rounds:
     def _say(self, text: str) -> None:
         if self._progress:
             print(text, file=sys.stderr)
+
+
+def _waits_for_data(run: Observed) -> bool:
+    later = [event for event in run.everywhere("times") if event["update"] > 1]
+    spent = {phase: sum(event[phase] for event in later) for phase in PHASES}
+    return bool(spent["data_ms"] > _NEGLIGIBLE_WAIT * sum(spent.values()))
 
 
 def _failure(runs: list[Observed]) -> str:

@@ -88,6 +88,7 @@ class Count(_Follower):
                 "work",
                 update=self.loop.update,
                 ms=1000 * (time.perf_counter() - self._since),
+                has_workers=bool(multiprocessing.active_children()),
                 **self._counts,
             )
             self._counts.clear()
