@@ -129,7 +129,9 @@ def gated(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def runs(benched, probed, tuned, gated, tmp_path_factory):
-    budgets = run(tmp_path_factory.mktemp("budgets"), lr=[0.01, 0.02, 0.03], epochs=[1, 2])
+    budgets = run(
+        tmp_path_factory.mktemp("budgets"), lr=[0.01, 0.02, 0.03], epochs=[1, 2], evaluations=2
+    )
     return benched, probed, tuned, gated, budgets
 
 

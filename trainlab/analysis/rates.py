@@ -5,7 +5,7 @@ import pandas as pd
 
 from trainlab.analysis.design import validation_scores
 from trainlab.analysis.stats import is_unlike
-from trainlab.search.base import SCOUTING_SEED
+from trainlab.search.base import SCOUTING_SEED, SEEDS_OF_A_SEARCH
 from trainlab.store.records import StudyRecord
 
 _NEAR = 1.01  # decades
@@ -15,10 +15,11 @@ def searched(study: StudyRecord, trials: pd.DataFrame) -> pd.DataFrame:
     """The finished tuning trials, with their validation `score` and their search's `usual_lr`."""
     tried = trials[(trials.phase == "tune") & (trials.status != "error")]
     usual = tried.cell.map({cell.cell: cell.usual_lr for cell in study.cells}).astype(float)
-    scouts = tried.seed == SCOUTING_SEED
+    scouts = (tried.seed - SCOUTING_SEED) % SEEDS_OF_A_SEARCH == 0
     return tried.assign(
         score=validation_scores(study, tried),
         usual_lr=usual,
+        scouts=scouts,
         untuned=scouts & (tried.lr == usual),
         near_usual=scouts & (np.log10(tried.lr / usual).abs() < _NEAR),
     )

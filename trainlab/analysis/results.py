@@ -38,7 +38,7 @@ from trainlab.store.schema import spread
 
 TABLES = (
     *("cells", "trials", "history", "layers", "timings", "samples", "repeats", "inputs"),
-    *("notes", "unwatched"),
+    *("evaluations", "notes", "unwatched"),
     *("effects", "variance", "leaderboard", "tuning", "failures", "tradeoffs", "rivals"),
     *("leads", "convergence", "rescues"),
     *("curves", "flow", "histograms", "blocks", "filters"),
@@ -48,13 +48,15 @@ _NOT_SHOWN = {
     *("settings", "stack_size", "classes", "trivial", "usual_lr", "owner", "init_by_name"),
     *("portable", "ranges", "follows"),
 }
-_NESTED = ("history", "layers", "unwatched", "inputs")
+_NESTED = ("history", "evaluations", "layers", "unwatched", "inputs")
 # Without these, pandas would turn whole numbers into floats wherever one is missing.
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 
 
 class Results:
     """Each table is read when first used, from the files that existed when this was opened."""
+
+    usual_table = "cells"
 
     def __init__(self, folder: str | Path, run: str | None = None) -> None:
         self._store = Store(folder)
@@ -116,6 +118,11 @@ class Results:
     def final_history(self) -> pd.DataFrame:
         """`history` without the tuning trials, which are most of it."""
         return self._nested("history", self._epoch_scores, phases=["final"])
+
+    @cached_property
+    def evaluations(self) -> pd.DataFrame:
+        """A row for each trial and evaluation, in a study that asks for `evaluations`."""
+        return self._nested("evaluations", [n for n in self._scores if n.startswith("val_")])
 
     @cached_property
     def layers(self) -> pd.DataFrame:
@@ -213,13 +220,13 @@ class Results:
 
     @cached_property
     def tradeoffs(self) -> pd.DataFrame:
-        """`time_to` a target near each study's best score."""
+        """`time_to` each study's target, or else to one near its best score."""
         return self.time_to(None)
 
     def time_to(self, target: float | None) -> pd.DataFrame:
         """Each combination's time to train, and to reach this validation score."""
         table = self._across_budgets(
-            partial(tradeoffs.tradeoffs, target=target), self.final_history
+            partial(tradeoffs.tradeoffs, target=target), self.final_history, self.evaluations
         )
         return self._narrowed(table, "lr", "updates", *self._headline)
 

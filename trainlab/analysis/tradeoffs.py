@@ -1,25 +1,25 @@
 """The `tradeoffs` table: the validation score against the time that plain PyTorch takes for it."""
 
-import math
-
 import numpy as np
 import pandas as pd
 
 from trainlab.analysis.design import trivial
-from trainlab.errors import TrainlabError
 from trainlab.store.records import StudyRecord
 
 _SHARE_OF_BEST = 0.8  # of its gain over the trivial baseline
 
 
 def tradeoffs(
-    study: StudyRecord, cells: pd.DataFrame, history: pd.DataFrame, target: float | None = None
+    study: StudyRecord,
+    cells: pd.DataFrame,
+    history: pd.DataFrame,
+    evaluations: pd.DataFrame,
+    target: float | None = None,
 ) -> pd.DataFrame:
     """For the combinations whose every seed survived. Without timings it counts only updates."""
-    metric = study.metric
-    if target is not None and not (0 < target <= 1 if metric.percent else math.isfinite(target)):
-        wanted = "a fraction, such as 0.9" if metric.percent else "a finite number"
-        raise TrainlabError(f"the target is {target:g}; give the {metric.name} as {wanted}")
+    metric, target = study.metric, study.target if target is None else target
+    metric.check_target(target)
+    history = evaluations if study.evaluations else history
     whole = cells[cells.status == "ok"]
     # An ODE-net's step changes its cost as it trains.
     step_seconds = whole[["step_ms", "trained_step_ms"]].astype(float).mean(axis=1) / 1000

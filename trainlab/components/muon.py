@@ -1,5 +1,6 @@
 """Muon for a network's hidden matrices, and AdamW for the rest, as one optimizer."""
 
+import re
 from typing import Any
 
 import torch
@@ -15,6 +16,8 @@ from trainlab.components.optimizers import (
 from trainlab.components.user_optimizers import Several
 from trainlab.components.weights import WeightLayer, weight_layers
 from trainlab.study.values import Count, NonNegative
+
+_HIDDEN_CELLS = re.compile("weight_(?!ih_l0)")
 
 
 @OPTIMIZERS.add("muon")
@@ -40,6 +43,8 @@ def hidden_matrices(network: nn.Module) -> list[Tensor]:
     weights = [layer.weight for layer in weight_layers(network).values()][:-1]
     modules = list(network.modules())
     weights += [m.in_proj_weight for m in modules if isinstance(m, nn.MultiheadAttention)]
+    for cells in (m for m in modules if isinstance(m, nn.RNNBase)):
+        weights += [w for name, w in cells.named_parameters() if _HIDDEN_CELLS.match(name)]
     first = next((m for m in modules if isinstance(m, nn.Embedding | WeightLayer)), None)
     tables = (m for m in modules if isinstance(m, nn.Embedding) or m is first)
     hidden = set(network.parameters()).intersection(weights) - {each.weight for each in tables}

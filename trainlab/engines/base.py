@@ -115,6 +115,9 @@ class Learner(Protocol):
     def scores(self, batches: Iterable[Batch]) -> list[Scores]:
         """Each trial's, on rows as they are stored. One whose outputs are not finite has none."""
 
+    def train_again(self) -> None:
+        """After `scores`, within an epoch."""
+
     def replayable_state(self) -> list[Tensor] | None:
         """Every tensor that carries over from step to step, or None if the host holds some."""
 

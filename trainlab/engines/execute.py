@@ -156,6 +156,7 @@ def _diverged(trial: Trial, course: Course, **details: Any) -> TrialRecord:
         diverged_step=course.diverged_step,
         message=course.message or "the loss, weights or outputs stopped being finite",
         history=course.history,
+        evaluations=course.evaluations,
         **details,
     )
 
@@ -169,6 +170,7 @@ def _finished(trial: Trial, course: Course, **details: Any) -> TrialRecord:
         nfe_forward=last.nfe_forward,
         nfe_backward=last.nfe_backward,
         history=course.history,
+        evaluations=course.evaluations,
         message=course.message,
         **details,
     )

@@ -1,5 +1,7 @@
 """The training loop: epochs, evaluation, and noticing divergence."""
 
+import math
+from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,8 +15,9 @@ from trainlab.data.feed import Feed
 from trainlab.data.splits import AnySplit
 from trainlab.engines import graphs
 from trainlab.engines.base import Learner, Pack, Standing
+from trainlab.errors import FAULTS
 from trainlab.runtime.seeding import random_state, seeded, set_random_state
-from trainlab.store.records import EpochRecord, Scores
+from trainlab.store.records import EpochRecord, Scores, StepRecord
 from trainlab.tasks.scoring import Totals, of_split
 
 
@@ -23,25 +26,29 @@ class Course:
     """How one trial's training went."""
 
     history: list[EpochRecord] = field(default_factory=list)
+    evaluations: list[StepRecord] = field(default_factory=list)
     test: Scores = field(default_factory=dict)
     diverged_step: int | None = None
     message: str | None = None
 
 
 class Loop:
-    """Within an epoch it reads nothing from the device, and changes only tensors, in place."""
+    """Between evaluations it reads nothing from the device, and changes only tensors, in place."""
 
     def __init__(self, pack: Pack, learner: Learner, feed: Feed) -> None:
         self._pack, self._learner, self._feed = pack, learner, feed
         self._recipe, self._sizes = pack.cell.recipe, feed.batch_sizes
         self.made, self.updates = 0, self._recipe.updates(pack.cell.source)
         self._at_a_time = learner.updates_at_a_time
+        self._stops = self._recipe.evaluated_after(pack.cell.source)
         self._courses = [Course() for _ in pack.trials]
         self._cursor = feed.cursor(pack.seeds)
         self._training = Totals(pack.cell.source.task, len(pack.trials), pack.device)
         self._healthy = torch.ones(len(pack.trials), dtype=torch.bool, device=pack.device)
         self._steps_begun = torch.zeros_like(self._healthy, dtype=torch.int64)  # while healthy
-        self._evaluations: list[tuple[int, int]] = []  # what this epoch's steps cost an ODE solver
+        self._solver_counts: list[
+            tuple[int, int]
+        ] = []  # what this epoch's steps cost an ODE solver
         self._replay: Callable[[], None] | None = None
 
     def run(
@@ -63,6 +70,10 @@ class Loop:
             self._healthy.zero_()
             for course in self._courses:
                 course.message = str(error)
+        except FAULTS:
+            # An optimizer that factorises a matrix raises on what divergence has left.
+            if self._healthy.any():
+                raise
         ends = zip(self._courses, self._healthy.tolist(), self._steps_begun.tolist(), strict=True)
         for course, healthy, step in ends:
             course.diverged_step = None if healthy else step
@@ -73,7 +84,7 @@ class Loop:
         sizes, source = self._sizes, self._pack.cell.source
         steps = range((epoch - 1) * len(sizes), epoch * len(sizes))
         self._learner.start_epoch(self._recipe.lr_factors(source, steps))
-        self._epoch, self._evaluations = epoch, []
+        self._epoch, self._solver_counts = epoch, []
         self._due = sizes[: self.updates - steps.start]  # a budget in steps can end the epoch
         self._cursor.start(epoch)
         self._training.sums.zero_()
@@ -104,21 +115,24 @@ class Loop:
             "made": self.made,
             "learner": self._learner.state_dict(),
             "tallies": self._tallies,
-            "evaluations": self._evaluations,
+            "evaluations": self._solver_counts,
             "histories": [[epoch.model_dump() for epoch in c.history] for c in self._courses],
+            "stops": [[each.model_dump() for each in c.evaluations] for c in self._courses],
             "random": random_state(self._pack.device),
         }
 
     def _resume(self, state: dict[str, Any]) -> None:
         for epoch in range(2, state["epoch"] + 1):
             self.start_epoch(epoch)
-        self.made, self._evaluations = state["made"], state["evaluations"]
+        self.made, self._solver_counts = state["made"], state["evaluations"]
         self._cursor.start(self._epoch, skipped=self._made_in_epoch)
         self._learner.load_state_dict(state["learner"])
         for live, saved in zip(self._tallies, state["tallies"], strict=True):
             live.copy_(saved)
-        for course, history in zip(self._courses, state["histories"], strict=True):
+        records = zip(self._courses, state["histories"], state["stops"], strict=True)
+        for course, history, stops in records:
             course.history = list(map(EpochRecord.model_validate, history))
+            course.evaluations = list(map(StepRecord.model_validate, stops))
         set_random_state(state["random"], self._pack.device)
 
     @property
@@ -141,11 +155,25 @@ class Loop:
 
     def make_updates(self, after_update: Callable[[], None] = lambda: None) -> None:
         """The rest of the epoch's. `after_update` follows each stretch of them."""
-        for start in range(self._made_in_epoch, len(self._due), self._at_a_time):
-            self.update(*self._due[start : start + self._at_a_time])
+        while (start := self._made_in_epoch) < len(self._due):
+            later = bisect_right(self._stops, self.made)
+            stop = self._stops[later] if later < len(self._stops) else math.inf
+            self.update(*self._due[start : start + int(min(self._at_a_time, stop - self.made))])
             if counts := self._learner.solver_evaluations():
-                self._evaluations.append(counts)
+                self._solver_counts.append(counts)
+            if self.made == stop and self._made_in_epoch < len(self._due):
+                self._note(self._evaluate(self._feed.splits.validation))
+                if not self._healthy.any():
+                    return
+                self._learner.train_again()
             after_update()
+
+    def _note(self, validation: list[Scores]) -> None:
+        for course, own, healthy in zip(
+            self._courses, validation, self._healthy.tolist(), strict=True
+        ):
+            if own and healthy:
+                course.evaluations.append(StepRecord(step=self.made, scores=of_split("val", own)))
 
     def _finish_epoch(self, after_update: Callable[[], None]) -> bool:
         """It returns whether any trial is still healthy."""
@@ -154,9 +182,11 @@ class Loop:
         if (split := self._feed.splits.validation).size:
             validation = self._evaluate(split)
             self._healthy &= self._healthy.new_tensor(list(map(bool, validation)))
+            if self.made in self._stops:
+                self._note(validation)
             for own, more in zip(scores, validation, strict=True):
                 own |= of_split("val", more)
-        nfe = [sum(counts) / len(self._due) for counts in zip(*self._evaluations, strict=True)]
+        nfe = [sum(counts) / len(self._due) for counts in zip(*self._solver_counts, strict=True)]
         about: dict[str, Any] = {"epoch": self._epoch, "step": self.made}
         about |= zip(("nfe_forward", "nfe_backward"), nfe, strict=False)
         healthy = self._healthy.tolist()

@@ -78,6 +78,8 @@ class Recipe(Combination):
     task: type[Task]
     metric: MetricLevel
     search_trials: int
+    search_seed: int
+    evaluations: int
     searched_as: Model | None = None  # a cheaper model, whose search chooses for this one
     deterministic: bool
     timeout: float | None
@@ -124,9 +126,9 @@ class Recipe(Combination):
         return not self.lr or bool(self.ranges)
 
     @property
-    def search(self) -> tuple[str | None, int] | None:
+    def search(self) -> tuple[str | None, int, int] | None:
         """What decides its search's choice, and is not in its key."""
-        return (self.tune_on, self.search_trials) if self.is_tuned else None
+        return (self.tune_on, self.search_trials, self.search_seed) if self.is_tuned else None
 
     @cached_property
     def searcher(self) -> "Recipe | None":
@@ -177,6 +179,11 @@ class Recipe(Combination):
 
     def updates(self, source: Source) -> int:
         return self.steps or (self.epochs or 0) * self.steps_per_epoch(source)
+
+    def evaluated_after(self, source: Source) -> list[int]:
+        """The updates after which it is evaluated, beside the ends of epochs."""
+        updates, count = self.updates(source), self.evaluations
+        return sorted({-(-updates * number // count) for number in range(1, count + 1)})
 
     def lr_factors(self, source: Source, updates_made: Iterable[int]) -> list[float]:
         """Past the end of the budget, the last one stands."""

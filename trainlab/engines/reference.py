@@ -100,9 +100,12 @@ class ReferenceLearner(Trainee, Stepwise):
         return objective, loss, outputs
 
     def start_epoch(self, lr_factors: Sequence[float]) -> None:
+        self.train_again()
+        self._lr_factors, self._place = lr_factors, 0
+
+    def train_again(self) -> None:
         self.set_training_mode()
         self.stepper.switch(training=True)
-        self._lr_factors, self._place = lr_factors, 0
 
     def step(self, batch: Batch) -> Score:
         batch = of_one_seed(batch)

@@ -48,5 +48,8 @@ class Stepwise:
         scored = ((self.evaluate(Batch(feed.scaled(x), y)), y) for x, y in batches)
         return split_scores(recipe.objective(source), scored)
 
+    def train_again(self) -> None:
+        pass
+
     def watch(self, cursor: Cursor, size: int, moment: Moment) -> list[Watched]:
         return self.probe(cursor.take(size), moment)

@@ -89,7 +89,8 @@ def search_of(cell: Cell) -> Search:
         return Fixed(cell.given or recipe.untuned)
     tunes_lr, with_the_loss = not recipe.lr, recipe.tune_on == BOTH
     return Narrowing(
-        recipe.untuned.lr, recipe.search_trials, tunes_lr, recipe.ranges, with_the_loss
+        *(recipe.untuned.lr, recipe.search_trials, tunes_lr, recipe.ranges, with_the_loss),
+        seed=recipe.search_seed,
     )
 
 

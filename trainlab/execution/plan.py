@@ -212,6 +212,7 @@ class Planner:
             code,
             given or recipe.search,
             recipe.deterministic,
+            recipe.evaluations,
         ]
         size = stack_size, rehearsal.parameters
         return Cell(
@@ -268,6 +269,7 @@ def _study_record(planned: PlannedStudy, planner: Planner) -> StudyRecord:
         for cell in planned.cells
     ]
     study, used = planned.study, [cell.recipe for cell in planned.cells]
+    used[0].metric.about.check_target(study.target)
     in_memory = any(level.in_memory for recipe in used for level in recipe.levels.values())
     reads_files = any(recipe.dataset.reads_files for recipe in used)
     return StudyRecord(
@@ -278,6 +280,8 @@ def _study_record(planned: PlannedStudy, planner: Planner) -> StudyRecord:
         metric=used[0].metric.about,
         tracked=used[0].metrics[1],
         seeds=list(study.seeds),
+        target=study.target,
+        evaluations=study.evaluations,
         axes=study.axes,
         levels=levels,
         cells=cells,

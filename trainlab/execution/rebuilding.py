@@ -85,6 +85,7 @@ class Rebuilder:
         given = next(iter(named), None) or Study(dataset="generated").beside(folder)
         values: dict[str, Any] = whole_study(given) | cell.settings | levels
         values |= {"task": TASKS[study.task], "deterministic": cell.deterministic}
+        values["evaluations"] = study.evaluations
         return Recipe(**values, streamed=False, init_by_name=cell.init_by_name, owner=cell.owner)
 
 

@@ -109,7 +109,9 @@ def told_apart(found: Sequence[tuple[Study, list[Recipe]]]) -> list[tuple[Study,
     for recipe in (recipe for _, own in found for recipe in own):
         levels = tuple(level.identity for level in recipe.levels.values())
         search = recipe.search, recipe.searcher and recipe.searcher.key
-        meanings[recipe.key].add((levels, recipe.deterministic, recipe.task, search))
+        meanings[recipe.key].add(
+            (levels, recipe.deterministic, recipe.evaluations, recipe.task, search)
+        )
     return [
         (study, [replace(r, owner=study.name) if len(meanings[r.key]) > 1 else r for r in own])
         for study, own in found

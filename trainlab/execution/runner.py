@@ -50,9 +50,11 @@ class Runner:
         device: torch.device,
         store: Store,
         checkpoints: bool = True,
+        title: str = "",
     ) -> None:
         """Several studies keep the workers busier, but must not depend on each other's trials."""
-        self._title = studies[0].study.name if len(studies) == 1 else f"{len(studies)} studies"
+        usual = studies[0].study.name if len(studies) == 1 else f"{len(studies)} studies"
+        self._title = title or usual
         self._device, self._store = device, store
         self._completed, self._recorder = CompletedTrials(store), Recorder(store)
         self._checkpoints = store.folder.absolute() if checkpoints else None

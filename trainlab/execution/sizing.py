@@ -32,6 +32,10 @@ class _Build(NamedTuple):
     unreached: tuple[str, ...] = ()  # by an init and a penalty
 
 
+class NoHiddenMatrix(TrainlabError):
+    pass
+
+
 class Sizer:
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -47,7 +51,7 @@ class Sizer:
                 "and is not scripted, so it takes no init, l1 or l2"
             )
         if isinstance(recipe.optimizer, Muon) and not has_hidden_matrices:
-            raise TrainlabError(
+            raise NoHiddenMatrix(
                 f"muon is for the matrices between the first layer and the last, and "
                 f"{recipe.model.label} has none; use adamw"
             )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
 
 SCOUTING_SEED = -1  # a search's first. A study's own are never negative, so none of them has a say
+SEEDS_OF_A_SEARCH = 1000  # more than it can use. Those of the next `search_seed` follow
 BOTH = "both"  # to be tuned on: the loss and the study's metric
 REDRAWS = 8  # in a search's `luck`
 

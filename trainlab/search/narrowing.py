@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from trainlab.runtime import portable
-from trainlab.search.base import SCOUTING_SEED, Attempt, Costs, Point, Proposal
+from trainlab.search.base import SCOUTING_SEED, SEEDS_OF_A_SEARCH, Attempt, Costs, Point, Proposal
 from trainlab.search.evidence import Evidence, Place, sobol
 from trainlab.search.ranges import Range, rounded
 
@@ -19,6 +19,7 @@ _SCOUTS, _HIGHER, _LOWER = (0, 1, -1, 2, -2), (3, 4), ((-3, -4), (-6, -8))
 _REACH = ((1, 1), (0.8, 0.5))
 # The loss is less noisy, but can favour another rate than the metric does.
 _WEIGHT_WITH_THE_LOSS = 0.6
+_GOLDEN = 0.618  # whose multiples spread evenly over a decade, however many there are
 
 _evidence = lru_cache(maxsize=2048)(Evidence)  # each proposal replays the earlier rounds
 
@@ -30,6 +31,7 @@ class Narrowing:
     tunes_lr: bool = True
     ranges: Mapping[str, Range] = field(default_factory=dict)
     with_the_loss: bool = True
+    seed: int = 0  # another gives other tuning seeds, and moves all scouts but the first
 
     def proposal(self, costs: Costs) -> Proposal:
         attempts: list[Attempt] = []
@@ -48,8 +50,12 @@ class Narrowing:
                 return Proposal(pending, later=self.trials - len(attempts))
         whole = evidence()
         # The scouts alone lie too far apart to choose between them.
-        best = whole.best_tried if attempts[-1].seed == SCOUTING_SEED else whole.best
+        best = whole.best_tried if attempts[-1].seed == self._first_seed else whole.best
         return Proposal(chosen=self._point(best), luck=whole.luck())
+
+    @property
+    def _first_seed(self) -> int:
+        return SCOUTING_SEED - SEEDS_OF_A_SEARCH * self.seed
 
     def _rounds(self, evidence: Callable[[], Evidence], left: Callable[[], int]) -> Iterator[Round]:
         yield self._scouts(_SCOUTS if self.tunes_lr else [0])
@@ -66,8 +72,9 @@ class Narrowing:
 
     def _scouts(self, decades: Sequence[int]) -> Round:
         """They share a seed, which shows the way even where the loss hardly moves."""
-        places = [(float(each), *[0.0] * len(self.ranges)) for each in decades]
-        return [SCOUTING_SEED] * len(decades), places
+        shift = round((self.seed * _GOLDEN + 0.5) % 1 - 0.5, 2)
+        places = [(each + shift * bool(each), *[0.0] * len(self.ranges)) for each in decades]
+        return [self._first_seed] * len(decades), places
 
     def _around(self, centre: Place, count: int, turn: int) -> Round:
         """Opposite rates share a seed, whose own luck then cannot tip the balance between them."""
@@ -76,7 +83,7 @@ class Narrowing:
         spread = sobol(len(centre) - 1, 1 + (turn + 1) * count)[-count:]
         others = np.clip(centre[1:], reach - 1, 1 - reach) + reach * spread
         pairs = (min(place, count - 1 - place) for place in range(count))
-        seeds = [SCOUTING_SEED - 1 - turn - len(_REACH) * pair for pair in pairs]
+        seeds = [self._first_seed - 1 - turn - len(_REACH) * pair for pair in pairs]
         return seeds, list(map(tuple, np.column_stack([rates, others]).tolist()))
 
     def _point(self, place: Place) -> Point:

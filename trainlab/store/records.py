@@ -5,6 +5,7 @@ A change to them must leave every folder of an earlier format readable: see `mig
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Mapping
 from datetime import datetime
@@ -13,6 +14,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
+
+from trainlab.errors import TrainlabError
 
 FORMAT_VERSION = 2
 PLAIN_ENGINE = "reference"  # `nn.Module` and `torch.optim`, one trial at a time
@@ -107,6 +110,11 @@ class Metric(Record):
     def test(self) -> str:
         return f"test_{self.name}"
 
+    def check_target(self, target: float | None) -> None:
+        if target is not None and not (0 < target <= 1 if self.percent else math.isfinite(target)):
+            wanted = "a fraction, such as 0.9" if self.percent else "a finite number"
+            raise TrainlabError(f"the target is {target:g}; give the {self.name} as {wanted}")
+
 
 def share_metric(name: str) -> Metric:
     return Metric(name=name, higher_is_better=True, percent=True, relative=False, margin=1)
@@ -121,6 +129,11 @@ class EpochRecord(Record):
     scores: Scores
     nfe_forward: float | None = None
     nfe_backward: float | None = None
+
+
+class StepRecord(Record):
+    step: int
+    scores: Scores  # of its batch, such as "loss"; or of an evaluation, such as "val_loss"
 
 
 class LayerRecord(Record):
@@ -172,7 +185,9 @@ class TrialRecord(Keyed):
     draws: str | None = None  # a hash of the initial weights and the first epoch's batches
     message: str | None = None
     graphed: bool | None = None  # whether its steps were replayed as a CUDA graph
+    trained_on: str | None = None  # the processor, if it is a baseline that came with trainlab
     history: tuple[EpochRecord, ...] = ()
+    evaluations: tuple[StepRecord, ...] = ()
     layers: tuple[LayerRecord, ...] = ()
     unwatched: tuple[UnwatchedRecord, ...] = ()
     inputs: tuple[InputRecord, ...] = ()
@@ -183,11 +198,6 @@ class RepeatRecord(Keyed):
 
     seed: int
     same: bool  # bit for bit
-
-
-class StepRecord(Record):
-    step: int
-    scores: Scores  # of its batch, such as "loss"
 
 
 class FlowRecord(Record):
@@ -386,6 +396,8 @@ class StudyRecord(Record):
     cells: list[CellRecord]
     written: dict[str, Any] | None = None  # the settings of a study file that gives these cells
     folder: str | None = None  # where its paths start, if it reads the user's files
+    target: float | None = None
+    evaluations: int = 0
     spare_seeds: list[int] = []  # a baseline's, which count only if the new side needs them
     command: list[str] | None = None  # the user's script, if that did the training
     notes: dict[str, list[str]] = {}  # what was read, left out or replaced, by a level's label
@@ -407,6 +419,15 @@ class StudyRecord(Record):
         return [LOSS.train, self.tracked.train, *held_out]
 
 
+class RankingRecord(Record):
+    """How the studies of `trainlab rank` belong together."""
+
+    workloads: dict[str, list[str]]  # each one's studies, which are its independent searches
+    search_trials: int
+    candidates: list[str]  # the labels of the optimizers that are no baselines
+    names: dict[str, str]  # to be shown, by an optimizer's label or a workload's name
+
+
 class Manifest(Record):
     """One run: which combinations it wants, and under which provenance."""
 
@@ -416,6 +437,7 @@ class Manifest(Record):
     # A digest of the environment. Runs on two machines can share their trials, but never a time.
     machine: str | None = None
     script: ScriptRecord | None = None  # in place of studies
+    ranking: RankingRecord | None = None
 
     @property
     def portable(self) -> bool:

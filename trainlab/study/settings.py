@@ -28,6 +28,7 @@ from trainlab.study.values import (
     Positive,
     Rate,
     Seeds,
+    Whole,
     Word,
     lowered,
     rates_or_none,
@@ -36,7 +37,7 @@ from trainlab.study.values import (
 BUILT_IN_FOLDER = Path(__file__).parents[1] / "studies"
 MAX_TRIALS = 1_000_000
 SEARCH_TRIALS, FEWEST_SEARCH_TRIALS = 19, 5
-OF_THE_SEARCH = {"tune_on", "search_trials", "search_solver"}
+OF_THE_SEARCH = {"tune_on", "search_trials", "search_seed", "search_solver"}
 
 EngineChoice = Literal["auto", "compiled", "fused", "reference", "both"]
 
@@ -47,12 +48,15 @@ class Study(as_axes()):  # type: ignore[misc]
     lr: Annotated[Axis[Rate] | None, BeforeValidator(rates_or_none)] = None
     tune_on: Word | None = None
     search_trials: Annotated[Count, Field(ge=FEWEST_SEARCH_TRIALS, le=200)] = SEARCH_TRIALS
+    search_seed: Annotated[Whole, Field(le=10_000)] = 0  # each gives an independent search
     search_solver: Word | None = None  # with which the ODE-nets share one search
     name: str = Field("study", min_length=1)
     description: str = ""
     task: Word | None = None
     metric: LevelSpec | None = None
     seeds: Seeds = (0, 1, 2)
+    target: Annotated[float, Field(allow_inf_nan=False)] | None = None  # on validation
+    evaluations: Annotated[Whole, Field(le=10_000)] = 0  # on validation, evenly through a trial
     keep_weights: bool = False
     deterministic: bool = True
     timeout: Annotated[Positive, Field(le=1e7)] | None = None  # seconds for one trial
@@ -80,6 +84,8 @@ class Study(as_axes()):  # type: ignore[misc]
         elif 0 in self.validation:
             remedy = "give lr, and a number for each option" if has_ranges else "give lr"
             raise ValueError(f"with validation = 0 there is nothing to tune on; {remedy}")
+        if 0 in self.validation and (self.evaluations or self.target is not None):
+            raise ValueError("evaluations and target are of the validation split, which is empty")
         if self.steps and "epochs" in self.model_fields_set:
             raise ValueError("give epochs or steps, not both")
         trials = math.prod(map(len, self.given.values())) * len(self.seeds)

@@ -66,7 +66,9 @@ class Verification:
 
 
 def finished(results: Results) -> pd.DataFrame:
-    trials = results.trials[results.trials.status != "error"].drop_duplicates(TRIAL_KEYS)
+    """Not the stored baselines of a ranking, which are another machine's."""
+    own = (results.trials.status != "error") & results.trials.trained_on.isna()
+    trials = results.trials[own].drop_duplicates(TRIAL_KEYS)
     if trials.empty:
         raise TrainlabError(f"{results.folder} holds no finished trial to verify")
     return trials

@@ -61,6 +61,9 @@ class CompiledLearner:
     def start_epoch(self, lr_factors: Sequence[float]) -> None:
         self._factors, self._made[1] = np.array(lr_factors, np.float64), 0
 
+    def train_again(self) -> None:
+        pass
+
     def train(self, cursor: Cursor, sizes: Sequence[int], standing: Standing) -> None:
         if cursor not in self._gradients:
             calls = [*self._gather(cursor), *self._step.gradients(Each(self._sums))]

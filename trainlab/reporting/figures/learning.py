@@ -13,7 +13,6 @@ from trainlab.analysis import rates
 from trainlab.analysis.overview import Overview
 from trainlab.reporting.canvas import COLOURS, MARKERS, Canvas, logarithmic
 from trainlab.reporting.document import Picture
-from trainlab.search.base import SCOUTING_SEED
 
 _MOST_MARKED = 10  # points on a line
 
@@ -76,7 +75,7 @@ def searches(overview: Overview) -> Iterator[Picture]:
     if len(names) > len(COLOURS):
         means += f" Only the first {len(COLOURS)} optimizers are drawn."
     # A mean is fair only over rates that all of its combinations tried.
-    scouts = tried[tried.seed == SCOUTING_SEED]
+    scouts = tried[tried.scouts]
     tries = scouts.groupby(["name", "lr"]).cell.transform("size")
     scouts = scouts[tries == scouts.groupby("name").cell.transform("nunique")]
 
@@ -84,7 +83,7 @@ def searches(overview: Overview) -> Iterator[Picture]:
         (panel,) = canvas.panels(1, 1, 3)
         lines(panel, scouts, "lr", "val", names)
         for name, colour, marker in zip(names * overview.is_small, COLOURS, MARKERS, strict=False):
-            later = tried[(tried["name"] == name) & (tried.seed != SCOUTING_SEED)]
+            later = tried[(tried["name"] == name) & ~tried.scouts]
             panel.scatter(later.lr, later.val, 12, color=colour, marker=marker, alpha=0.4, lw=0)
         logarithmic(panel, "x")
         panel.set(xlabel="Learning rate", ylabel=scale.axis("Validation"))
