@@ -29,7 +29,7 @@ IN_PARALLEL = --disable-plugin-autoload -p xdist -p hypothesispytest \
               -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .DEFAULT_GOAL := help
-.PHONY: help install bench report compare reference reproduce baseline regress gate-rates search-rates script-rates speed gpu-check test test-scripts test-browser test-gpu test-lowest lint pins
+.PHONY: help install bench report compare reference reproduce baseline regress gate-rates search-rates script-rates ranking speed gpu-check test test-scripts test-browser test-gpu test-lowest lint pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -55,7 +55,7 @@ compare: install ## Compare the results folders in RUNS, oldest first, into COMP
 	{ echo 'Name two or more results folders, as in make compare RUNS="runs/a runs/b"' >&2; exit 2; }
 	@$(PY) -m trainlab report $(RUNS) --out "$(COMPARED)" $(ARGS)
 
-reference: install ## Redraw reports/reference; ARGS=DIR first takes its tables from that run
+reference: install ## Redraw reports/reference; ARGS=DIR takes that run's tables, and draws only its report
 	@$(PY) -m benchmarks.reference $(ARGS)
 
 reproduce: OUT = runs/reproduce
@@ -82,6 +82,9 @@ search-rates: install ## Measure the search on its stored table; ARGS=real train
 
 script-rates: install ## Measure check and regress on scripts, for an hour; ARGS=findings picks one part
 	@$(PY) -m benchmarks.scripts $(ARGS)
+
+ranking: install ## ARGS=baselines trains those that rank ships; also controls, or reference
+	@$(PY) -m benchmarks.ranking $(ARGS)
 
 speed: install ## Measure trainlab against other loops, for half an hour; ARGS=grid picks one part
 	@$(PY) -m benchmarks.speed --device $(DEVICE) $(ARGS)

@@ -13,9 +13,10 @@ from trainlab.analysis.overview import Overview
 from trainlab.store.folder import FOLDERS, Store
 from trainlab.store.records import TrialRecord
 from trainlab.store.schema import schema
+from trainlab.suite.baselines import lightened
 
 FOLDER = Path(__file__).parent.parent / "reports" / "reference"
-CLAIMS = FOLDER / "claims"
+CLAIMS, RANKING = FOLDER / "claims", FOLDER / "ranking"
 _LAYER_DIGITS = 3  # as many as the page shows
 _LEADERS = 10  # of each budget, which keep all their detail
 _EPOCHS = 3  # that the others keep of a curve
@@ -34,12 +35,18 @@ def shrink(source: Path, out: Path) -> None:
     if reproduction and reproduction.earlier:
         raise typer.BadParameter("its verdicts are from several commands; run all claims in one")
     own |= set(reproduction.measurements.items() if reproduction else ())
-    tables, thinned = {}, None if reproduction else Thinning(trainlab.load(source))
+    tables, thinned = (
+        {},
+        None if reproduction or manifest.ranking else Thinning(trainlab.load(source)),
+    )
     for kind, name in FOLDERS.items():
         rows = whole.rows(kind, list(kind.model_fields))
         kept = [row for row in rows if (row.get("cell") or row["name"], row["provenance"]) in own]
         if kept:
-            lighter = [_lighter(row, exact=bool(reproduction)) for row in kept]
+            if manifest.ranking and kind is TrialRecord:
+                lighter = [lightened(TrialRecord(**row)).model_dump() for row in kept]
+            else:
+                lighter = [_lighter(row, exact=bool(reproduction)) for row in kept]
             if thinned and kind is TrialRecord:
                 lighter = list(map(thinned, lighter))
             tables[name] = pa.Table.from_pylist(lighter, schema(kind))
@@ -104,8 +111,10 @@ def _lighter(row: Row, exact: bool) -> Row:
 
 def main(source: Annotated[Path | None, typer.Argument(help="A results folder.")] = None) -> None:
     if source:
-        shrink(source, (CLAIMS if Store(source).has_verdicts() else FOLDER) / "results")
-    for folder in (FOLDER, CLAIMS):
+        store = Store(source)
+        own = CLAIMS if store.has_verdicts() else RANKING if store.newest().ranking else FOLDER
+        shrink(source, own / "results")
+    for folder in [own] if source else (FOLDER, CLAIMS, RANKING):
         print(trainlab.report(folder / "results", folder))
         # index.html has every figure as SVG, and results/ gives every table.
         for path in folder.glob("figures/*.svg"):

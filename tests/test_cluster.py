@@ -68,6 +68,15 @@ def cluster(tmp_path_factory, stand_in_for_python):
         started.close()
 
 
+def test_a_ranking_is_the_same_on_a_cluster(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr("trainlab.suite.running.BASELINES", {"adamw": "AdamW"})
+    options = {"workloads": [study()], "searches": 3, "search_trials": 5, **OPTIONS}
+    local = trainlab.rank("sgd", out=tmp_path / "local", workers=0, **options)
+    remote = trainlab.rank("sgd", out=tmp_path / "remote", scheduler=cluster.client, **options)
+    assert remote.evaluations.equals(local.evaluations)
+    assert list(remote.scores.score) == list(local.scores.score)
+
+
 def test_workers_get_the_users_modules_and_each_edit_of_them(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     (package := tmp_path / "lab").mkdir()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from trainlab.analysis.loading import load
 from trainlab.analysis.recording import Recording
 from trainlab.analysis.results import Results
+from trainlab.analysis.standings import Standings
 from trainlab.errors import TrainlabError, differences
 from trainlab.execution.shards import Shard
 from trainlab.gate.judge.verdict import Comparison, Rules
@@ -18,6 +19,7 @@ from trainlab.scripts.script import RUNS, Script
 from trainlab.store.folder import Store
 from trainlab.store.records import Manifest, deciding
 from trainlab.study.settings import Study, default_studies
+from trainlab.suite import protocol
 from trainlab.verification import outcome
 
 if TYPE_CHECKING:
@@ -139,6 +141,36 @@ def probe(
             return load(out)
 
 
+def rank(
+    *optimizers: Any,
+    out: str | Path,
+    workloads: Sequence[StudyLike] = (),
+    size: str = "small",
+    names: Mapping[str, str] | None = None,
+    searches: int = protocol.SEARCHES,
+    search_trials: int = protocol.SEARCH_TRIALS,
+    train_baselines: bool = False,
+    device: str = "auto",
+    workers: int | None = None,
+    scheduler: "str | Client | None" = None,
+    shard: str | None = None,
+    progress: bool = True,
+) -> Standings:
+    """Rank optimizers, each as a study would take it, against the baselines over `workloads`.
+
+    By default those are the suite's. `names` are shown in place of labels, such as "mine:Lion".
+    """
+    chosen, rules = protocol.workloads(workloads, size), protocol.Protocol(searches, search_trials)
+    part, levels = None if shard is None else Shard.parse(shard), map(protocol.level, optimizers)
+    entry = protocol.Entry(list(levels), chosen, rules, names or {}, not train_baselines)
+
+    from trainlab.suite.running import carry_out
+
+    with _workers(workers, scheduler) as pool, pool:
+        carry_out(entry, Store(out), device, pool, part, progress)
+    return Standings(out)
+
+
 def report(
     results: ResultsLike | Sequence[ResultsLike], out: str | Path, *, target: float | None = None
 ) -> Path:
@@ -162,6 +194,12 @@ def report(
 
         return report.write_report(reproduction.Reproduction(str(runs[0])), Path(out))
     opened = list(map(_loaded, runs))
+    if standings := next((run for run in opened if isinstance(run, Standings)), None):
+        from trainlab.suite.report import write_report as write_ranking
+
+        if opened[1:] or target is not None:
+            raise TrainlabError(f"{standings.folder} holds a ranking, whose report stands alone")
+        return write_ranking(standings, Path(out))
     if recordings := _recordings(opened):
         from trainlab.scripts.report import write_recordings
 
@@ -334,7 +372,10 @@ def verify(
 
     pool = local_workers(workers)
     machine = pool.machine(device or results.environment["device"])
-    retraining = Retraining(results.studies, list(map(_read, studies)), machine)
+    own = list(map(_read, studies))
+    if isinstance(results, Standings):  # whose studies no file of the user's is named for
+        own = [each.model_copy(update={"name": s.name}) for each in own for s in results.studies]
+    retraining = Retraining(results.studies, own, machine)
     records = retraining.run(wanted.to_dict("records"), pool, progress)
     now = machine.environment | {"data": retraining.data}
     return outcome.verification(results, wanted, records, now)

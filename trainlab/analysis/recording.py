@@ -21,6 +21,8 @@ _LEAST_WARM_UP = 2
 class Recording(Results):
     """A trial is one run of the script."""
 
+    usual_table = "trials"
+
     def __init__(self, folder: str | Path, run: str | None = None) -> None:
         super().__init__(folder, run)
         script = self._store.manifest(self.run).script

@@ -5,7 +5,7 @@ import traceback
 
 import typer
 
-from trainlab.cli import checks, claims, results, scripts, studies
+from trainlab.cli import checks, claims, ranking, results, scripts, studies
 from trainlab.errors import TrainlabError
 
 app = typer.Typer(
@@ -15,6 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(studies.app)
+app.add_typer(ranking.app)
 app.add_typer(results.app)
 app.add_typer(scripts.app)
 app.add_typer(checks.app)

@@ -11,7 +11,8 @@ from rich.console import Console
 from trainlab import api
 from trainlab.analysis.loading import load
 from trainlab.analysis.recording import Recording
-from trainlab.analysis.results import TABLES
+from trainlab.analysis.results import TABLES, Results
+from trainlab.analysis.standings import Standings
 from trainlab.cli.options import (
     Device,
     Folder,
@@ -27,6 +28,7 @@ from trainlab.own_files import OwnFiles
 from trainlab.reporting import export
 from trainlab.reporting.terminal import notes, summary, versus_summary
 from trainlab.scripts.terminal import recording_summary
+from trainlab.suite.terminal import show as show_standings
 from trainlab.wording import plural
 
 app = typer.Typer()
@@ -55,7 +57,7 @@ def merge(
 ) -> None:
     """Join the shards of a run."""
     results = merge_shards(*folders, out=out)
-    Console().print(summary(results))
+    _summarise(results)
     exit_on_errors(results.errors + results.timing_errors)
 
 
@@ -70,18 +72,24 @@ def show(
 ) -> None:
     """Print a summary of stored results, or one table whole."""
     results = load(folder, run)
-    if isinstance(results, Recording):
-        if table is None and format is Format.table:
-            Console().print(recording_summary(results))
-        else:
-            sys.stdout.write(_WRITERS[format](results.table(table or "trials")))
-    elif table is None and format is Format.table:
-        Console().print(notes(results.studies), summary(results))
+    if table is None and format is Format.table:
+        _summarise(results)
+        return
+    sys.stdout.write(_WRITERS[format](results.table(table or results.usual_table)))
+    if not isinstance(results, Recording) and (
+        unfinished := (results.cells.status == "unfinished").sum()
+    ):
+        lacking = plural(unfinished, "combination")
+        print(f"This run is unfinished: it lacks trials of {lacking}.", file=sys.stderr)
+
+
+def _summarise(results: Results) -> None:
+    if isinstance(results, Standings):
+        show_standings(results)
+    elif isinstance(results, Recording):
+        Console().print(recording_summary(results))
     else:
-        sys.stdout.write(_WRITERS[format](results.table(table or "cells")))
-        if unfinished := (results.cells.status == "unfinished").sum():
-            lacking = plural(unfinished, "combination")
-            print(f"This run is unfinished: it lacks trials of {lacking}.", file=sys.stderr)
+        Console().print(notes(results.studies), summary(results))
 
 
 @app.command()

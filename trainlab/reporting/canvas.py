@@ -31,6 +31,7 @@ _STYLE: Any = {
     "axes.titleweight": "bold",
     "legend.frameon": False,
     "text.parse_math": False,  # a level's name is text
+    "pdf.fonttype": 42,  # journals refuse Type 3
     "svg.fonttype": "none",
     "svg.hashsalt": "trainlab",  # or its ids are random
 }
@@ -157,6 +158,11 @@ def render(draw: Callable[[Canvas], None]) -> Images:
         wide.figure.set_layout_engine("none")  # it is laid out now
         unsigned = {"Date": None, "Creator": None}
         return Images(png, *(_saved(canvas.figure, "svg", unsigned) for canvas in (wide, narrow)))
+
+
+def as_pdf(draw: Callable[[Canvas], None]) -> bytes:
+    with _styled():
+        return _saved(drawn(draw), "pdf", dict.fromkeys(["CreationDate", "Creator", "Producer"]))
 
 
 def _with_a_palette(png: bytes) -> bytes:

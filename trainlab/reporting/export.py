@@ -10,6 +10,13 @@ from trainlab.errors import last_line
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NUMBER = re.compile(r"[-+]\d*\.?\d+([eE][-+]?\d+)?")
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "#$%&_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {character: f"${character}$" for character in "<>|"}
+    | {"[": "{[}", "*": "{*}"}  # at a row's start, they would be options of the break before
+    | {"–": "--", "−": "$-$", "×": r"$\times$"}
+)
 
 
 def as_csv(table: pd.DataFrame) -> str:
@@ -31,6 +38,21 @@ def as_json(table: pd.DataFrame) -> str:
 
     rows = [{name: valid(value) for name, value in row.items()} for row in table.to_dict("records")]
     return json.dumps(rows) + "\n"
+
+
+def in_latex(text: str) -> str:
+    return text.translate(_LATEX)
+
+
+def as_latex(texts: pd.DataFrame, labels: int = 1) -> str:
+    """A tabular for the package booktabs. Its first `labels` columns are words, and not numbers."""
+    head, *body = (
+        " & ".join(map(in_latex, row)) + r" \\"
+        for row in [texts.columns, *texts.itertuples(index=False)]
+    )
+    start = rf"\begin{{tabular}}{{{'l' * labels}{'r' * (texts.shape[1] - labels)}}}"
+    lines = [start, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
+    return "\n".join(lines) + "\n"
 
 
 def as_text(table: pd.DataFrame) -> str:

@@ -111,11 +111,12 @@ def _device(results: Results) -> Text:
     return Text(f"Device {results.device}, PyTorch {results.environment['torch']}")
 
 
-def as_table(rows: pd.DataFrame) -> Table:
+def as_table(rows: pd.DataFrame, labels: int = 1) -> Table:
     table = Table(box=None, padding=(0, 0, 0, 1), header_style="dim")
-    table.add_column(rows.columns[0], overflow="fold")
-    for column in rows.columns[1:]:
-        table.add_column(column, justify="right", no_wrap=True)
+    for column in rows.columns[:labels]:
+        table.add_column(Text(column), overflow="fold")
+    for column in rows.columns[labels:]:
+        table.add_column(Text(column), justify="right", no_wrap=True)
     for row in rows.itertuples(index=False):
         table.add_row(*map(Text, row))
     return table

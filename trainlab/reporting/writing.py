@@ -48,9 +48,8 @@ def write_report(runs: Sequence[Results], folder: Path, target: float | None = N
     (run,) = runs
     tables = {name: run.table(name) for name in _TABLES}
     tables["tradeoffs"] = run.tradeoffs if target is None else run.time_to(target)
-    return write(
-        folder.expanduser(), list(run_blocks(run, target)), tables, origin.study_files(run)
-    )
+    files = {name: text.encode() for name, text in origin.study_files(run).items()}
+    return write(folder.expanduser(), list(run_blocks(run, target)), tables, files)
 
 
 def figures(run: Results) -> dict[str, Figure]:
@@ -86,10 +85,10 @@ def run_blocks(run: Results, target: float | None = None) -> Iterator[Block]:
 
 
 def write(
-    folder: Path, blocks: list[Block], tables: Mapping[str, pd.DataFrame], more: Mapping[str, str]
+    folder: Path, blocks: list[Block], tables: Mapping[str, pd.DataFrame], more: Mapping[str, bytes]
 ) -> Path:
     pictures = {place: block for place, block in enumerate(blocks) if isinstance(block, Picture)}
-    images, files = {}, {name: text.encode() for name, text in more.items()}
+    images, files = {}, dict(more)
     for place, name in zip(pictures, slugs([p.name for p in pictures.values()]), strict=True):
         blocks[place] = replace(pictures[place], name=name)
         images[name] = render(pictures[place].draw)

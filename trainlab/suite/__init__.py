@@ -1,0 +1,1 @@
+"""`trainlab rank`: optimizers against each other, over a suite of workloads."""
