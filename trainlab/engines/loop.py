@@ -46,9 +46,7 @@ class Loop:
         self._training = Totals(pack.cell.source.task, len(pack.trials), pack.device)
         self._healthy = torch.ones(len(pack.trials), dtype=torch.bool, device=pack.device)
         self._steps_begun = torch.zeros_like(self._healthy, dtype=torch.int64)  # while healthy
-        self._solver_counts: list[
-            tuple[int, int]
-        ] = []  # what this epoch's steps cost an ODE solver
+        self._solver_counts: list[tuple[int, int]] = []  # an ODE solver's, in this epoch
         self._replay: Callable[[], None] | None = None
 
     def run(

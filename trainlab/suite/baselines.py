@@ -30,7 +30,7 @@ FILE = Path(__file__).with_name("baselines.parquet")
 # is tiny at first, and can grow to a seed's luck.
 _SHARE_AT_FIRST, _DEVIATIONS_THROUGHOUT = 0.002, 1.5
 _DIGITS = 4
-_DROPPED = {"history", "layers", "unwatched", "fingerprint", "named_fingerprint", "draws"}
+_DROPPED = {"history", "layers", "unwatched", "inputs", "fingerprint", "named_fingerprint", "draws"}
 
 
 def adopt(
