@@ -142,7 +142,10 @@ def test_python_writes_nothing_through_a_link_or_by_an_absolute_path(harm):
     make_files("data/rows", "notes", "../elsewhere/best.pt")
     Path("scratch").symlink_to("../elsewhere")
     before = tree()
-    assert ("PermissionError" in checked(share=["data"]).last_lines, tree()) == (True, before)
+    with pytest.raises(TrainlabError, match="scratch leads out of the project"):
+        checked(share=["data"])
+    found = checked(share=["data", "scratch"])
+    assert ("PermissionError" in found.last_lines, tree()) == (True, before)
 
 
 def test_paths_in_arguments_and_variables_lead_to_a_sides_own_files(commit, monkeypatch):

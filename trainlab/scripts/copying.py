@@ -114,17 +114,23 @@ class Copying:
         if entry.is_linked:
             own.symlink_to(real)
         elif real.is_symlink():
-            own.symlink_to(self._moved(self._tree / entry.path.parent / real.readlink(), copy))
+            own.symlink_to(self._moved(self._tree / entry.path, real.readlink(), copy))
         elif real.is_dir():
             own.mkdir()
         else:
             shutil.copy2(real, own)
 
-    def _moved(self, target: Path, copy: Path) -> Path:
-        """Into the copy, if it lies in the tree."""
+    def _moved(self, link: Path, target: Path, copy: Path) -> Path:
+        """Into the copy. A link that leads out of it would let any program write there."""
         for spelling in (os.path.normpath, os.path.realpath):
-            if (path := Path(spelling(target))).is_relative_to(self._tree):
+            if (path := Path(spelling(link.parent / target))).is_relative_to(self._tree):
                 return copy / path.relative_to(self._tree)
+        if path.is_file() or path.is_dir():
+            name = shlex.quote(os.path.relpath(link))
+            raise TrainlabError(
+                f"{name} leads out of the project, to {path}. Pass --share {name} if the script "
+                f"only reads that, or --leave-out {name} if it needs nothing from there"
+            )
         return path
 
 
